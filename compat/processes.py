@@ -4,13 +4,14 @@ import os
 import signal
 import subprocess
 import threading
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from compat.errors import MachineError
 
-_running: set["subprocess.Popen[str]"] = set()
+_running: set["subprocess.Popen[Any]"] = set()
 _guard = threading.Lock()
 
 
@@ -37,17 +38,22 @@ def run(
         )
     except OSError as error:
         raise MachineError(f"cannot start {Path(command[0]).name}: {error.strerror}.") from None
-    with _guard:
-        _running.add(process)
-    try:
-        with process:
-            output, errors = process.communicate(text)
-    finally:
-        with _guard:
-            _running.discard(process)
+    with ended_on_interrupt(process), process:
+        output, errors = process.communicate(text)
     if process.returncode < 0:
         raise MachineError(f"{Path(command[0]).name} was ended by signal {-process.returncode}.")
     return subprocess.CompletedProcess(command, process.returncode, output, errors)
+
+
+@contextmanager
+def ended_on_interrupt(process: "subprocess.Popen[Any]") -> Iterator[None]:
+    with _guard:
+        _running.add(process)
+    try:
+        yield
+    finally:
+        with _guard:
+            _running.discard(process)
 
 
 def end_all() -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from _thread import get_ident
 
 from . import probes
@@ -31,10 +32,12 @@ def install(tracer: Tracer, module: Any) -> bool:
     if finder is None or search is None:
         return False
 
-    def search_paths(name: str | None, *rest: Any) -> Any:
+    def search_paths(name: str | None, paths: Any) -> Any:
+        paths = list(paths)
         if get_ident() not in tracer.quiet:
-            tracer.note(probes.dist(name) if name else probes.ALL)
-        return search(name, *rest)
+            for place in (sys.prefix, *filter(tracer.inside, paths)):
+                tracer.answered(probes.dist(name) if name else probes.ALL, place)
+        return search(name, paths)
 
     def quietly(function: Callable[..., Any], **options: Any) -> Any:
         tracer.quiet.add(get_ident())
@@ -67,10 +70,11 @@ def _group(options: dict[str, Any]) -> str:
 
 def _watched(tracer: Tracer, listing: Any, by_key: Callable[[Any], str], whole: str) -> Any:
     """A copy of a listing that notes how it is used."""
+    made_in = sys.prefix
 
     def noting(name: str, question: Callable[[tuple[Any, ...], dict[str, Any]], str]) -> Any:
         def method(_: Any, *arguments: Any, **options: Any) -> Any:
-            tracer.note(question(arguments, options))
+            tracer.answered(question(arguments, options), made_in)
             return getattr(listing, name)(*arguments, **options)
 
         return method

@@ -5,6 +5,7 @@ from __future__ import annotations
 import _posixsubprocess
 import os
 import sys
+from itertools import product
 
 from . import probes
 
@@ -22,7 +23,6 @@ _MACHINE_PROBES = {
     *("ptxas", "ptxas-blackwell", "torch_shm_manager"),
 }
 _HERE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
-_FOLDER = os.environ.get("COMPAT_TRACE")  # the check may change its own variables later
 _SHELL_SYNTAX = set("|&;<>()$`*?[\\\"'\n~{!")
 # On no path, and yet they run programs or look for them.
 _SHELL_BUILTINS = {".", "source", "exec", "eval", "command", "builtin", "type", "hash", "time", "trap", "cd"}
@@ -87,9 +87,9 @@ def _is_python(path: str, scripts: str) -> bool:
     return name.rstrip("0123456789.") == "python" and os.path.realpath(folder) == os.path.realpath(scripts)
 
 
-def _traces(variables: Mapping[str, str]) -> bool:
+def _traces(tracer: Tracer, variables: Mapping[str, str]) -> bool:
     paths = variables.get("PYTHONPATH", "").split(":")
-    if _HERE not in paths or variables.get("COMPAT_TRACE") != _FOLDER:
+    if _HERE not in paths or variables.get("COMPAT_TRACE") != tracer.folder:
         return False
     # Profilers and coverage tools put a start-up hook of their own in front of ours.
     hooks = (os.path.join(path, "sitecustomize") for path in paths[: paths.index(_HERE)])
@@ -106,11 +106,13 @@ def _can_follow(tracer: Tracer, program: str, words: list[str], variables: Mappi
     if path is None:  # nothing will start, unless the name is relative to a folder that is not known here
         return "/" not in program or os.path.isabs(program)
     if name in _MACHINE_PROBES and os.path.dirname(tracer.inside(path) or "") != "bin":
-        for word in words:
-            for tail in word.split(sys.prefix)[1:]:
-                tracer.touch(sys.prefix + tail.rstrip(":,"))
+        for word, prefix in product(words, tracer.prefixes):
+            for tail in word.split(prefix)[1:]:
+                tracer.touch(prefix + tail.rstrip(":,"))
         return True
-    return _traces(variables) and starts_traced(path, words, variables, os.path.join(sys.prefix, "bin"))
+    return _traces(tracer, variables) and starts_traced(
+        path, words, variables, os.path.join(sys.prefix, "bin")
+    )
 
 
 def _is_isolated(words: list[str]) -> bool:

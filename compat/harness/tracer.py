@@ -25,19 +25,27 @@ _WATCHED = _OPENS | _LISTINGS | _SPAWNS | set(_LOADS)
 
 
 class Tracer:
-    def __init__(self, folder: str) -> None:
-        self._pid = os.getpid()
-        self._file = os.path.join(folder, f"{self._pid}-{os.urandom(4).hex()}")
-        self._seen: set[str] = set()
+    def __init__(self) -> None:
+        self.prefixes: tuple[str, ...] = ()  # each ends in a slash; after a move, of both venvs
         self._libraries: set[str] = set()
-        self._lost_a_line = False
-        self._prefix = os.path.realpath(sys.prefix) + "/"
+        self._found: dict[str, None] = {}  # modules, in the order in which their imports began
         self._sites = {os.path.relpath(path, sys.prefix) for path in site.getsitepackages()}
         self._sites |= {path.replace("lib/", "lib64/", 1) for path in self._sites}
         self._listers = {"importlib._bootstrap_external", "_frozen_importlib_external"}
         self.quiet: set[int] = set()  # threads inside a listing whose answers are noted as they are used
 
-    def start(self) -> None:
+    def begin(self, folder: str) -> None:
+        """A trace of its own for this process, in the environment that `sys.prefix` now names."""
+        self.folder = folder
+        self._pid = os.getpid()
+        self._file = os.path.join(folder, f"{self._pid}-{os.urandom(4).hex()}")
+        self._seen: set[str] = set()
+        self._lost_a_line = False
+        self._own = (os.path.realpath(sys.prefix) + "/", sys.prefix + "/")
+        self.prefixes = tuple(dict.fromkeys([*self._own, *self.prefixes]))
+
+    def start(self, folder: str) -> None:
+        self.begin(folder)
         startup.note_all(self)
         self._watch_imports()
         for name in ("stat", "lstat", "access"):
@@ -59,6 +67,12 @@ class Tracer:
             except OSError:
                 self._lose_a_line()
 
+    def answered(self, probe: str, path: Any) -> None:
+        """Notes a question that was put to the environment which holds this path."""
+        self.note(probe)
+        if self.prefixes[-1] not in self._own and not f"{_absolute(path)}/".startswith(self._own):
+            self.note(probes.BORROWED + probe)
+
     def _lose_a_line(self) -> None:
         self._lost_a_line = True
         try:  # a forked child's flag dies with it, and a folder needs no descriptor
@@ -69,13 +83,11 @@ class Tracer:
     def inside(self, path: Any) -> str | None:
         """The path relative to the environment, if it lies there."""
         try:
-            text = os.fsdecode(path)
-            if not text.startswith("/") or "/.." in text or "//" in text or "/./" in text:
-                text = os.path.abspath(text)
+            text = _absolute(path) + "/"
         except (TypeError, ValueError, OSError):
             return None
-        for prefix in (self._prefix, sys.prefix + "/"):
-            if text.startswith(prefix) or text == prefix[:-1]:
+        for prefix in self.prefixes:
+            if text.startswith(prefix):
                 return text[len(prefix) :].rstrip("/")
         return None
 
@@ -87,9 +99,9 @@ class Tracer:
             if relative.startswith(folder + "/"):
                 # A module that is loaded by its path may open nothing but its bytecode.
                 entry = relative[len(folder) + 1 :].removeprefix("__pycache__/").partition("/")[0]
-                self.note(probes.of_entry(entry))
+                self.answered(probes.of_entry(entry), path)
                 return
-        self.note(probes.of_outside(relative))
+        self.answered(probes.of_outside(relative), path)
 
     def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
         if event not in _WATCHED:
@@ -102,7 +114,7 @@ class Tracer:
             elif event in _LOADS:
                 self._load(arguments[_LOADS[event]])
             elif event == "open" and self._holds_everything(self.inside(arguments[0])):
-                self.note(probes.ALL)  # names given relative to a descriptor cannot be followed
+                self.answered(probes.ALL, arguments[0])  # names relative to a descriptor cannot be followed
             else:
                 self.touch(arguments[0])
         except Exception as error:  # the check must never fail for being watched
@@ -133,7 +145,7 @@ class Tracer:
             return
         if relative in self._sites or "/" not in relative:
             if lister not in self._listers:  # these list a folder only to answer for one name, which is noted
-                self.note(probes.ALL)
+                self.answered(probes.ALL, path)
         else:
             self.touch(path)
 
@@ -146,9 +158,13 @@ class Tracer:
             if self.inside(finder.path) in self._sites:
                 # Finding a package tells only that it is there. Importing it opens its files, which is noted then.
                 is_source_package = spec and (spec.origin or "").endswith("/__init__.py")
-                self.note(probes.PRESENT + last if is_source_package else probes.of_entry(last))
+                self.answered(
+                    probes.PRESENT + last if is_source_package else probes.of_entry(last), finder.path
+                )
             elif self.inside(finder.path):
                 self.touch(os.path.join(finder.path, last))
+            if spec:
+                self._found[name] = None
             if spec and spec.loader and name.endswith(metadata_watch.MODULES):
                 self._after_import(spec.loader, self._watch_metadata)
             return spec
@@ -190,14 +206,14 @@ class Tracer:
         leave = os._exit
 
         def _exit(status: int) -> None:
-            self._end()
+            self.end()
             leave(status)
 
         _exit.__module__, _exit.__qualname__ = "os", "_exit"
         os._exit = _exit  # type: ignore[assignment]
-        atexit.register(self._end)  # registered first, so it runs last
+        atexit.register(self.end)  # registered first, so it runs last
 
-    def _end(self) -> None:
+    def end(self) -> None:
         """Shared libraries load one another without Python knowing; the memory map shows them."""
         try:
             with open("/proc/self/maps") as maps:
@@ -207,7 +223,14 @@ class Tracer:
         for path in paths:
             self._load(path)
         if os.getpid() == self._pid and not self._lost_a_line:
+            self.note(probes.IMPORTED + " ".join(name for name in list(self._found) if name in sys.modules))
             self.note(probes.ENDED)
+
+
+def _absolute(path: Any) -> str:
+    text = os.fsdecode(path)
+    is_plain = text.startswith("/") and not ("/.." in text or "//" in text or "/./" in text)
+    return text if is_plain else os.path.abspath(text)
 
 
 class _Lookup:
@@ -224,3 +247,6 @@ class _Lookup:
 
     def __reduce__(self) -> str:
         return self.__name__
+
+
+CURRENT = Tracer()  # of this process; sitecustomize starts it

@@ -17,10 +17,11 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from . import STOP_MARK, gauges, probes, spawn_watch
+from . import STOP_MARK, gauges, probes, spawn_watch, stacks
 from .capped_log import CappedLog
 from .crowding import Crowding
 from .tree import Tree, end_with_parent
@@ -33,13 +34,19 @@ _EXIT_SECONDS = 30  # from the last report of finished work to the end of the pr
 _BALLAST_BYTES = 2 << 20  # freed at the end, so that a full disk still has room for the evidence
 
 
-def _prepare_child() -> None:
+def prepare_child() -> None:
     end_with_parent()
     signal.pthread_sigmask(signal.SIG_UNBLOCK, _STOP_SIGNALS)
 
 
+def variables_for(order: Mapping[str, Any], inherited: Mapping[str, str]) -> dict[str, str]:
+    path = os.pathsep.join([*order["path"], inherited.get("PATH", os.defpath)])
+    return {**inherited, **order["variables"], "PATH": path}
+
+
 class Warden:
     def __init__(self, folder: str) -> None:
+        signal.pthread_sigmask(signal.SIG_BLOCK, _STOP_SIGNALS)
         self._folder = folder
         with open(os.path.join(folder, "order.json")) as file:
             self._order = json.load(file)
@@ -50,14 +57,15 @@ class Warden:
         self._reported = 0
         self._disks = {self._order["cwd"], folder, tempfile.gettempdir()}
 
-    def run(self) -> None:
-        signal.pthread_sigmask(signal.SIG_BLOCK, _STOP_SIGNALS)
+    def run(self, forked: tuple[int, int] | None = None) -> None:
+        """`forked` is the pid and the output of a child that stands for the order's command."""
         ballast = os.path.join(self._folder, "ballast")
         with suppress(OSError), open(ballast, "wb") as file:
             os.posix_fallocate(file.fileno(), 0, _BALLAST_BYTES)
         kills, started = gauges.oom_kills(), time.monotonic()
         try:
-            self._supervise()
+            if child := forked or self._start():
+                self._supervise(*child)
         finally:
             self._tree.end(grace=2)
         self._sample_disks()
@@ -73,9 +81,8 @@ class Warden:
             json.dump(self._seen, report)
         os.replace(report.name, os.path.join(self._folder, "observation.json"))
 
-    def _supervise(self) -> None:
-        variables = {**os.environ, **self._order["variables"]}
-        variables["PATH"] = os.pathsep.join([*self._order["path"], os.environ.get("PATH", os.defpath)])
+    def _start(self) -> tuple[int, int] | None:
+        variables = variables_for(self._order, os.environ)
         if "COMPAT_TRACE" in variables:
             self._vouch_for_command(variables)
         try:
@@ -87,15 +94,18 @@ class Warden:
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
                 start_new_session=True,
-                preexec_fn=_prepare_child,
+                preexec_fn=prepare_child,
             )
         except (OSError, ValueError) as error:
             said = getattr(error, "strerror", error)
             self._seen["not_started"] = f"cannot start {self._order['command'][0]}: {said}"
-            return
+            return None
         assert self._process.stdout
-        self._output = [self._process.stdout.fileno()]
-        stopped_for = self._watch()
+        return self._process.pid, self._process.stdout.fileno()
+
+    def _supervise(self, pid: int, output: int) -> None:
+        self._output = [output]
+        stopped_for = self._watch(pid)
         if stopped_for:
             self._seen["stopped_for"] = stopped_for
             self._log.add(f"\n{STOP_MARK}: {stopped_for}\n".encode())
@@ -106,7 +116,7 @@ class Warden:
         self._tree.end(grace=2)
         while self._read(0):
             pass
-        self._process.returncode = self._seen["exit_code"] = self._tree.exits.get(self._process.pid, -9)
+        self._seen["exit_code"] = self._tree.exits.get(pid, -9)
 
     def _vouch_for_command(self, variables: dict[str, str]) -> None:
         """A shell leaves no trace of its own, and those of the Pythons that it starts would pass for the whole."""
@@ -116,7 +126,7 @@ class Warden:
             with open(os.path.join(variables["COMPAT_TRACE"], "command"), "w") as file:
                 file.write(f"{probes.BLIND} the command is not the environment's Python\n")
 
-    def _watch(self) -> str | None:
+    def _watch(self, pid: int) -> str | None:
         """Until the check ends, or until there is a reason to stop it."""
         started = progressed = time.monotonic()
         next_tick = next_memory = started + _TICK
@@ -126,7 +136,7 @@ class Warden:
         while True:
             wrote = self._read(_TICK if self._output else 0.005)
             self._tree.reap()
-            if self._process.pid in self._tree.exits:
+            if pid in self._tree.exits:
                 return None
             now = time.monotonic()
             progressed = now if wrote else progressed
@@ -208,7 +218,7 @@ class Warden:
         folder, members = self._order["variables"]["COMPAT_STACKS"], self._tree.members()
         pids = {os.path.join(folder, name): int(name.partition(".")[0]) for name in os.listdir(folder)}
         asked = {path: pid for path, pid in pids.items() if pid in members}
-        self._tree.send(signal.SIGRTMIN + 7, set(asked.values()))
+        self._tree.send(stacks.SIGNAL, set(asked.values()))
         deadline = time.monotonic() + _STACK_SECONDS
         while time.monotonic() < deadline and not all(map(os.path.getsize, asked)):
             time.sleep(0.02)

@@ -31,6 +31,7 @@ from compat.running.progress import Progress
 from compat.running.recorder import Recorder
 from compat.running.subjects import Environments
 from compat.running.tasks import Checklist
+from compat.running.warm_starts import WarmStarts
 from compat.running.workload import Workload, prepare
 
 _UNPACKED_TO_DOWNLOADED = 2  # 3.1 GB of wheels install as 6.1 GB
@@ -141,8 +142,17 @@ class Workshop:
                 hub_cache = self.cache.area("datasets")
                 materials = Materials(self.programs, self.workload, self.cache.area("work"), hub_cache)
                 environments = Environments(self.runner, self.manifests, progress)
+                # A Slurm job runs on another machine.
+                warm_starts = WarmStarts(executor.machine.memory if executor.name == "local" else 0)
                 checker = Checker(
-                    store, recorder, environments, executor, materials, self.options.policy, progress
+                    store,
+                    recorder,
+                    environments,
+                    executor,
+                    warm_starts,
+                    materials,
+                    self.options.policy,
+                    progress,
                 )
                 checklist = Checklist(
                     self.matrix, self.workload, executor.machine.hardware.device, executor.cannot_run
@@ -161,6 +171,7 @@ class Workshop:
                         progress,
                     )
                 finally:
+                    warm_starts.close()
                     self.runner.close()
             finally:
                 await executor.close()

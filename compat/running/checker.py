@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import AsyncIterator, Hashable
 from contextlib import asynccontextmanager
 from dataclasses import astuple, dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from compat.digest import digest
@@ -23,6 +24,7 @@ from compat.running.remains import Remains, read_remains
 from compat.running.reuse import Donors, experiment, may_be_chance
 from compat.running.subjects import Environments, Subject
 from compat.running.tasks import IMPORTS, Task
+from compat.running.warm_starts import WarmStarts
 from compat.running.workload import Workload
 from compat.table.rows import key_of, size_text
 
@@ -52,6 +54,7 @@ class Checker:
         recorder: Recorder,
         environments: Environments,
         executor: Executor,
+        warm_starts: WarmStarts,
         materials: Materials,
         policy: Policy,
         progress: Progress,
@@ -60,6 +63,7 @@ class Checker:
         self._recorder = recorder
         self._environments = environments
         self._executor = executor
+        self._warm_starts = warm_starts
         self._materials = materials
         self._policy = policy
         self._progress = progress
@@ -181,13 +185,20 @@ class Checker:
                 traced=contents is not None,
                 hub_cache=self._materials.hub_cache,
             )
+            warm = None
+            if contents and self._policy.reuses and not self._store.evidence.runs(key):
+                warm = self._warm_starts.offer(job, contents, partial(self._environments.hold, subject))
+            job = replace(job, environment=warm or environment)
+            verdict = None
             try:
-                async with self._executor.run(job, label=_label(subject, key), alone=alone) as work:
-                    remains = read_remains(work, task.slot.nodes, task.slot.ranks)
-                    verdict = judge(remains, task, subject.lock)
-                    draft = self._recorder.draft(key, job, work, remains, verdict, contents)
-                    compared = self._donors.compared(draft, contents) if contents else draft
-                    self._took(subject, self._store.add(compared), contents)
+                while not verdict:
+                    async with self._executor.run(job, label=_label(subject, key), alone=alone) as work:
+                        remains = read_remains(work, task.slot.nodes, task.slot.ranks)
+                        verdict = judge(remains, task, subject.lock)
+                        if verdict := warm.review(remains, verdict) if warm else verdict:
+                            draft = self._recorder.draft(key, job, work, remains, verdict, contents)
+                            compared = self._donors.compared(draft, contents) if contents else draft
+                            self._took(subject, self._store.add(compared), contents)
             except OSError as error:
                 raise MachineError.of(error) from None
         self._answer_for_imports(subject, task, draft, remains)

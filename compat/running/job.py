@@ -54,10 +54,14 @@ def node_folder(work: Path, node: int) -> Path:
     return work / f"node-{node}"
 
 
+def trace_folder(work: Path) -> Path:
+    return work / "trace"
+
+
 def launch(job: Job, work: Path, placement: Placement, lifeline: Path | None) -> None:
     """Runs this node's part of a job to its end. Once nobody holds a lock on `lifeline`, the job is ended."""
     task, folder = job.task, node_folder(work, placement.node)
-    for made in (work / "events", work / "stacks", work / "trace", work / "scratch", folder):
+    for made in (work / "events", work / "stacks", trace_folder(work), work / "scratch", folder):
         made.mkdir(parents=True, exist_ok=True)
     order = {
         "command": _command(job, folder, placement),
@@ -118,7 +122,7 @@ def _variables(job: Job, work: Path, placement: Placement) -> dict[str, str]:
         "CUDA_VISIBLE_DEVICES": ",".join(placement.gpus),
     }
     if job.traced:
-        variables["COMPAT_TRACE"] = str(work / "trace")
+        variables["COMPAT_TRACE"] = str(trace_folder(work))
     if task.slot.nodes == 1 and "GLOO_SOCKET_IFNAME" not in os.environ:
         variables["GLOO_SOCKET_IFNAME"] = "lo"
     if task.is_built_in:

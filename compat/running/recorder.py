@@ -91,7 +91,9 @@ class Recorder:
         if contents and remains.trace and not remains.stopped_for:
             # The program may be one of the environment's scripts, which another stack need not have.
             program = job.task.command[0]
-            trace = tuple(sorted({*remains.trace, *([] if "/" in program else [f"top:bin/{program}"])}))
+            trace = tuple(
+                sorted({*remains.trace.probes, *([] if "/" in program else [f"top:bin/{program}"])})
+            )
             return replace(record, trace=self._store.add_trace(trace), answers=contents.answers(trace))
         return record
 

@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from compat.errors import MachineError
-from compat.harness import STOP_MARK, probes
-from compat.running.job import node_folder
+from compat.harness import STOP_MARK
+from compat.running.job import node_folder, trace_folder
 from compat.running.report import Report, read_report
+from compat.running.traces import Trace, read_trace
 
 _LONGEST_STACK = 20_000
 _RAISED = re.compile(r"(?m)^\[default(\d+)\]:.{0,40}Traceback \(most recent call last\)")
@@ -33,7 +34,7 @@ class Remains:
     stacks: str
     stuck_ranks: tuple[int, ...]
     report: Report
-    trace: tuple[str, ...] | None  # None unless every process was followed to its end
+    trace: Trace | None  # None unless every process was followed to its end
     cpu_wait: float | None = None
     silent_seconds: float = 0  # from the last output or event to the end
     own_log: str = ""  # without what followed compat's signals
@@ -75,7 +76,7 @@ def read_remains(work: Path, nodes: int, ranks: int) -> Remains:
         stacks="".join(f"\n[compat] the stack of {name}:\n{stack}" for name, stack in ranks_first),
         stuck_ranks=_stuck(stacks, nodes * ranks, own_log),
         report=read_report(work / "events"),
-        trace=_trace(work / "trace"),
+        trace=read_trace(trace_folder(work)),
         cpu_wait=max((each["cpu_wait"] for each in seen if each.get("cpu_wait") is not None), default=None),
         silent_seconds=min(each.get("silent_seconds", 0) for each in seen),
         own_log=own_log,
@@ -109,13 +110,3 @@ def _stuck(stacks: dict[str, str], world: int, log: str) -> tuple[int, ...]:
     raised = set(map(int, _RAISED.findall(log)))
     outside = [rank for rank in outside if rank not in raised] or outside
     return tuple(sorted(outside)) if len(outside) < world else ()
-
-
-def _trace(folder: Path) -> tuple[str, ...] | None:
-    found: set[str] = set()
-    for path in folder.glob("*"):
-        lines = set(path.read_text("utf-8", errors="replace").splitlines() if path.is_file() else ())
-        if probes.ENDED not in lines or any(line.startswith(probes.BLIND) for line in lines):
-            return None
-        found |= lines - {probes.ENDED}
-    return tuple(sorted(found)) or None

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import ExitStack, asynccontextmanager
+from contextlib import AbstractContextManager, ExitStack, asynccontextmanager
 from dataclasses import dataclass
 
 from compat.environments.base import Environment, Runner
@@ -53,10 +53,14 @@ class Environments:
                     raise self._failed.setdefault(name, error) from None
             yield environment
 
+    def hold(self, subject: Subject) -> AbstractContextManager[Environment]:
+        """Blocks, so it is for a thread."""
+        return self._runner.environment(subject.lock, subject.stack)
+
     async def _enter(self, held: ExitStack, subject: Subject) -> Environment:
         def enter() -> Environment:
             with self._progress.doing(f"building {subject.stack.id}"):
-                return held.enter_context(self._runner.environment(subject.lock, subject.stack))
+                return held.enter_context(self.hold(subject))
 
         if subject.lock.name in self._built:  # so it need not queue behind a download
             return await asyncio.to_thread(enter)

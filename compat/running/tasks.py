@@ -44,9 +44,7 @@ class Checklist:
         self._matrix = matrix
         self._device = device
         self._cannot_run = cannot_run
-        self._patience = (
-            _REAL_WORKLOAD_PATIENCE if workload.model or workload.tasks or workload.task_folders else 1
-        )
+        self._patience = _REAL_WORKLOAD_PATIENCE if workload.is_real else 1
         self._specs = asked_specs(matrix)
         self._codes = {check.name: _own_code(check, matrix.folder) for check in matrix.check}
         self._code = digest([checks_digest(), astuple(matrix.limits)])

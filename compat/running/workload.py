@@ -35,6 +35,10 @@ class Workload:
     parameters: int | None
 
     @property
+    def is_real(self) -> bool:
+        return bool(self.model or self.tasks or self.task_folders)
+
+    @property
     def folders(self) -> tuple[Path, ...]:
         """What a container must mount, each at its own path."""
         if self.model is None:

@@ -4,18 +4,6 @@ import os
 import sys
 
 
-def _keep_stacks(folder: str) -> None:
-    """The warden asks for a stack with a real-time signal; torchrun's SIGTERM leaves one too."""
-    import faulthandler
-    import signal
-
-    name = f"{os.getpid()}.{os.environ.get('RANK', '')}"
-    file = os.open(os.path.join(folder, name), os.O_WRONLY | os.O_CREAT | os.O_APPEND)
-    faulthandler.register(signal.SIGRTMIN + 7, file)
-    if "RANK" in os.environ:
-        faulthandler.register(signal.SIGTERM, file, chain=True)
-
-
 def _run_the_environments_own() -> None:
     """This module hides any other of its name."""
     from importlib.machinery import PathFinder
@@ -29,7 +17,7 @@ def _run_the_environments_own() -> None:
 
 
 if "COMPAT_TRACE" in os.environ:
-    __import__("compat_harness.tracer").tracer.Tracer(os.environ["COMPAT_TRACE"]).start()
+    __import__("compat_harness.tracer").tracer.CURRENT.start(os.environ["COMPAT_TRACE"])
 if "COMPAT_STACKS" in os.environ:
-    _keep_stacks(os.environ["COMPAT_STACKS"])
+    __import__("compat_harness.stacks").stacks.keep(os.environ["COMPAT_STACKS"])
 _run_the_environments_own()

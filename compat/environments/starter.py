@@ -1,0 +1,73 @@
+"""The host's end of `harness.starter`: a process of one venv that has imported libraries, and forks checks."""
+
+import json
+import os
+import socket
+import subprocess
+import tempfile
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+from compat import processes
+from compat.environments.base import Interpreter, Launch, inherited_variables
+from compat.harness.warden import variables_for
+
+_IMPORT_SECONDS = 120
+
+
+class Starter:
+    def __init__(self, venv: Interpreter, launch: Launch, modules: Sequence[str], trace: Path) -> None:
+        """Imports with the variables of this launch, and traces that into a new folder. Raises OSError."""
+        order = json.loads((launch.folder / "order.json").read_bytes())
+        self._variables = variables_for(order, {**inherited_variables(), **venv.variables})
+        self._variables["COMPAT_TRACE"] = str(trace)
+        del self._variables["COMPAT_STACKS"]
+        self._cwd = os.path.realpath(launch.folder)
+        trace.mkdir()
+        (launch.folder / "modules").write_text("\n".join(modules))
+        self._socket, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        with ExitStack() as ending:
+            ending.enter_context(self._socket)
+            with theirs, tempfile.TemporaryFile(dir=launch.folder) as output:
+                process = subprocess.Popen(
+                    [venv.python, "-m", "compat_harness.starter", "modules"],
+                    cwd=self._cwd,
+                    env=self._variables,
+                    stdin=theirs.fileno(),
+                    stdout=output,
+                    stderr=output,
+                    start_new_session=True,
+                )
+            ending.enter_context(process)
+            ending.enter_context(processes.ended_on_interrupt(process))
+            ending.callback(process.kill)
+            self._socket.settimeout(_IMPORT_SECONDS)
+            if not self._socket.recv(16):
+                raise ConnectionError("the starter ended while importing")
+            self._ending = ending.pop_all()
+
+    def supervise(self, venv: Interpreter, launch: Launch) -> bool:
+        """Runs a `python -m` command of this venv or another to its end. False if nothing was started."""
+        order = json.loads((launch.folder / "order.json").read_bytes())
+        variables = variables_for(order, {**inherited_variables(), **venv.variables})
+        job = {
+            "folder": str(launch.folder),
+            "python": venv.python,
+            "arguments": order["command"][2:],
+            "cwd": os.path.realpath(order["cwd"]),
+            "former_cwd": self._cwd,
+            # The others stay as the libraries left them.
+            "variables": {name: v for name, v in variables.items() if self._variables.get(name) != v},
+        }
+        ours, wardens = socket.socketpair()
+        with ours, suppress(OSError):
+            with wardens:
+                socket.send_fds(self._socket, [json.dumps(job).encode()], [wardens.fileno()])
+            if ours.recv(1):
+                ours.recv(1)  # until the warden ends
+                return True
+        return False
+
+    def close(self) -> None:
+        self._ending.close()

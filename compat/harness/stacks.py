@@ -1,0 +1,16 @@
+"""Lets the warden ask a process where it is."""
+
+import faulthandler
+import os
+import signal
+
+SIGNAL = signal.SIGRTMIN + 7
+
+
+def keep(folder: str) -> None:
+    """torchrun's SIGTERM leaves a stack too."""
+    name = f"{os.getpid()}.{os.environ.get('RANK', '')}"
+    file = os.open(os.path.join(folder, name), os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+    faulthandler.register(SIGNAL, file)
+    if "RANK" in os.environ:
+        faulthandler.register(signal.SIGTERM, file, chain=True)
