@@ -22,6 +22,7 @@ _LOADS = {"ctypes.dlopen": 0, "import": 1}  # and which argument is the library
 _LISTINGS = {"os.listdir", "os.scandir"}
 _SPAWNS = {"subprocess.Popen", "os.exec", "os.posix_spawn", "os.system"}
 _WATCHED = _OPENS | _LISTINGS | _SPAWNS | set(_LOADS)
+_MOST_REMEMBERED = 50_000  # paths
 
 
 class Tracer:
@@ -40,6 +41,7 @@ class Tracer:
         self._pid = os.getpid()
         self._file = os.path.join(folder, f"{self._pid}-{os.urandom(4).hex()}")
         self._seen: set[str] = set()
+        self._touched: set[str] = set()
         self._lost_a_line = False
         self._own = (os.path.realpath(sys.prefix) + "/", sys.prefix + "/")
         self.prefixes = tuple(dict.fromkeys([*self._own, *self.prefixes]))
@@ -92,8 +94,15 @@ class Tracer:
         return None
 
     def touch(self, path: Any) -> None:
+        if get_ident() in self.quiet:
+            return
+        if type(path) is str and path.startswith("/"):  # realpath asks about the same folders all the time
+            if path in self._touched:
+                return
+            if len(self._touched) < _MOST_REMEMBERED:
+                self._touched.add(path)
         relative = self.inside(path)
-        if not relative or relative in self._sites or get_ident() in self.quiet:
+        if not relative or relative in self._sites:
             return
         for folder in self._sites:
             if relative.startswith(folder + "/"):

@@ -4,7 +4,8 @@ import re
 import sys
 import tempfile
 import threading
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Protocol
 
@@ -50,6 +51,12 @@ def _write_inputs(folder: Path, request: Request) -> list[str | Path]:
     return [*inputs, "-c", folder / "constraints.txt"] if request.constraints else inputs
 
 
+@dataclass(frozen=True)
+class _Cached:
+    pins: dict[str, str]
+    considered: set[str]  # the packages whose pages uv trusted, however old
+
+
 class UvResolver:
     """Resolves from uv's cache where that is sure to give what the index would."""
 
@@ -64,13 +71,23 @@ class UvResolver:
             arguments = self._arguments(Path(folder), request)
             if not self._index.settings.addresses:
                 return self._from_index(arguments)
-            known = len(self._fresh)
-            if pins := self._from_cache(arguments):
-                return pins
+            if (cached := self._from_cache(arguments)) and self._fresh >= cached.considered:
+                return cached.pins
             with self._online:  # one at a time: what it fetches often serves those that wait
-                return (len(self._fresh) > known and self._from_cache(arguments)) or self._from_index(
-                    arguments
-                )
+                if cached := self._from_cache(arguments):
+                    self._refresh(cached.considered - self._fresh, cached.pins, request)
+                    cached = self._from_cache(arguments)
+                if cached and self._fresh >= cached.considered:
+                    return cached.pins
+                return self._from_index(arguments)
+
+    def _refresh(self, names: set[str], pins: dict[str, str], request: Request) -> None:
+        """Only these pages. Resolving the whole request online may fetch every page again."""
+        if names:
+            wanted = tuple(f"{name}=={pins[name]}" if name in pins else name for name in sorted(names))
+            with tempfile.TemporaryDirectory(prefix="compat-") as folder, suppress(Unresolvable):
+                arguments = self._arguments(Path(folder), replace(request, requirements=wanted))
+                self._from_index([*arguments, "--no-deps"])
 
     def _arguments(self, folder: Path, request: Request) -> list[str | Path]:
         try:
@@ -99,16 +116,15 @@ class UvResolver:
             arguments += ["--find-links", folder / "links.html"]  # in place of the variable
         return arguments
 
-    def _from_cache(self, arguments: list[str | Path]) -> dict[str, str] | None:
-        # Offline, uv passes over a release whose metadata it lacks, with only a warning, and trusts old pages.
+    def _from_cache(self, arguments: list[str | Path]) -> _Cached | None:
         if not self._fresh:
             return None
         result = self._uv(*arguments, "--offline")
+        # Offline, uv passes over a release whose metadata it lacks, with only a warning.
+        if result.returncode or re.search("^WARN.*download", result.stderr, re.M):
+            return None
         considered = _considered(result.stderr)
-        is_sound = (
-            considered and considered <= self._fresh and not re.search("^WARN.*download", result.stderr, re.M)
-        )
-        return _pins(result.stdout) if result.returncode == 0 and is_sound else None
+        return _Cached(_pins(result.stdout), considered) if considered else None
 
     def _from_index(self, arguments: list[str | Path]) -> dict[str, str]:
         # The index's own cache lifetime would hide a release of the last few minutes.
