@@ -24,7 +24,7 @@ _FOUNDATIONS = (
     *("torch", "triton", "numpy", "scipy", "sympy", "sklearn", "pandas", "pyarrow"),
     *("aiohttp", "requests", "httpx", "fsspec", "jinja2", "yaml"),
 )
-_MEMORY_FOR_EACH = 3 << 30  # a starter holds about a tenth of this
+_MEMORY_FOR_EACH = 2 << 30  # of the machine's; a starter holds about a fifth of this
 _MOST_STARTERS = 12
 
 
