@@ -24,6 +24,22 @@ assert before >= set(ahead) and len(set(sys.executed)) == len(sys.executed)
 """
 
 
+def write(folder, name, lines):
+    path = folder.joinpath(*name.split("."), "__init__.py")
+    path.parent.mkdir()
+    path.write_text(
+        "\n".join([f"vars(__import__('sys')).setdefault('executed', []).append({name!r})", *lines])
+    )
+
+
+def seen(folder, ahead, steps):
+    command = [sys.executable, "-B", "-c", PROGRAM, json.dumps([ahead, steps])]
+    variables = {"PYTHONPATH": str(Path(__file__).parents[2])}
+    result = subprocess.run(command, cwd=folder, env=variables, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    return result.stdout
+
+
 def statement(chance, name, importer=""):
     package, _, last = name.rpartition(".")
     forms = [f"import {name} as _", f"__import__('importlib').import_module({name!r})"]
@@ -45,7 +61,7 @@ def test_generated_packages(tmp_path, seed):
     for number in range(16):
         names.append(f"{chance.choice(names)}.part{number}")
     for name in names:
-        lines = [f"vars(__import__('sys')).setdefault('executed', []).append({name!r})"]
+        lines = []
         for other in chance.sample(names, chance.choice([0, 0, 1, 2])):
             # Those that are not aliased would be refused while a circular import is under way.
             lines.append(
@@ -53,16 +69,17 @@ def test_generated_packages(tmp_path, seed):
             )
         if chance.random() < 0.3:  # as a native module does
             lines.append("_ = __import__('sys'); made = _.modules[__name__ + '.made'] = type(_)('made')")
-        path = tmp_path.joinpath(*name.split("."), "__init__.py")
-        path.parent.mkdir()
-        path.write_text("\n".join(lines))
+        write(tmp_path, name, lines)
     steps = [f"import {names[0]}", *(statement(chance, name) for name in chance.sample(names, 5))]
 
-    def seen(ahead):
-        command = [sys.executable, "-B", "-c", PROGRAM, json.dumps([ahead, steps])]
-        variables = {"PYTHONPATH": str(Path(__file__).parents[2])}
-        result = subprocess.run(command, cwd=tmp_path, env=variables, capture_output=True, text=True)
-        assert result.returncode == 0, result.stderr
-        return result.stdout
+    assert seen(tmp_path, chance.sample(names, 15), steps) == seen(tmp_path, [], steps)
 
-    assert seen(chance.sample(names, 15)) == seen([])
+
+@pytest.mark.parametrize("line", ["from .. import first", "from ..first import x", "import pack.first"])
+def test_a_module_that_another_had_loaded_first_still_comes_along(tmp_path, line):
+    for name, code in {"pack": "", "pack/first": "x = 1", "pack/second": line}.items():
+        write(tmp_path, name.replace("/", "."), [code])
+    steps = ["import pack", "import pack.second"]
+    fresh = seen(tmp_path, [], steps)
+    assert ["pack.first" in step for step in fresh.splitlines()] == [False, True]
+    assert seen(tmp_path, ["pack.first", "pack.second"], steps) == fresh
