@@ -15,6 +15,7 @@ from compat.table.faults import HARDWARE_CAUSES, Fault, faults, mentioned
 from compat.table.grid import Grid, Pins, members, union
 from compat.table.ordering import ABSENT, between
 from compat.table.render import layout
+from compat.table.rows import size_text
 from compat.table.schema import Incompatibility, Row
 
 _MOST_RANGES = 12  # failures that need more statements than this are not explained by these packages
@@ -244,6 +245,4 @@ def _describe(when: Mapping[str, Sequence[str]], fault: Fault) -> str:
     text += f" with {' and '.join(present[1:])}" if present[1:] else ""
     text += f" without {' or '.join(absent)}" if absent else ""
     ranks, nodes = fault.site.ranks, fault.site.nodes
-    if nodes > 1:
-        return f"{text}, on {nodes} nodes × {ranks} ranks"
-    return f"{text}, on {ranks} ranks" if ranks > 1 else text
+    return f"{text}, on {size_text(ranks, nodes)}" if ranks * nodes > 1 else text
