@@ -54,7 +54,7 @@ def _write_inputs(folder: Path, request: Request) -> list[str | Path]:
 @dataclass(frozen=True)
 class _Cached:
     pins: dict[str, str]
-    considered: set[str]  # the packages whose pages uv trusted, however old
+    stale: set[str]  # packages whose pages uv trusted, though it had not fetched them in this run
 
 
 class UvResolver:
@@ -63,7 +63,7 @@ class UvResolver:
     def __init__(self, uv: Uv, index: Index) -> None:
         self._uv = uv
         self._index = index
-        self._fresh: set[str] = set()  # packages whose pages uv fetched in this run
+        self._fresh: frozenset[str] = frozenset()  # packages whose pages uv fetched in this run
         self._online = threading.Lock()
 
     def resolve(self, request: Request) -> dict[str, str]:
@@ -71,23 +71,21 @@ class UvResolver:
             arguments = self._arguments(Path(folder), request)
             if not self._index.settings.addresses:
                 return self._from_index(arguments)
-            if (cached := self._from_cache(arguments)) and self._fresh >= cached.considered:
+            if (cached := self._from_cache(arguments)) and not cached.stale:
                 return cached.pins
             with self._online:  # one at a time: what it fetches often serves those that wait
-                if cached := self._from_cache(arguments):
-                    self._refresh(cached.considered - self._fresh, cached.pins, request)
+                if (cached := self._from_cache(arguments)) and cached.stale:
+                    self._refresh(cached, request)
                     cached = self._from_cache(arguments)
-                if cached and self._fresh >= cached.considered:
-                    return cached.pins
-                return self._from_index(arguments)
+                return cached.pins if cached and not cached.stale else self._from_index(arguments)
 
-    def _refresh(self, names: set[str], pins: dict[str, str], request: Request) -> None:
-        """Only these pages. Resolving the whole request online may fetch every page again."""
-        if names:
-            wanted = tuple(f"{name}=={pins[name]}" if name in pins else name for name in sorted(names))
-            with tempfile.TemporaryDirectory(prefix="compat-") as folder, suppress(Unresolvable):
-                arguments = self._arguments(Path(folder), replace(request, requirements=wanted))
-                self._from_index([*arguments, "--no-deps"])
+    def _refresh(self, cached: _Cached, request: Request) -> None:
+        """Only the stale pages. Resolving the whole request online may fetch every page again."""
+        pins = cached.pins
+        wanted = tuple(f"{name}=={pins[name]}" if name in pins else name for name in sorted(cached.stale))
+        with tempfile.TemporaryDirectory(prefix="compat-") as folder, suppress(Unresolvable):
+            arguments = self._arguments(Path(folder), replace(request, requirements=wanted))
+            self._from_index([*arguments, "--no-deps"])
 
     def _arguments(self, folder: Path, request: Request) -> list[str | Path]:
         try:
@@ -117,21 +115,23 @@ class UvResolver:
         return arguments
 
     def _from_cache(self, arguments: list[str | Path]) -> _Cached | None:
-        if not self._fresh:
+        fresh = self._fresh  # as it is before uv reads its cache
+        if not fresh:
             return None
         result = self._uv(*arguments, "--offline")
         # Offline, uv passes over a release whose metadata it lacks, with only a warning.
         if result.returncode or re.search("^WARN.*download", result.stderr, re.M):
             return None
         considered = _considered(result.stderr)
-        return _Cached(_pins(result.stdout), considered) if considered else None
+        return _Cached(_pins(result.stdout), considered - fresh) if considered else None
 
     def _from_index(self, arguments: list[str | Path]) -> dict[str, str]:
         # The index's own cache lifetime would hide a release of the last few minutes.
         result = self._uv(*arguments, *([] if self._fresh else ["--refresh"]))
-        while stale := (_considered(result.stderr) & _taken_on_trust(result.stderr)) - self._fresh:
-            result = self._uv(*arguments, *(f"--refresh-package={name}" for name in stale))
-            self._fresh |= stale
+        asked: set[str] = set()
+        while stale := (_considered(result.stderr) & _taken_on_trust(result.stderr)) - self._fresh - asked:
+            asked |= stale
+            result = self._uv(*arguments, *(f"--refresh-package={name}" for name in asked))
         if result.returncode == 0:
             self._fresh |= _considered(result.stderr)
             return _pins(result.stdout)

@@ -16,6 +16,7 @@ from tests.support.index import Index
 class Mirror(Index):
     """Lets clients keep its pages for ten minutes, as PyPI does."""
 
+    lifetime = 600
     is_html = False  # then it gives no upload times
     broken = ()  # paths that answer 500
 
@@ -37,7 +38,7 @@ class Mirror(Index):
                 return self.send_error(500) if self.path.strip("/") in index.broken else super().do_GET()
 
             def end_headers(self):
-                self.send_header("Cache-Control", "max-age=600, public")
+                self.send_header("Cache-Control", f"max-age={index.lifetime}, public")
                 super().end_headers()
 
         return Handler

@@ -130,6 +130,33 @@ def test_resolving_from_the_cache_gives_what_the_index_would_and_fetches_far_les
     assert len(index.requests) < apart / 3
 
 
+def test_a_page_that_could_not_be_fetched_again_is_not_trusted(bench, index):
+    index.add("seed", "1.0.0")
+    index.add("lib", "1.0")
+    index.add("top", "1.0.0", requires=["lib"])
+    assert bench.pins("top=1.0.0")["lib"] == "1.0"
+    index.add("lib", "2.0")
+    locker = bench.locker()
+    locker.lock(stack("seed=1.0.0"))
+    index.broken = ["simple/lib"]
+    with pytest.raises(MachineError):
+        locker.lock(stack("top=1.0.0"))
+    index.broken = []
+    assert locker.lock(stack("top=1.0.0")).pins["lib"].version == "2.0"
+
+
+def test_a_stack_with_one_more_package_fetches_that_page_alone(bench, index, app):
+    index.add("more", "1.0.0")
+    stacks = [stack("app=1.0.0"), stack("app=1.0.0", extra=["more"])]
+    index.lifetime = 0
+    bench.locker().lock(stacks[1])
+    locker = bench.locker()
+    locker.lock(stacks[0])
+    index.requests.clear()
+    assert "more" in locker.lock(stacks[1]).pins
+    assert {path for _, path in index.requests if path.startswith("simple")} == {"simple/more"}
+
+
 def test_yanked_and_pre_releases_are_taken_only_when_pinned(bench, index, app, resolver):
     index.add("lib", "2.1.0", yanked=True)
     index.add("lib", "3.0.0rc1")
