@@ -61,4 +61,5 @@ def end_all() -> None:
     with _guard:
         for process in _running:
             with suppress(ProcessLookupError):
-                os.kill(process.pid, signal.SIGTERM)
+                leads_a_group = os.getpgid(process.pid) == process.pid
+                (os.killpg if leads_a_group else os.kill)(process.pid, signal.SIGTERM)

@@ -90,6 +90,11 @@ class Interpreter:
             start_new_session=True,
         )
         if result.returncode:
-            said = result.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-            cause = "disk-full" if "No space left" in said else None
-            raise MachineError(f"the check's supervisor ended with status {result.returncode}. {said}", cause)
+            raise supervisor_error(f"ended with status {result.returncode}", result.stderr)
+
+
+def supervisor_error(how: str, output: bytes) -> MachineError:
+    said = output.decode(errors="replace").strip().rpartition("\n")[2]
+    return MachineError(
+        f"the check's supervisor {how}. {said}", "disk-full" if "No space left" in said else None
+    )

@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import socket
 import subprocess
 import tempfile
@@ -10,10 +11,10 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from compat import processes
-from compat.environments.base import Interpreter, Launch, inherited_variables
+from compat.environments.base import Interpreter, Launch, inherited_variables, supervisor_error
 from compat.harness.warden import variables_for
 
-_IMPORT_SECONDS = 120
+_PATIENCE = 120  # seconds, to import and to fork
 
 
 class Starter:
@@ -41,8 +42,9 @@ class Starter:
                 )
             ending.enter_context(process)
             ending.enter_context(processes.ended_on_interrupt(process))
-            ending.callback(process.kill)
-            self._socket.settimeout(_IMPORT_SECONDS)
+            self._group = process.pid  # it is ours until the process is waited for
+            ending.callback(self._kill)
+            self._socket.settimeout(_PATIENCE)
             if not self._socket.recv(16):
                 raise ConnectionError("the starter ended while importing")
             self._ending = ending.pop_all()
@@ -61,13 +63,26 @@ class Starter:
             "variables": {name: v for name, v in variables.items() if self._variables.get(name) != v},
         }
         ours, wardens = socket.socketpair()
-        with ours, suppress(OSError):
-            with wardens:
-                socket.send_fds(self._socket, [json.dumps(job).encode()], [wardens.fileno()])
-            if ours.recv(1):
-                ours.recv(1)  # until the warden ends
-                return True
-        return False
+        with ours:
+            try:
+                with wardens:
+                    socket.send_fds(self._socket, [json.dumps(job).encode()], [wardens.fileno()])
+                ours.settimeout(_PATIENCE)
+                has_begun = bool(ours.recv(1))
+            except OSError:
+                has_begun = False
+            if not has_begun:
+                self._kill()
+                return False
+            ours.settimeout(None)
+            if complaint := ours.recv(4096):  # or nothing, when the warden ends
+                raise supervisor_error("failed", complaint)
+        return True
+
+    def _kill(self) -> None:
+        """With whatever its libraries started. Wardens have sessions of their own."""
+        with suppress(ProcessLookupError):
+            os.killpg(self._group, signal.SIGKILL)
 
     def close(self) -> None:
         self._ending.close()

@@ -1,8 +1,10 @@
 """Imports libraries once, then forks a warden and a check for each job that it is sent.
 
-Its argument is a file that names the modules. Standard input is a socket: it says `ready` there, and then takes
-messages, each with a descriptor that the job's warden writes a byte to, and holds while it lives. It ends with
-the socket. A job may be for another venv; the tracer marks whatever the check then still takes from this one.
+Its argument is a file that names the modules. Standard input is a socket: it says `ready` there, takes jobs, and
+ends when the socket does. With each job comes a descriptor. The job's warden writes a byte to it, holds it while
+it lives, and adds its error if it fails.
+
+A job may be for another venv. The tracer marks whatever the check then still takes from this one.
 """
 
 from __future__ import annotations
@@ -34,9 +36,9 @@ def main() -> None:
     end_with_parent()
     with open(sys.argv[1]) as file:
         names = file.read().split()
-    preloader.load(names)
     packages = ", ".join(sorted({name.partition(".")[0] for name in names}))
     print(f"[compat] warm start: forked from a process that had imported {packages}", flush=True)
+    preloader.load(names)
     if sys.modules["threading"].active_count() > 1:
         sys.exit("a library started a thread, which would not survive a fork")
     tracer.CURRENT.end()
@@ -76,15 +78,17 @@ def _leave_a_warden_behind(folder: str, warden_lives: int) -> None:
     from .warden import Warden, prepare_child
 
     os.setsid()
-    warden = Warden(folder)
-    output, into_output = os.pipe()
-    if pid := os.fork():
-        try:
+    os.write(warden_lives, b"!")
+    try:
+        warden = Warden(folder)
+        output, into_output = os.pipe()
+        if pid := os.fork():
             os.close(into_output)
-            os.write(warden_lives, b"!")
             warden.run((pid, output))
-        finally:
             posix._exit(0)  # the libraries' exit handlers are the check's to run
+    except Exception as error:
+        os.write(warden_lives, str(error).encode(errors="replace"))
+        posix._exit(1)
     os.setsid()
     prepare_child()
     said_while_importing = os.pread(1, 1 << 15, 0)

@@ -189,14 +189,14 @@ class Checker:
             if contents and self._policy.reuses and not self._store.evidence.runs(key):
                 warm = self._warm_starts.offer(job, contents, partial(self._environments.hold, subject))
             job = replace(job, environment=warm or environment)
-            verdict = None
+            ending: tuple[Remains, Verdict] | None = None
             try:
-                while not verdict:
+                while not ending:
                     async with self._executor.run(job, label=_label(subject, key), alone=alone) as work:
                         remains = read_remains(work, task.slot.nodes, task.slot.ranks)
-                        verdict = judge(remains, task, subject.lock)
-                        if verdict := warm.review(remains, verdict) if warm else verdict:
-                            draft = self._recorder.draft(key, job, work, remains, verdict, contents)
+                        ending = remains, judge(remains, task, subject.lock)
+                        if ending := warm.review(*ending) if warm else ending:
+                            draft = self._recorder.draft(key, job, work, *ending, contents)
                             compared = self._donors.compared(draft, contents) if contents else draft
                             self._took(subject, self._store.add(compared), contents)
             except OSError as error:

@@ -16,7 +16,7 @@ from compat.harness import probes
 from compat.running.job import Job, trace_folder
 from compat.running.judge import Verdict
 from compat.running.remains import Remains
-from compat.running.traces import read_trace, write_trace
+from compat.running.traces import Trace, read_trace, write_trace
 
 # Slow to import, and built on nothing that a matrix usually varies. The Hugging Face libraries are never among
 # them: they read the job's variables, and look at one another, while they are imported.
@@ -32,6 +32,7 @@ _MOST_STARTERS = 12
 class _Running:
     starter: Starter
     kind: Hashable
+    modules: tuple[str, ...]
     contents: Contents
     trace: tuple[str, ...]
     held: ExitStack  # the starter and its venv
@@ -62,9 +63,12 @@ class WarmStarts:
         kind = (task.slot, contents.answers(map(probes.of_entry, _FOUNDATIONS)))
         return WarmStart(self, kind, job.environment, contents, hold)
 
-    def learn(self, kind: Hashable, modules: tuple[str, ...]) -> None:
-        """From a run in a fresh process, so that nothing is imported ahead which the check does not import."""
-        self._modules.setdefault(kind, tuple(m for m in modules if m.partition(".")[0] in _FOUNDATIONS))
+    def learn(self, kind: Hashable, imported: tuple[str, ...]) -> None:
+        """From a run in a fresh process: only what all such runs import is imported ahead."""
+        with self._guard:
+            known = self._modules.get(kind)
+            ours = tuple(name for name in imported if name.partition(".")[0] in _FOUNDATIONS)
+            self._modules[kind] = ours if known is None else tuple(filter(set(ours).__contains__, known))
 
     def give_up(self, kind: Hashable) -> None:
         self._modules[kind] = ()
@@ -87,7 +91,8 @@ class WarmStarts:
     def _find(self, start: "WarmStart") -> _Running | None:
         with self._guard:
             for running in self._running:
-                if running.kind == start.kind and _agree(running.contents, start.contents, running.trace):
+                is_current = running.kind == start.kind and running.modules == self._modules[start.kind]
+                if is_current and _agree(running.contents, start.contents, running.trace):
                     running.jobs += 1
                     self._running.remove(running)
                     self._running.append(running)
@@ -116,11 +121,12 @@ class WarmStarts:
     def _make(self, start: "WarmStart", launch: Launch) -> _Running:
         with ExitStack() as held:
             held.enter_context(start.hold())
-            starter = Starter(start.venv, launch, self._modules[start.kind], launch.folder / "trace")
+            modules = self._modules[start.kind]
+            starter = Starter(start.venv, launch, modules, launch.folder / "trace")
             held.callback(starter.close)
             if not (trace := read_trace(launch.folder / "trace")):
                 raise ChildProcessError("the imports could not be followed")
-            return _Running(starter, start.kind, start.contents, trace.probes, held.pop_all())
+            return _Running(starter, start.kind, modules, start.contents, trace.probes, held.pop_all())
 
     def close(self) -> None:
         while self._running:
@@ -137,8 +143,9 @@ class WarmStart:
     contents: Contents
     hold: Callable[[], AbstractContextManager[object]]
     image: None = None
-    _served_from: Contents | None = None  # the starter's venv
+    _served_by: _Running | None = None
     _discarded: Verdict | None = None
+    _discarded_modules: tuple[str, ...] = ()
 
     @property
     def python(self) -> str:
@@ -155,30 +162,38 @@ class WarmStart:
             if not running.starter.supervise(self.venv, launch):
                 self.starts.give_up(self.kind)
                 return False
-        self._served_from = running.contents
+        self._served_by = running
         write_trace(trace_folder(launch.folder.parent) / "starter", running.trace)
         return True
 
-    def review(self, remains: Remains, verdict: Verdict) -> Verdict | None:
+    def review(self, remains: Remains, verdict: Verdict) -> tuple[Remains, Verdict] | None:
         """None if the job must run again, in a fresh process: a warm start is trusted with passes alone."""
-        served_from, self._served_from = self._served_from, None
-        trace = None if remains.stopped_for else remains.trace
-        if served_from:
-            is_faithful = trace and _agree(served_from, self.contents, trace.borrowed)
-            if (verdict.outcome == "pass" and is_faithful) or remains.stopped_for == "outside":
-                return verdict
+        served_by, self._served_by = self._served_by, None
+        trace = remains.trace if verdict.outcome == "pass" and not remains.stopped_for else None
+        if served_by:
+            if remains.stopped_for == "outside" or (trace and self._is_faithful(served_by, trace)):
+                return remains, verdict
             self._discarded = verdict
+            self._discarded_modules = served_by.modules
             return None
+        if trace:
+            self.starts.learn(self.kind, trace.modules)
         if verdict.outcome == "pass" and self._discarded:
-            self.starts.give_up(self.kind)
-            if self._discarded.outcome == "fail":  # it may be chance, which must not go unsaid
+            if not trace or set(self._discarded_modules) <= set(trace.modules):
+                self.starts.give_up(self.kind)  # a shorter list of modules would not have helped
+            if (
+                self._discarded.outcome == "fail"
+            ):  # it may be chance, so it is said, and carries over to no twin
                 note = (
                     f"it passed in a fresh process, after failing from a warm start: {self._discarded.reason}"
                 )
-                return replace(verdict, notes=(*verdict.notes, note))
-        elif verdict.outcome == "pass" and trace:
-            self.starts.learn(self.kind, trace.modules)
-        return verdict
+                return replace(remains, trace=None), replace(verdict, notes=(*verdict.notes, note))
+        return remains, verdict
+
+    def _is_faithful(self, running: _Running, trace: Trace) -> bool:
+        """Hiding a module does not undo what it did, so the check must have imported them all itself."""
+        imported_all = set(running.modules) <= set(trace.modules)
+        return imported_all and _agree(running.contents, self.contents, trace.borrowed)
 
 
 def _agree(one: Contents, other: Contents, trace: tuple[str, ...]) -> bool:

@@ -7,6 +7,7 @@ import platform
 import re
 import shutil
 import signal
+from itertools import product
 
 import pytest
 
@@ -59,7 +60,7 @@ def in_order(project, monkeypatch):
                     await engine.check(subject, [task])
                     made = engine.checker.made[key_of(record, task.slot)][-1]
                     found.append((made, (out / made.log).read_text()))
-        assert not project.processes()
+        wait_until(lambda: not project.processes())
         return found
 
     return lambda parts=("app",), fresh=False: asyncio.run(run(parts, fresh))
@@ -106,10 +107,26 @@ def test_a_module_that_the_check_never_imports_is_not_there(project, in_order, u
     assert outcomes(in_order()) == [("pass", False), ("pass", True), ("fail", False), ("pass", True)]
 
 
+def test_what_a_module_did_on_import_helps_no_check_that_never_imports_it(project, in_order):
+    registers = {"numpy/extra.py": "import numpy\nnumpy.OPERATIONS['add'] = 1"}
+    apps(
+        project,
+        "import numpy.extra",
+        "numpy.OPERATIONS['add']",
+        "",
+        "",
+        numpy="OPERATIONS = {}",
+        files=registers,
+    )
+    # The third passes too, but only a fresh process shows that. From then on the module is left out.
+    assert outcomes(in_order()) == [("pass", False), ("fail", False), ("pass", False), ("pass", True)]
+
+
 def test_a_failure_counts_only_in_a_fresh_process_and_does_not_go_unsaid(project, in_order):
     apps(project, "", f"assert not {IS_FORKED}", "")
     runs = in_order()
     assert outcomes(runs) == [("pass", False)] * 3
+    assert runs[1][0].trace is None
     assert [any("warm start" in note for note in record.notes) for record, _ in runs] == [False, True, False]
 
 
@@ -126,7 +143,7 @@ def test_a_forked_check_that_hangs_is_ended_with_its_workers(project, in_order):
     [
         "raise RuntimeError",
         "os.kill(PID, 9)",
-        "os.system('true | true')",
+        "os.system('sleep 600 &')",
         "import threading; threading.Thread(target=threading.Event().wait, daemon=True).start()",
         "import builtins, functools; builtins.__import__ = functools.partial(builtins.__import__)",
         "os.register_at_fork(before=lambda: os.kill(PID, 9))",
@@ -139,12 +156,23 @@ def test_a_starter_that_cannot_serve_costs_no_result(project, in_order, in_start
     assert all(record.trace and not record.notes for record, _ in runs)
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
-@pytest.mark.parametrize("place", ["starter", "check"])
+def test_a_supervisor_that_cannot_write_is_the_machines_fault(project, in_order):
+    fills = "os.symlink('/dev/full', '../node-0/observation.tmp')"
+    apps(project, "", f"assert {IS_FORKED}; {fills}")
+    record, _ = in_order()[1]
+    assert (record.outcome, record.cause) == ("error", "disk-full")
+
+
+@pytest.mark.parametrize(
+    ("number", "place"),
+    [(signal.SIGINT, "fork"), *product([signal.SIGINT, signal.SIGKILL], ["starter", "check"])],
+)
 def test_a_signal_leaves_no_starter_and_no_check(project, number, place):
     waits = f"open({str(project.folder / 'started')!r}, 'w'); __import__('time').sleep(600)"
     if place == "starter":
         apps(project, "", "", numpy=f"if 'COMPAT_STACKS' not in os.environ: {waits}")
+    elif place == "fork":
+        apps(project, "", "", numpy=f"def waits(): {waits}\nos.register_at_fork(after_in_child=waits)")
     else:
         apps(project, *[f"if {IS_FORKED}: {waits}"] * 2)
     with project.start("run", "--jobs", 1, start_new_session=True) as process:
