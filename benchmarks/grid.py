@@ -10,6 +10,7 @@ import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from statistics import fmean
 
 from tabulate import tabulate
 
@@ -25,6 +26,7 @@ from compat.running.tasks import check_requirements
 HERE = Path(__file__).parent
 GRID = HERE / "grid.toml"
 STACKS = 36
+NAMES = {"with_uv": "nox and uv", "with_pip": "nox and pip-tools"}
 
 
 def sample(count: int) -> list[int]:
@@ -47,8 +49,8 @@ def warm(scratch: Path, for_pip: list[int]) -> None:
                 link.symlink_to(wheel.path)
 
 
-def time_baseline(session: str, numbers: list[int], scratch: Path, variables: dict[str, str]) -> float:
-    """Seconds for the whole grid: the sample's mean, with every core kept busy."""
+def time_baseline(session: str, numbers: list[int], scratch: Path, variables: dict[str, str]) -> list[float]:
+    """The seconds of each stack, with every core kept busy."""
 
     def one(number: int) -> float:
         started, folder = time.monotonic(), scratch / f"{session}-{number}"
@@ -70,7 +72,7 @@ def time_baseline(session: str, numbers: list[int], scratch: Path, variables: di
         return seconds
 
     with ThreadPoolExecutor(cores()) as threads:
-        return sum(threads.map(one, numbers)) / len(numbers) * STACKS / cores()
+        return list(threads.map(one, numbers))
 
 
 def time_compat(out: Path, variables: dict[str, str], *flags: str, matrix: Path = GRID) -> tuple[float, dict]:
@@ -93,19 +95,50 @@ def time_compat(out: Path, variables: dict[str, str], *flags: str, matrix: Path 
 
 
 def verdicts(run: dict) -> dict:
-    return {
-        row["id"]: [
-            (r["check"], r["outcome"], r["cause"], r.get("measurements", {}).get("losses"))
-            for r in row["results"]
-        ]
-        for row in run["rows"]
-    }
+    def of(result: dict) -> tuple:
+        measured = result.get("measurements", {})
+        return (
+            result["check"],
+            result["outcome"],
+            result["cause"],
+            measured.get("losses"),
+            measured.get("scores"),
+        )
+
+    return {row["id"]: (row["status"], row["lock"], list(map(of, row["results"]))) for row in run["rows"]}
+
+
+def race(samples: dict[str, list[int]], rounds: int, scratch: Path, variables: dict[str, str]) -> dict:
+    """The three ways take turns, since a machine's speed drifts. Gives compat's last run."""
+    ours, theirs = [], {session: [] for session in samples}
+    for number in range(rounds):
+        for folder in ("cache", "out"):  # no lock, venv, bytecode or listing is left from before
+            shutil.rmtree(scratch / folder, ignore_errors=True)
+        os.sync()
+        seconds, run = time_compat(scratch / "out", variables)
+        ours.append(seconds)
+        for session, numbers in samples.items():
+            share = numbers[len(numbers) * number // rounds : len(numbers) * (number + 1) // rounds]
+            theirs[session] += time_baseline(session, share, scratch, variables)
+    rows = [("compat run", STACKS, fmean(ours))]
+    rows += [(NAMES[s], len(times), fmean(times) * STACKS / cores()) for s, times in theirs.items() if times]
+    cells = [
+        (name, count, f"{seconds:.0f} s", f"{seconds / fmean(ours):.1f}×") for name, count, seconds in rows
+    ]
+    print(
+        tabulate(cells, headers=["", "stacks timed", f"{STACKS} stacks on {cores()} cores", "against compat"])
+    )
+    print("\ncompat's rounds:", ", ".join(f"{seconds:.0f} s" for seconds in ours))
+    return run
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--uv-sample", type=int, default=6, help="stacks timed with nox and uv; up to 36")
-    parser.add_argument("--pip-sample", type=int, default=2, help="stacks timed with nox and pip-tools")
+    parser.add_argument(
+        "--rounds", type=int, default=3, help="runs of compat, each followed by some baselines"
+    )
+    parser.add_argument("--uv-sample", type=int, default=12, help="stacks timed with nox and uv; up to 36")
+    parser.add_argument("--pip-sample", type=int, default=6, help="stacks timed with nox and pip-tools")
     parser.add_argument(
         "--audit", action="store_true", help="also run with --no-reuse, and compare the results"
     )
@@ -119,32 +152,21 @@ def main() -> None:
             "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
             "PIP_CONFIG_FILE": os.devnull,
             "UV_CACHE_DIR": str(cache.uv),
-            "COMPAT_CACHE": str(scratch / "cache"),  # no lock, venv, bytecode or listing is left from before
+            "COMPAT_CACHE": str(scratch / "cache"),
             "BENCH_PROGRAMS": str(install_programs(cache.area("programs"))),
             "BENCH_WHEELS": str(scratch / "wheels"),
         }
-        ours, run = time_compat(scratch / "out", variables)
-        offline = variables | dict.fromkeys(
-            ("https_proxy", "HTTPS_PROXY"), "http://"
-        )  # any request would fail
-        again, rerun = time_compat(scratch / "out", offline)
-        rows = [("compat run", STACKS, ours)]
-        for name, session, count in (
-            ("nox and uv", "with_uv", args.uv_sample),
-            ("nox and pip-tools", "with_pip", args.pip_sample),
-        ):
-            if count:
-                rows.append((name, count, time_baseline(session, sample(count), scratch, variables)))
-        cells = [(name, count, f"{seconds:.0f} s", f"{seconds / ours:.1f}×") for name, count, seconds in rows]
-        print(
-            tabulate(
-                cells, headers=["", "stacks timed", f"{STACKS} stacks on {cores()} cores", "against compat"]
-            )
-        )
+        samples = {"with_uv": sample(args.uv_sample), "with_pip": sample(args.pip_sample)}
+        run = race(samples, args.rounds, scratch, variables)
         good = sum(row["status"] == "good" for row in run["rows"])
-        print(f"\n{good} stacks are good. {run['ran']} checks ran, and {run['reused']} results were reused.")
-        print("Seconds of each kind of work, summed over the cores:", run["seconds"])
-        print(f"An unchanged rerun with no network: {again:.2f} s, {rerun['ran']} checks.")
+        print(
+            f"In the last, {good} stacks were good, {run['ran']} checks ran and {run['reused']} results were reused."
+        )
+        print("Seconds of each kind of work, summed over what ran side by side:", run["seconds"])
+
+        no_network = dict.fromkeys(("https_proxy", "HTTPS_PROXY"), "http://")  # any request would fail
+        seconds, rerun = time_compat(scratch / "out", variables | no_network)
+        print(f"An unchanged rerun with no network: {seconds:.2f} s, {rerun['ran']} checks.")
 
         newer = scratch / "newer.toml"
         newer.write_text(GRID.read_text().replace('"0.4.9"]', '"0.4.9", "0.4.7"]'))
@@ -153,17 +175,16 @@ def main() -> None:
             kind: spent for kind, spent in grown["seconds"].items() if kind not in ("locking", "building")
         }
         print(
-            f"One more lm-eval release, 18 more stacks: {seconds:.0f} s, {grown['ran']} checks, of {kinds}.",
-            flush=True,
+            f"One more lm-eval release, 18 more stacks: {seconds:.0f} s, {grown['ran']} checks, of {kinds}."
         )
+
         if args.audit:
-            _, everything = time_compat(scratch / "audit", variables, "--no-reuse")
+            seconds, everything = time_compat(scratch / "audit", variables, "--no-reuse")
             if verdicts(everything) != verdicts(run):
-                sys.exit("Outcomes, causes or losses differ between the runs with and without reuse.")
-            print(
-                f"With --no-reuse, {everything['ran']} checks ran: outcomes, causes and losses are identical."
-            )
+                sys.exit("Outcomes, causes, losses or scores differ between the runs with and without reuse.")
+            print(f"With --no-reuse: {seconds:.0f} s, {everything['ran']} checks, and identical results.")
 
 
 if __name__ == "__main__":
+    sys.stdout.reconfigure(line_buffering=True)
     main()
