@@ -90,7 +90,9 @@ def time_compat(out: Path, variables: dict[str, str], *flags: str, matrix: Path 
         "--json",
         *flags,
     ]
-    result = subprocess.run(command, env=variables, stdout=subprocess.PIPE, check=True)
+    result = subprocess.run(command, env=variables, capture_output=True, text=True)
+    if result.returncode:
+        sys.exit(f"compat run failed, so its time says nothing:\n{result.stderr[-3000:]}")
     return time.monotonic() - started, json.loads(result.stdout)
 
 
