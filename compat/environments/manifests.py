@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -36,6 +36,9 @@ class Contents:
         return digest(
             [self.interpreter, [(probe, self.holders[probe]) for probe in trace if probe in self.holders]]
         )
+
+    def agrees(self, other: "Contents", trace: Collection[str]) -> bool:
+        return self.answers(trace) == other.answers(trace)
 
 
 class Manifests:

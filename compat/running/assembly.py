@@ -29,6 +29,7 @@ from compat.running.hardware import DeviceChoice, discover
 from compat.running.offline.bundle import MATRIX_FOLDER, MODELS, Bundle
 from compat.running.progress import Progress
 from compat.running.recorder import Recorder
+from compat.running.starters import Starters
 from compat.running.subjects import Environments
 from compat.running.tasks import Checklist
 from compat.running.warm_starts import WarmStarts
@@ -143,13 +144,13 @@ class Workshop:
                 materials = Materials(self.programs, self.workload, self.cache.area("work"), hub_cache)
                 environments = Environments(self.runner, self.manifests, progress)
                 # A Slurm job runs on another machine.
-                warm_starts = WarmStarts(executor.machine.memory if executor.name == "local" else 0)
+                starters = Starters(executor.machine.memory if executor.name == "local" else 0)
                 checker = Checker(
                     store,
                     recorder,
                     environments,
                     executor,
-                    warm_starts,
+                    WarmStarts(starters),
                     materials,
                     self.options.policy,
                     progress,
@@ -171,7 +172,7 @@ class Workshop:
                         progress,
                     )
                 finally:
-                    warm_starts.close()
+                    starters.close()
                     self.runner.close()
             finally:
                 await executor.close()

@@ -103,23 +103,28 @@ open("left", "w")
 @pytest.mark.parametrize("use", ["numpy.extra", "sys.modules['numpy.extra']", "__import__('xml').dom"])
 def test_a_module_that_the_check_never_imports_is_not_there(project, in_order, use):
     good = "import numpy.extra"
-    apps(project, good, good, use, good, files={"numpy/extra.py": "import xml.dom"})
-    assert outcomes(in_order()) == [("pass", False), ("pass", True), ("fail", False), ("pass", True)]
+    apps(project, good, good, use, files={"numpy/extra.py": "import xml.dom"})
+    assert outcomes(in_order()) == [("pass", False), ("pass", True), ("fail", False)]
 
 
-def test_what_a_module_did_on_import_helps_no_check_that_never_imports_it(project, in_order):
+@pytest.mark.parametrize(("code", "outcome"), [("numpy.OPERATIONS['add']", "fail"), ("", "pass")])
+def test_what_a_module_did_on_import_helps_no_check_that_never_imports_it(project, in_order, code, outcome):
     registers = {"numpy/extra.py": "import numpy\nnumpy.OPERATIONS['add'] = 1"}
-    apps(
-        project,
-        "import numpy.extra",
-        "numpy.OPERATIONS['add']",
-        "",
-        "",
-        numpy="OPERATIONS = {}",
-        files=registers,
-    )
-    # The third passes too, but only a fresh process shows that. From then on the module is left out.
-    assert outcomes(in_order()) == [("pass", False), ("fail", False), ("pass", False), ("pass", True)]
+    apps(project, "import numpy.extra", code, numpy="OPERATIONS = {}", files=registers)
+    assert outcomes(in_order()) == [("pass", False), (outcome, False)]
+
+
+def test_after_a_failure_only_releases_that_have_passed_get_a_warm_start(project, in_order):
+    starts = project.folder / "starts"
+    counts = f"import other\nopen({str(starts)!r}, 'a').write('w' if {IS_FORKED} else 'f')"
+    apps(project, f"{counts}\nimport numpy.gone", counts, counts)
+    for number in (1, 2, 3):
+        project.wheel("other", f"{number}.0.0")
+    order = [(2, 1), (1, 1), (1, 2), (3, 2), (3, 1), (2, 2), (2, 3)]
+    stacks = (f'[[include]]\napp = "{app}.0.0"\nother = "{other}.0.0"\n' for app, other in order)
+    project.matrix('checks = ["imports"]\n' + "".join(stacks))
+    assert [record.outcome for record, _ in in_order()] == ["pass", "fail", "fail", *["pass"] * 4]
+    assert starts.read_text() == "".join(["f", "wf", "f", "f", "w", "w", "f"])
 
 
 def test_a_failure_counts_only_in_a_fresh_process_and_does_not_go_unsaid(project, in_order):
