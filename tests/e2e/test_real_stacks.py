@@ -56,3 +56,18 @@ def test_real_stacks_get_their_verdicts_and_the_table_answers_for_them(real_proj
     )
     assert str(project.folder.parent) not in project.published_text()
     assert project.processes() == []
+
+
+def test_checks_forked_from_real_torch_give_what_fresh_processes_give(real_project):
+    project = real_project
+    axes = 'torch = ["2.6.0"]\ntransformers = ["4.51.1", "4.51.2", "4.51.3"]'
+    project.matrix(f'as-of = 2025-04-15\nranks = [1]\nchecks = ["finetune"]\n[axes]\n{axes}\n', "")
+
+    def losses(*options):
+        rows = project.json("run", "--device", "cpu", "--jobs", 1, *options, timeout=600)["rows"]
+        assert [row["status"] for row in rows] == ["good"] * 3
+        return {row["id"]: row["results"][0]["measurements"]["losses"] for row in rows}
+
+    assert losses() == losses("--no-reuse", "--out", "afresh")
+    assert sum("[compat] warm start" in log.read_text() for log in project.out.glob("logs/*")) == 2
+    assert project.processes() == []
