@@ -7,8 +7,8 @@ from compat.cli.output import emit_json
 from compat.records.store import Store
 from compat.running.engine import Tested
 from compat.table.build import publish_folder
-from compat.table.identity import identity
 from compat.table.render.terminal import as_text
+from compat.table.rows import identity
 
 
 @contextmanager

@@ -19,8 +19,7 @@ from compat.search.ledger import Ledger
 from compat.search.repair import repair_all, with_repairs
 from compat.search.rounds import Coverage
 from compat.table.changes import last_verdict
-from compat.table.identity import identity
-from compat.table.rows import build_rows
+from compat.table.rows import build_rows, identity
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -13,11 +13,10 @@ from compat.locking.lockfile import Lock
 from compat.planning.stack import in_order
 from compat.records.model import Key
 from compat.records.store import Store
-from compat.table.identity import identity
 from compat.table.incompatibilities import derive
 from compat.table.notes import notes
 from compat.table.render.publish import publish
-from compat.table.rows import Built, build_rows
+from compat.table.rows import Built, build_rows, identity
 from compat.table.schema import FORMAT, Row, Table
 
 

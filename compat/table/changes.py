@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 from packaging.utils import canonicalize_name
 
-from compat.table.identity import Place, identity, mended, place
 from compat.table.schema import Row, Table
 
 Pins = Callable[[Row], Mapping[str, str]]
+_Place = tuple[object, ...]
 _BAD = ("broken", "flaky", "unresolvable")
 
 
@@ -41,16 +41,16 @@ class Changes:
 
 def changes(before: Table, after: Table, pins: Pins) -> Changes:
     """`pins` gives the versions in a row's `lock`, or nothing if that file is gone."""
-    earlier = {identity(row): row for row in before["rows"]}
+    earlier = {(row["id"], _place(row)): row for row in before["rows"]}
     neighbours = _Neighbours(row for row in before["rows"] if row["status"] == "good")
     repairs = {
-        mended(row): row
+        (row["repair"]["of"], _place(row)): row
         for row in sorted(after["rows"], key=lambda row: row.get("date", ""))
         if "repair" in row and row["status"] == "good"
     }
     good, broken, lost = [], [], []
     for row in after["rows"]:
-        key = identity(row)
+        key = row["id"], _place(row)
         old = earlier.get(key)
         if row["status"] == "untested":
             if old and old["status"] == "good":
@@ -64,6 +64,12 @@ def changes(before: Table, after: Table, pins: Pins) -> Changes:
             broken.append(_change(row, old, neighbours, repairs.get(key), pins))
     regressions = tuple(change for change in broken if change.was == "good")
     return Changes(tuple(good), tuple(broken), regressions, tuple(lost))
+
+
+def _place(row: Row) -> _Place:
+    """The suite and the hardware. Looser than `rows.identity`: renaming a workload must hide no regression."""
+    suite = (frozenset(row["suite"]["checks"]), row["suite"]["workload_digest"]) if "suite" in row else None
+    return suite, row["device"], row.get("gpu"), row.get("driver"), row.get("arch", "x86_64")
 
 
 def last_verdict(row: Row) -> Row:
@@ -110,13 +116,13 @@ class _Neighbours:
 
     def __init__(self, rows: Iterable[Row]) -> None:
         self._bits: dict[tuple[str, str], int] = {}
-        self._rows: dict[Place, list[tuple[int, Row]]] = defaultdict(list)
+        self._rows: dict[_Place, list[tuple[int, Row]]] = defaultdict(list)
         for row in sorted(rows, key=lambda row: (row.get("date", ""), row["id"]), reverse=True):
-            self._rows[place(row)].append((self._mask(row), row))
+            self._rows[_place(row)].append((self._mask(row), row))
 
     def nearest(self, row: Row) -> Row | None:
         """Among equals, the one tested last."""
-        candidates: Sequence[tuple[int, Row]] = self._rows[place(row)]
+        candidates: Sequence[tuple[int, Row]] = self._rows[_place(row)]
         mask = self._mask(row)
         distances = [(mask ^ other).bit_count() for other, _ in candidates]
         return candidates[distances.index(min(distances))][1] if candidates else None

@@ -24,6 +24,13 @@ def key_of(record: StackRecord, slot: Slot) -> Key:
     return Key(record.lock, slot, workload, record.hardware, record.setting)
 
 
+def identity(row: Row) -> tuple[str, ...]:
+    """What makes two rows the same row at different times."""
+    return tuple(
+        str(row.get(key)) for key in ("id", "suite", "device", "gpu", "capability", "driver", "arch")
+    )
+
+
 def size_text(ranks: int, nodes: int) -> str:
     return f"{nodes} nodes × {ranks} ranks" if nodes > 1 else f"{ranks} rank{'s' * (ranks > 1)}"
 

@@ -125,3 +125,12 @@ def test_a_damaged_or_newer_record_is_named(project, text, advice):
     project.write("compat-out/records/check-0.json", text)
     errors = project.compat("run", expect=2).stderr
     assert "check-0.json" in errors and advice in errors
+
+
+def test_a_run_shows_its_own_row_and_not_that_of_a_workload_under_another_name(project):
+    for name in ("first", "second"):
+        project.write(f"{name}/task.yaml", "task: ours\ndataset_path: json\n")
+        toys.matrix(project, toys.check(project, "quick"), head=f'[workload]\ntasks = ["./{name}"]')
+        (row,) = project.json("run")["rows"]
+        assert name in row["suite"]["workload"]
+    assert len({row["suite"]["workload_digest"] for row in project.rows()}) == 1 < len(project.rows())

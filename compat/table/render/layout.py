@@ -6,7 +6,6 @@ from collections.abc import Iterable, Sequence
 
 from packaging.utils import canonicalize_name
 
-from compat.table.identity import identity, mended
 from compat.table.ordering import version_key
 from compat.table.render import wording
 from compat.table.schema import Row
@@ -72,15 +71,15 @@ def newest_first(rows: Sequence[Row]) -> list[Row]:
 def arranged(rows: Sequence[Row]) -> list[list[Row]]:
     """Newest first, each row followed by those that repair it."""
     ordered = newest_first(rows)
-    mendable = {identity(row) for row in rows if "repair" not in row}
+    mendable = {_place(row, row["id"]) for row in rows if "repair" not in row}
     repairs = defaultdict(list)
     leaders = []
     for row in ordered:
-        if (target := mended(row)) in mendable:
+        if "repair" in row and (target := _place(row, row["repair"]["of"])) in mendable:
             repairs[target].append(row)
         else:
             leaders.append(row)
-    return [[row, *repairs.pop(identity(row), [])] for row in leaders]
+    return [[row, *repairs.pop(_place(row, row["id"]), [])] for row in leaders]
 
 
 def headlines(rows: Sequence[Row]) -> list[Row]:
@@ -96,3 +95,7 @@ def _first_of_fullest(rows: list[Row]) -> Row:
     suites = {frozenset(wording.asked_checks(row)) for row in rows}
     fullest = {suite for suite in suites if not any(suite < other for other in suites)}
     return next(row for row in rows if frozenset(wording.asked_checks(row)) in fullest)
+
+
+def _place(row: Row, stack: str) -> tuple[str, str, str]:
+    return stack, wording.hardware(row), wording.suite(row)
