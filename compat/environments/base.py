@@ -1,5 +1,6 @@
 """What the engine asks of a venv, an image or an interpreter that exists."""
 
+import json
 import os
 import re
 import subprocess
@@ -8,7 +9,7 @@ from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal, Protocol
+from typing import Any, Literal, Protocol
 
 from compat.errors import MachineError
 from compat.locking.lockfile import Lock
@@ -32,6 +33,9 @@ class Launch:
     gpus: tuple[str, ...]  # UUIDs
     ranks: int
     network: bool
+
+    def order(self) -> Any:
+        return json.loads((self.folder / "order.json").read_bytes())
 
 
 class Environment(Protocol):
@@ -79,12 +83,15 @@ class Interpreter:
     variables: Mapping[str, str] = field(default_factory=dict)
     image: None = None
 
+    def all_variables(self) -> dict[str, str]:
+        return {**inherited_variables(), **self.variables}
+
     def supervise(self, launch: Launch) -> None:
         # In a session of its own, so that Ctrl-C and a kill of our group leave it to end the check.
         result = subprocess.run(
             [sys.executable, "-S", "-m", "compat_harness.warden", launch.folder],
             cwd=launch.programs,
-            env={**inherited_variables(), **self.variables},
+            env=self.all_variables(),
             stdin=subprocess.DEVNULL,
             capture_output=True,
             start_new_session=True,

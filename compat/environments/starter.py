@@ -11,7 +11,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from compat import processes
-from compat.environments.base import Interpreter, Launch, inherited_variables, supervisor_error
+from compat.environments.base import Interpreter, Launch, supervisor_error
 from compat.harness.warden import variables_for
 
 _PATIENCE = 120  # seconds, to import and to fork
@@ -20,8 +20,7 @@ _PATIENCE = 120  # seconds, to import and to fork
 class Starter:
     def __init__(self, venv: Interpreter, launch: Launch, modules: Sequence[str], trace: Path) -> None:
         """Imports with the variables of this launch, and traces that into a new folder. Raises OSError."""
-        order = json.loads((launch.folder / "order.json").read_bytes())
-        self._variables = variables_for(order, {**inherited_variables(), **venv.variables})
+        self._variables = variables_for(launch.order(), venv.all_variables())
         self._variables["COMPAT_TRACE"] = str(trace)
         del self._variables["COMPAT_STACKS"]
         self._cwd = os.path.realpath(launch.folder)
@@ -51,8 +50,8 @@ class Starter:
 
     def supervise(self, venv: Interpreter, launch: Launch) -> bool:
         """Runs a `python -m` command of this venv or another to its end. False if nothing was started."""
-        order = json.loads((launch.folder / "order.json").read_bytes())
-        variables = variables_for(order, {**inherited_variables(), **venv.variables})
+        order = launch.order()
+        variables = variables_for(order, venv.all_variables())
         job = {
             "folder": str(launch.folder),
             "python": venv.python,

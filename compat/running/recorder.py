@@ -88,7 +88,7 @@ class Recorder:
             image=job.environment.image,
             transport=report.transport and name(report.transport),
         )
-        if contents and remains.trace and not remains.stopped_for:
+        if contents and remains.trace:
             # The program may be one of the environment's scripts, which another stack need not have.
             program = job.task.command[0]
             trace = tuple(

@@ -34,7 +34,7 @@ class Remains:
     stacks: str
     stuck_ranks: tuple[int, ...]
     report: Report
-    trace: Trace | None  # None unless every process was followed to its end
+    trace: Trace | None  # None if the job was stopped, or some process was not followed to its end
     cpu_wait: float | None = None
     silent_seconds: float = 0  # from the last output or event to the end
     own_log: str = ""  # without what followed compat's signals
@@ -76,7 +76,7 @@ def read_remains(work: Path, nodes: int, ranks: int) -> Remains:
         stacks="".join(f"\n[compat] the stack of {name}:\n{stack}" for name, stack in ranks_first),
         stuck_ranks=_stuck(stacks, nodes * ranks, own_log),
         report=read_report(work / "events"),
-        trace=read_trace(trace_folder(work)),
+        trace=None if first("stopped_for") else read_trace(trace_folder(work)),
         cpu_wait=max((each["cpu_wait"] for each in seen if each.get("cpu_wait") is not None), default=None),
         silent_seconds=min(each.get("silent_seconds", 0) for each in seen),
         own_log=own_log,

@@ -103,7 +103,7 @@ class WarmStart:
     def review(self, remains: Remains, verdict: Verdict) -> tuple[Remains, Verdict] | None:
         """None if the job must run again, in a fresh process: a warm start is trusted with passes alone."""
         running, self._served_by = self._served_by, None
-        trace = remains.trace if verdict.outcome == "pass" and not remains.stopped_for else None
+        trace = remains.trace if verdict.outcome == "pass" else None
         if trace:
             self._experience.add(trace, self._venv.contents)
         else:

@@ -48,6 +48,12 @@ def test_the_main_thread_is_found_after_hundreds_of_others(tmp_path):
         ({"trace/2": "top:b\n"}, None),
         ({"trace/2": "!blind started cat\n!ended\n"}, None),
         ({"trace/1.lost/x": ""}, None),
+        (
+            {
+                "node-0/observation.json": '{"seconds": 1, "peak_memory": 1, "host": "", "stopped_for": "exit"}'
+            },
+            None,
+        ),
     ],
 )
 def test_a_trace_is_whole_only_if_every_process_was_followed_to_its_end(tmp_path, other, trace):
