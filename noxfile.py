@@ -20,18 +20,28 @@ def tests(session: nox.Session) -> None:
     session.run("pytest", "--numprocesses=auto", *session.posargs)
 
 
+@nox.session(default=False, venv_backend="uv", reuse_venv=False)
+def floors(session: nox.Session) -> None:
+    """Toy matrices, with the lowest release of each dependency that pyproject.toml allows."""
+    project = nox.project.load_toml("pyproject.toml")["project"]
+    required = [*project["dependencies"], *project["optional-dependencies"]["slurm"]]
+    session.install("--editable", ".", "pytest", *(line.replace(">=", "==") for line in required))
+    locking = [f"tests/locking/test_{name}.py" for name in ("reach", "channels")]
+    session.run("pytest", "tests/test_floors.py", *locking, *session.posargs)
+
+
 @nox.session(default=False)
 def e2e(session: nox.Session) -> None:
     """Real torch stacks. Downloads about 3 GB."""
     session.install("--editable", ".[test]")
-    session.run("pytest", "-m", "e2e", *session.posargs)
+    session.run("pytest", "-m", "e2e and not slurm", *session.posargs)
 
 
 @nox.session(default=False)
 def services(session: nox.Session) -> None:
     """The tests that need a container engine, Slurm or a browser; .ci/run shows how to start them."""
     session.install("--editable", ".[test]")
-    session.run("pytest", "-m", "(docker or slurm or browser) and not e2e", *session.posargs)
+    session.run("pytest", "-m", "docker or slurm or browser", *session.posargs)
 
 
 @nox.session(default=False)
@@ -53,10 +63,12 @@ def bench(session: nox.Session) -> None:
 
 @nox.session(default=False)
 def survey(session: nox.Session) -> None:
-    """The real survey behind the table that ships. Downloads about 16 GB."""
+    """Goes on with the real survey behind the table that ships, and writes that again. `-- --budget 2h` limits it."""
     session.install("--editable", ".")
-    run = ("compat", "run", "--out", "matrix/known-good", *session.posargs)
-    session.run(*run, "matrix/reference.toml")
-    session.run(*run, "matrix/survey.toml")
-    # Repairs where torchao was left to the resolver: the other stacks name the packages that break them.
-    session.run(*run, "matrix/survey.toml", "--repair", "--only", "torchtune==0.6.1 torchao==none")
+    shipped, out = "matrix/known-good", ("--out", "compat-survey")
+    session.run("compat", "table", shipped, "--allow-missing", *out)
+    try:
+        for name in ("reference", "frontier", "frontier-more"):
+            session.run("compat", "run", f"matrix/{name}.toml", *out, *session.posargs, success_codes=(0, 3))
+    finally:
+        session.run("compat", "table", *out, "--compact", shipped)

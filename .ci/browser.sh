@@ -8,12 +8,7 @@ install_missing() {
         apt-get -qq update
         DEBIAN_FRONTEND=noninteractive apt-get -qq install --no-install-recommends chromium chromium-driver
     fi
-    command -v actionlint >/dev/null && return
-    if command -v micromamba >/dev/null; then
-        micromamba create --quiet --yes --prefix "$dir" --channel conda-forge actionlint
-    else
-        conda create --quiet --yes --prefix "$dir" --override-channels --channel conda-forge actionlint
-    fi
+    command -v actionlint >/dev/null || "$(dirname "$0")/conda.sh" "$dir" actionlint
 }
 
 install_missing >&2 </dev/null

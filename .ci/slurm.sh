@@ -67,9 +67,9 @@ GresTypes=gpu
 END
     for node in "${nodes[@]}"; do
         for card in 0 1 2 3; do mknod "$dir/dev/$node-gpu$card" c 1 3; done
-        echo "NodeName=$node Name=gpu File=$dir/dev/$node-gpu[0-3]" >>"$dir/gres.conf"
+        echo "NodeName=$node Name=gpu Type=card-$node File=$dir/dev/$node-gpu[0-3]" >>"$dir/gres.conf"
         echo "NodeName=$node NodeHostname=$host NodeAddr=127.0.0.1 Port=$((++port))" \
-            "CPUs=6 RealMemory=8000 Gres=gpu:4 Features=rack-$node" >>"$SLURM_CONF"
+            "CPUs=6 RealMemory=8000 Gres=gpu:card-$node:4 Features=rack-$node" >>"$SLURM_CONF"
     done
     echo "PartitionName=main Nodes=ALL Default=YES MaxTime=60" >>"$SLURM_CONF"
     echo "PartitionName=urgent Nodes=ALL PriorityTier=2 PreemptMode=OFF" >>"$SLURM_CONF"

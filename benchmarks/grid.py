@@ -15,13 +15,15 @@ from statistics import fmean
 from tabulate import tabulate
 
 from compat.environments.cache import Cache
+from compat.environments.manifests import Manifests
 from compat.environments.programs import install_programs
+from compat.machine.resources import cores
 from compat.planning.expansion import as_written, expand
 from compat.planning.reader import read_matrix
 from compat.planning.selection import Selection
-from compat.running.assembly import Options, Workshop
-from compat.running.supply import cores
-from compat.running.tasks import check_requirements
+from compat.running.backends import RUNNERS, Options
+from compat.running.packages import Packages
+from compat.running.progress import Progress
 
 HERE = Path(__file__).parent
 GRID = HERE / "grid.toml"
@@ -36,15 +38,16 @@ def sample(count: int) -> list[int]:
 
 def warm(scratch: Path, for_pip: list[int]) -> None:
     """Downloads everything: into uv's cache, and for pip into a folder of wheels."""
-    workshop = Workshop(read_matrix(GRID), Options())
+    packages = Packages(read_matrix(GRID))
+    runner = RUNNERS["venv"](packages, Options(), Manifests(Cache().area("manifests")), Progress())
     (scratch / "wheels").mkdir()
     installed = set()
-    for number, stack in enumerate(expand(workshop.matrix, as_written, Selection())):
-        lock = workshop.locker.lock(stack, check_requirements(workshop.matrix, stack))
+    for number, stack in enumerate(expand(packages.matrix, as_written, Selection())):
+        lock = packages.lock(stack)
         if not installed.issuperset(lock.pins.values()):
-            with workshop.runner.environment(lock, stack):
+            with runner.environment(lock, stack):
                 installed.update(lock.pins.values())
-        for wheel in workshop.wheels.wheels(lock, lambda files, size: None) if number in for_pip else ():
+        for wheel in packages.wheels.wheels(lock, lambda files, size: None) if number in for_pip else ():
             if not (link := scratch / "wheels" / wheel.path.name).exists():
                 link.symlink_to(wheel.path)
 

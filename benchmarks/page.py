@@ -1,4 +1,4 @@
-"""Times publishing, and the page in Chromium, on invented tables: python -m benchmarks.page"""
+"""Times publishing, and the page in Chromium, on invented tables and on the survey: python -m benchmarks.page"""
 
 import statistics
 import subprocess
@@ -7,7 +7,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from benchmarks.screenshot import chromium, resize
+from benchmarks.screenshot import chromium, resize, visit
+from compat.advice.tables import SHIPPED
 from compat.table.render.publish import publish
 from tests.table.render.tables import survey
 
@@ -18,7 +19,7 @@ IMPORT = (
 )
 ACTIONS = {
     "filter by status": "#kinds button",
-    "choose a grid cell": "#grid button",
+    "ask a question": "#examples button",
     "open a row": "#stacks .summary button",
     "sort": "#stacks thead button",
     "next page": "#pager button:last-child",
@@ -30,7 +31,6 @@ document.querySelector(arguments[0]).click();
 document.body.offsetHeight;
 return performance.now() - start;
 """
-LOADED = "return performance.getEntriesByType('navigation')[0].domContentLoadedEventEnd"
 
 
 def time_publishing(out: Path) -> None:
@@ -50,11 +50,11 @@ def time_page(out: Path) -> None:
     with chromium() as browser:
         resize(browser, 1280, 900)
         for action, selector in ACTIONS.items():
-            browser.get("about:blank")
-            browser.get((out / "index.html").as_uri())
-            loads.append(browser.execute_script(LOADED))
+            loads.append(visit(browser, (out / "index.html").as_uri()))
             clicks[action] = [browser.execute_script(CLICK, selector) for _ in range(REPEATS)]
-    print(f"load {SIZES[-1]:,} rows: median {statistics.median(loads):.0f} ms")
+    print(
+        f"load {(out / 'index.html').stat().st_size / 1e6:.2f} MB: median {statistics.median(loads):.0f} ms"
+    )
     for action, times in clicks.items():
         print(f"{action}: median {statistics.median(times):.0f} ms, worst {max(times):.0f} ms")
 
@@ -63,3 +63,5 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         time_publishing(Path(folder))
         time_page(Path(folder))
+    print("The survey that ships:")
+    time_page(SHIPPED[1])

@@ -1,6 +1,7 @@
-"""Predicts random stacks that the survey never ran, and only then runs them.
+"""Tests the survey that ships against new runs.
 
-python benchmarks/predictions.py OUT [--table matrix/known-good] [--seed 0]
+python benchmarks/predictions.py predict OUT [--seed 0]   predicts 60 stacks, and only then runs them
+python benchmarks/predictions.py rerun OUT [--seed 0]     runs 30 of its own stacks again, with no reuse
 """
 
 import argparse
@@ -8,20 +9,18 @@ import json
 import random
 import subprocess
 import sys
-from dataclasses import replace
 from pathlib import Path
 
-from compat import clock
-from compat.locking.choices import IndexChooser
-from compat.planning.expansion import expand
-from compat.planning.frozen import FrozenPlan
+from compat.advice.tables import Tables
 from compat.planning.reader import read_matrix
 from compat.planning.selection import Selection
-from compat.running.assembly import Options, Workshop
+from compat.running.packages import Packages
+from compat.search.frontier.frontier import frontier_of
+from compat.search.frontier.survey import months_of
+from compat.table.facts import Cell
 
 ROOT = Path(__file__).parent.parent
-SURVEY = ROOT / "matrix" / "survey.toml"
-COUNT = 30
+PACKAGES = ("torch", "transformers", "peft", "accelerate", "datasets", "trl")
 
 
 def compat(*arguments: object) -> dict:
@@ -29,40 +28,90 @@ def compat(*arguments: object) -> dict:
     return json.loads(subprocess.run(command, stdout=subprocess.PIPE).stdout)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("out", type=Path)
-    parser.add_argument("--table", type=Path, default=ROOT / "matrix" / "known-good")
-    parser.add_argument("--seed", type=int, default=0)
-    args = parser.parse_args()
-    matrix = replace(read_matrix(SURVEY), strategy="full", include=())
-    grid = expand(matrix, IndexChooser(Workshop(matrix, Options()).index, SURVEY), Selection())
-    surveyed = {row["id"] for row in json.loads((args.table / "table.json").read_text())["rows"]}
-    stacks = random.Random(args.seed).sample([stack for stack in grid if stack.id not in surveyed], COUNT)
-    args.out.mkdir(parents=True, exist_ok=True)
-    plan = args.out / "plan.json"
-    plan.write_text(json.dumps(FrozenPlan(stacks, clock.now()).document()))
-    locks = {s["id"]: s["lock"] for s in compat("lock", SURVEY, "--plan", plan, "--out", args.out)["stacks"]}
+def run(
+    out: Path, name: str, stacks: list[dict], checks: list[str], ranks: list[int], *options: str
+) -> list[dict]:
+    """The row of each stack. Those of one torch stand together, so that it is downloaded once."""
+    lines = [f"checks = {json.dumps(checks)}", f"ranks = {ranks}"]
+    for axes in sorted(stacks, key=lambda axes: axes.get("torch", "")):
+        lines += [
+            "[[include]]",
+            *(f'{axis} = "{"==" * (v.count(".") == 1 and axis != "python")}{v}"' for axis, v in axes.items()),
+        ]
+    (matrix := out / f"{name}.toml").write_text("\n".join(lines))
+    rows = compat("run", matrix, "--out", out, *options)["rows"]
+    return [next(row for row in rows if row["axes"] == axes) for axes in stacks]
 
-    def predict(*question: object) -> str | None:
-        answer = compat("check", *question, "--table", args.table)
-        return answer["predicted"] or (answer["verdict"] if answer["verdict"] != "unknown" else None)
 
-    predictions = {
-        "its lock": {id: predict("--from", args.out / lock) for id, lock in locks.items() if lock},
-        "its axes alone": {s.id: predict(*(f"{axis}=={value}" for axis, value in s.choices)) for s in stacks},
-    }
-    status = {
-        row["id"]: row["status"] for row in compat("run", SURVEY, "--plan", plan, "--out", args.out)["rows"]
-    }
-    print(f"{COUNT} stacks, of which {list(status.values()).count('good')} turned out good.")
-    for source, predicted in predictions.items():
-        made = {id: verdict for id, verdict in predicted.items() if verdict}
-        wrong = [id for id, verdict in made.items() if verdict != status[id]]
-        print(f"From {source}: {len(made)} predicted, {len(made) - len(wrong)} right.")
-        for id in wrong:
-            print(f"  {id}: predicted {made[id]}, was {status[id]}")
+def drawn(rng: random.Random, months: dict[str, dict[str, float]]) -> dict[str, str]:
+    """The releases of one month, with two packages moved by up to a year, to any patch release."""
+    first, last = max(min(months[name].values()) for name in PACKAGES), max(months["transformers"].values())
+    month = rng.uniform(first, last)
+    stack = {name: [v for v, when in months[name].items() if when <= month][-1] for name in PACKAGES}
+    for name in rng.sample(PACKAGES, 2):
+        stack[name] = rng.choice(
+            [v for v, when in months[name].items() if abs(when - month) <= 12 and v != stack[name]]
+        )
+    return {"python": "3.12", **stack}
+
+
+def predict(args: argparse.Namespace) -> None:
+    (area,) = frontier_of(Packages(read_matrix(ROOT / "matrix/frontier.toml")), Selection()).maps
+    rng, months = random.Random(args.seed), months_of(area.uploads)
+    stacks = [drawn(rng, months) for _ in range(60)]
+    answers = [
+        compat("check", *(f"{n}=={v}" for n, v in each.items()), "--table", args.table) for each in stacks
+    ]
+    said = [
+        each["predicted"] or (each["verdict"] if each["verdict"] != "unknown" else None) for each in answers
+    ]
+    (args.out / "predicted.json").write_text(json.dumps(list(zip(stacks, said, strict=True)), indent=1))
+    rows = run(args.out, "predicted", stacks, ["finetune", "trl"], [1])
+    truth = ["broken" if row["status"] == "unresolvable" else row["status"] for row in rows]
+    made = [(row, ours, real) for row, ours, real in zip(rows, said, truth, strict=True) if ours]
+    wrong = [each for each in made if each[1] != each[2]]
+    statuses = [row["status"] for row in rows]
+    print("Of 60 stacks:", ", ".join(f"{statuses.count(each)} {each}" for each in sorted(set(statuses))))
+    false_good = sum(ours == "good" for _, ours, _ in wrong)
+    print(f"{len(made)} predicted, {len(made) - len(wrong)} rightly; {false_good} false good.")
+    for row, ours, real in wrong:
+        print(f"  {row['axes']}: predicted {ours}, was {real}: {row['reason']}")
+
+
+def rerun(args: argparse.Namespace) -> None:
+    rows = [
+        row for row in Tables.load([str(args.table)]).published if row["lock"] and row["as_of"] == "release"
+    ]
+    groups: dict[str, list[dict]] = {}
+    for row in random.Random(args.seed).sample(rows, 30):
+        ranks = sorted({result["ranks"] for result in row["results"]})
+        groups.setdefault(json.dumps([row["suite"]["checks"], ranks]), []).append(row)
+
+    def outcomes(row: dict) -> tuple:
+        return row["lock"], {
+            Cell.of(result): (result["outcome"], result["cause"]) for result in row["results"]
+        }
+
+    same = 0
+    for number, (suite, before) in enumerate(groups.items()):
+        after = run(
+            args.out, f"rerun-{number}", [row["axes"] for row in before], *json.loads(suite), "--no-reuse"
+        )
+        for old, new in zip(before, after, strict=True):
+            same += outcomes(old) == outcomes(new)
+            if outcomes(old) != outcomes(new):
+                print(f"  {old['id']}: was {outcomes(old)}, is {outcomes(new)}")
+    print(f"{same} of 30 stacks got the same lock, outcomes and causes.")
 
 
 if __name__ == "__main__":
-    main()
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("what", choices=("predict", "rerun"))
+    parser.add_argument("out", type=Path)
+    parser.add_argument("--table", type=Path, default=ROOT / "matrix" / "known-good")
+    parser.add_argument("--seed", type=int, default=0)
+    arguments = parser.parse_args()
+    arguments.out.mkdir(parents=True, exist_ok=True)
+    {"predict": predict, "rerun": rerun}[arguments.what](arguments)

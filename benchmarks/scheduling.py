@@ -5,9 +5,9 @@ import itertools
 import random
 import time
 
+from compat.machine.hardware import discover
+from compat.machine.pool import Demand, Pool
 from compat.records.model import CheckRecord, Hardware, Key, Measurements, Rate, Setting, Slot
-from compat.running.hardware import discover
-from compat.running.pool import Demand, Pool
 from compat.table.notes import notes
 
 

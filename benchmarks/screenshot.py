@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 from selenium import webdriver
+from selenium.webdriver.support.wait import WebDriverWait
 
 
 def chromium() -> webdriver.Chrome:
@@ -22,6 +23,14 @@ def chromium() -> webdriver.Chrome:
     options.add_argument("--no-proxy-server")
     options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
     return webdriver.Chrome(options, webdriver.ChromeService(driver))
+
+
+def visit(browser: webdriver.Chrome, url: str) -> int:
+    """Waits until the page has unpacked and drawn its table, and gives the milliseconds that that took."""
+    browser.get("about:blank")
+    browser.get(url)
+    script = "return document.body.dataset.ready"
+    return int(WebDriverWait(browser, 30, 0.02).until(lambda _: browser.execute_script(script)))
 
 
 def resize(browser: webdriver.Chrome, width: int, height: int, scale: float = 1) -> None:
@@ -43,7 +52,7 @@ def main() -> None:
         parser.error(f"{page} does not exist. Give a folder that `compat run` or `compat table` wrote.")
     with chromium() as browser:
         resize(browser, args.width, args.height, args.scale)
-        browser.get(f"{page.resolve().as_uri()}#{args.view}")
+        visit(browser, f"{page.resolve().as_uri()}#{args.view}")
         args.picture.write_bytes(browser.get_screenshot_as_png())
 
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Iterator
 from pathlib import Path
 
 
@@ -20,8 +21,18 @@ def tree_digest(path: Path) -> str:
     """A name for the content of a file or folder, wherever it lies. Bytecode and git's data are left out."""
     if not path.is_dir():
         return file_sha256(path)[:16]
-    files = {file.relative_to(path): file for file in path.rglob("*") if file.is_file()}
-    ignored = {"__pycache__", ".git"}
-    return digest(
-        {str(name): file_sha256(file) for name, file in files.items() if ignored.isdisjoint(name.parts)}
-    )
+    return digest(dict(_contents(path, Path(), {})))
+
+
+def _contents(root: Path, name: Path, seen: dict[Path, Path]) -> Iterator[tuple[str, str]]:
+    """Follows links. A folder that is reached again stands as its first name, which also ends a loop."""
+    path = root / name
+    if path.is_file():
+        yield str(name), file_sha256(path)
+    elif path.is_dir():
+        if (first := seen.setdefault(path.resolve(), name)) != name:
+            yield str(name), f"the folder {first}"
+            return
+        for child in sorted(path.glob("*")):
+            if child.name not in ("__pycache__", ".git"):
+                yield from _contents(root, name / child.name, seen)

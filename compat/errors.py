@@ -9,6 +9,7 @@ class Exit(IntEnum):
     NO = 1
     BAD_INPUT = 2
     CANNOT_TELL = 3
+    BUG = 70
     INTERRUPTED = 130
 
 
@@ -36,3 +37,17 @@ class MachineError(CompatError):
         place = f"{error.filename}: " if error.filename else ""
         cause = "disk-full" if error.errno in (errno.ENOSPC, errno.EDQUOT) else None
         return cls(f"{place}{error.strerror or error}. Mend that on this machine and run again.", cause)
+
+
+class Bug(CompatError):
+    """An exception that nothing expected. It says nothing about any stack."""
+
+    exit_code = Exit.BUG
+
+    @classmethod
+    def of(cls, error: Exception) -> "Bug":
+        said = str(error).strip().partition("\n")[0]
+        return cls(
+            f"this is a bug in compat, and no verdict on your stack: {type(error).__name__}: {said}\n"
+            "Run the command again with --verbose, and report what it prints."
+        )

@@ -1,44 +1,42 @@
 """Reading users' files as they really save them, and writing ours so that no reader sees half of one."""
 
-import codecs
 import os
+import re
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 from compat.errors import InputError
 
-# UTF-32 first: its little-endian mark starts with UTF-16's.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
+# What editors and shells save. With every codec to choose from, short files are guessed wrongly.
+_ENCODINGS = ("ascii", "utf_8", "utf_16", "utf_32", "utf_16_le", "utf_16_be", "cp1252")
+TOML_TEXT = (
+    r"""("{3}[\s\S]*?"{3}|'{3}[\s\S]*?'{3}|"(?:\\.|[^"\\\n])*"?|'[^'\n]*'|#.*)"""  # strings and comments
 )
+_DEEP_KEY = re.compile(r"(?:\.[\w \t-]*+){32}")
 
 
-def sniff_encoding(head: bytes) -> str:
-    """The codec for a file that starts with these bytes."""
-    for mark, encoding in _MARKS:
-        if head.startswith(mark):
-            return encoding
-    even, odd = head[0:400:2], head[1:400:2]
-    for zeros, letters, encoding in ((odd, even, "utf-16-le"), (even, odd, "utf-16-be")):
-        if zeros.count(0) > 0.7 * len(zeros) and letters.count(0) < 0.1 * len(letters):
-            return encoding
-    return "utf-8"
+def cache_root() -> Path:
+    import platformdirs  # here, since compat.sessions must import without it
+
+    chosen = os.environ.get("COMPAT_CACHE")
+    return Path(chosen).expanduser().resolve() if chosen else platformdirs.user_cache_path("compat").resolve()
 
 
-def decode(data: bytes) -> str:
+def detect_encoding(data: bytes, among: Sequence[str] = _ENCODINGS) -> str:
+    from charset_normalizer import from_bytes  # here, since compat.sessions must import without it
+
+    match = from_bytes(data, cp_isolation=list(among), preemptive_behaviour=False).best()
+    return match.encoding if match else "utf_8"
+
+
+def decode(data: bytes, encoding: str | None = None) -> str:
     """Text with plain newlines, whatever the encoding and line endings were."""
-    encoding = sniff_encoding(data)
-    try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError:
-        text = data.decode("cp1252" if encoding == "utf-8" else encoding, errors="replace")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    text = data.decode(encoding or detect_encoding(data), errors="replace")
+    return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
 
-def read_text(path: Path, *, limit: int) -> str:
+def read_text(path: Path, *, limit: int, encoding: str | None = None) -> str:
     """A user's file as text. One of more than `limit` bytes is refused without being read whole."""
     try:
         with path.open("rb") as file:
@@ -47,7 +45,18 @@ def read_text(path: Path, *, limit: int) -> str:
         raise InputError(f"{path}: {error.strerror}. Give the path of a readable file.") from None
     if len(data) > limit:
         raise InputError(f"{path}: larger than the limit of {limit / 1e6:.0f} MB. Shorten or split it.")
-    return decode(data)
+    return decode(data, encoding)
+
+
+def parse_toml(text: str, parse_float: Callable[[str], Any] = float) -> dict[str, Any]:
+    """Raises ValueError, at once for a key of many parts: tomllib's time and memory grow with their square."""
+    import tomllib  # here, so that other formats do not pay for it
+
+    bare = re.sub(TOML_TEXT, lambda found: "\n" * found[0].count("\n"), text)
+    if deep := _DEEP_KEY.search(bare):
+        line = bare.count("\n", 0, deep.start()) + 1
+        raise ValueError(f"a key is nested too deeply (at line {line})")
+    return tomllib.loads(text, parse_float=parse_float)
 
 
 def write_atomic(path: Path, content: str | bytes) -> None:

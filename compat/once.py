@@ -9,9 +9,10 @@ T = TypeVar("T")
 
 
 class Once(Generic[T]):
-    """Remembers the value, or the exception, for each key."""
+    """Remembers the value, or the exception, for each key. With `retries`, a failure is tried again when asked."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, retries: bool = False) -> None:
+        self._retries = retries
         self._guard = threading.Lock()
         self._results: dict[Hashable, Future[T]] = {}
 
@@ -23,5 +24,8 @@ class Once(Generic[T]):
             try:
                 result.set_result(make())
             except BaseException as error:
+                if self._retries:
+                    with self._guard:
+                        del self._results[key]
                 result.set_exception(error)
         return result.result()

@@ -1,8 +1,10 @@
 """The one place where the host starts tools (uv, pip-tools, interpreters) and waits for them."""
 
 import os
+import shlex
 import signal
 import subprocess
+import sys
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -10,9 +12,22 @@ from pathlib import Path
 from typing import Any
 
 from compat.errors import MachineError
+from compat.redact import without_credentials
 
 _running: set["subprocess.Popen[Any]"] = set()
 _guard = threading.Lock()
+_verbose = threading.Event()
+
+
+def show_commands(wanted: bool) -> None:
+    (_verbose.set if wanted else _verbose.clear)()
+
+
+def echo(command: Sequence[str | Path], where: str = "") -> None:
+    """Shows a command under `--verbose`. Whatever starts one without `run` calls this first."""
+    if _verbose.is_set():
+        text = without_credentials(shlex.join(map(str, command)))
+        sys.stderr.write(f"$ {text}{where and f'  # {where}'}\n")  # one write, since threads share it
 
 
 def run(
@@ -24,6 +39,7 @@ def run(
     keep: Sequence[int] = (),
 ) -> "subprocess.CompletedProcess[str]":
     """`text` is the standard input. `keep` are file locks that must last as long as the tool does."""
+    echo(command)
     try:
         process = subprocess.Popen(
             command,

@@ -1,18 +1,42 @@
 """Keeps credentials, index addresses, host names and local paths out of what is shown and stored."""
 
+import json
 import os
 import re
 import socket
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
+from itertools import takewhile
 from pathlib import Path
-from urllib.parse import unquote, urlsplit
+from urllib.parse import quote, quote_plus, unquote, urlsplit
 
 # The second form is a password with a slash that was not escaped; a port and a path are not one.
 _USERINFO = re.compile(r'(?<=://)(?:[^/\s"]{1,2000}|[^/\s":]{1,200}:(?!\d*/)[^\s"]{1,200})@')
-_QUERY_SECRET = re.compile(r"(?i)([?&][\w-]{0,40}(?:token|key|signature|password|credential)=)[^&\s'\"]+")
-_SECRET_NAME = re.compile(r"TOKEN(?!IZER)|SECRET|PASSWORD|PASSWD|CREDENTIAL|API_?KEY|ACCESS_KEY")
-_TOKEN = re.compile(r"\b(?:hf_|gh[pousr]_|github_pat_|pypi-Ag)[A-Za-z0-9_-]{20,}")
+_QUERY_SECRET = re.compile(
+    r"(?i)([?&](?:amp;)?(?:sig|[\w-]{0,40}(?:token|key|signature|password|credential))=)[^&\s'\"]+"
+)
+_PASSWORD_IN_URL = re.compile(r"://[^/\s:@]{0,200}:([^/\s]{1,2000})@")
+_SECRET_NAME = re.compile(
+    r"TOKEN(?!I[ZS]|S_PER)|SECRET|PASSW(?:OR)?D|PASSPHRASE|CREDENTIAL|API_?KEY|ACCESS_?KEY|CONNECTION_STRING"
+    r"|(?:KEYS?|(?<!BY)PASS|_PWD|_PW|_PAT|_AUTH|_DSN|COOKIE|AUTHORIZATION)(?:_?\d+|_B64|_BASE64|_JSON)?$"
+    r"|_(?:KEY|PASS)_(?!ID$|NAME$)"
+)
+_HARMLESS_NAME = re.compile(
+    r"(?:^|_)(?:(?:[BE]OS|PAD|UNK|SEP|CLS|MASK|STOP)_TOKENS?"
+    r"|(?:SORT|CACHE|PUBLIC|TEXT|PROMPT|LABEL|COLUMN|METRIC)_KEYS?)$"
+)
+_HARMLESS_VALUE = re.compile(r"(?i)true|false|none|null|(?:en|dis)abled|default|required|optional|<\S*>")
+_NAMES_A_PLACE = re.compile(r"(?:FILE|PATH|DIR|CREDENTIALS)$")
+_NAMES_A_COUNT = re.compile(
+    r"TOKENS|(?:^|_)(?:MAX|MIN|NUM|LIMIT|COUNT|BUDGET|LENGTH|SIZE|TIMEOUT|TTL)(?:_|$)"
+)
+_JSON_FIELD = re.compile(r'"([\w.-]{1,100})"\s*:\s*("(?:\\.|[^"\\])*")')
+_SHORTEST = 6  # a shorter value is part of too many words
+_DISTINCT = 8  # characters that tell a piece of a secret from other text
+_TOKEN = re.compile(
+    r"\b(?:hf_[A-Za-z0-9]{20}|(?:gh[pousr]_|github_pat_|glpat-|pypi-Ag|sk-)[\w-]{20})[\w-]*"
+    r"|(?<=Bearer )[\w.~+/=-]{16,}"
+)
 _URL = re.compile(r"\b(?:https?|file)://[^\s'\"`)>]+")
 # What is left of a path once the known folders are named: its last part is enough to read a log by.
 _OTHER_PATH = re.compile(r"(?<![\w>./:~-])/(?!dev/|proc/|sys/)(?:[\w.@+-]{1,255}/){1,40}(?=[\w.])")
@@ -30,7 +54,17 @@ def is_address(text: str) -> bool:
 
 
 def without_credentials(text: str) -> str:
-    return _TOKEN.sub("<secret>", _QUERY_SECRET.sub(r"\1<secret>", _USERINFO.sub("", text)))
+    """Without those that their form gives away. `Secrets` also knows values."""
+    return _without_tokens(without_logins(text))
+
+
+def without_logins(text: str) -> str:
+    """For an address that is to be requested: a token in its path or query stays."""
+    return _USERINFO.sub("", text) if "@" in text else text
+
+
+def _without_tokens(text: str) -> str:
+    return _TOKEN.sub("<secret>", _QUERY_SECRET.sub(r"\1<secret>", text))
 
 
 def without_addresses(text: str) -> str:
@@ -38,25 +72,111 @@ def without_addresses(text: str) -> str:
     return _URL.sub("<index>", without_credentials(text))
 
 
+def _is_secret(name: str, value: str) -> bool:
+    name = re.sub(r"(?<=[a-z])(?=[A-Z])|[-. ]", "_", name).upper()
+    if not _SECRET_NAME.search(name) or _HARMLESS_VALUE.fullmatch(value.strip()):
+        return False
+    is_place = bool(_NAMES_A_PLACE.search(name)) and value.startswith(("/", "./", "~"))
+    is_count = bool(_NAMES_A_COUNT.search(name)) and value.strip().isdecimal()
+    return not (is_place or is_count or _HARMLESS_NAME.search(name))
+
+
+def _pieces(secret: str) -> Iterator[str]:
+    """What a program may print of it: the whole, one of its lines, or a secret field if it is JSON."""
+    yield from (secret, secret.strip())
+    yield from (line.strip() for line in secret.splitlines() if len(line.strip()) >= _DISTINCT)
+    for name, written in _JSON_FIELD.findall(secret):
+        with suppress(ValueError):
+            if _is_secret(name, value := json.loads(written)):
+                yield from _pieces(value)
+
+
+def _spellings(text: str) -> set[str]:
+    """As `repr`, JSON, a shell and an address write it. A `repr` within JSON is escaped twice."""
+    data = text.encode(errors="replace")
+    escaped = {text}
+    for _ in range(2):
+        escaped |= {
+            spelling
+            for each in escaped
+            for spelling in (
+                repr(each)[1:-1],
+                repr(f'{each}"')[1:-2],  # in a longer text, with both kinds of quote
+                json.dumps(each)[1:-1],
+                json.dumps(each, ensure_ascii=False)[1:-1],
+            )
+        }
+    shell = text.replace("'", "'\"'\"'")
+    return escaped | {repr(data)[2:-1], shell, quote(data), quote(data, safe=""), quote_plus(data)}
+
+
+def _without_cut_start(text: str, secret: str) -> str:
+    """Masks the start of a secret that something cut short, as pytest does with `'sk-abcdefgh...'`."""
+    head, end = secret[:_DISTINCT], 0
+    kept = []
+    while (start := text.find(head, end)) >= 0:
+        pairs = zip(secret, text[start : start + len(secret)], strict=False)
+        stop = start + sum(takewhile(bool, (ours == theirs for ours, theirs in pairs)))
+        was_cut = stop == len(text) or text.startswith(("...", "…", "\n", "\r"), stop)
+        kept.append(text[end:start] + ("\0" if was_cut else text[start:stop]))
+        end = stop
+    return "".join(kept) + text[end:]
+
+
+class Secrets:
+    """The values to mask: those of our environment, of `variables`, and the logins of `indexes`."""
+
+    def __init__(self, variables: Mapping[str, str] | None = None, indexes: Iterable[str] = ()) -> None:
+        named = [*os.environ.items(), *(variables or {}).items()]
+        values = {value for name, value in named if _is_secret(name, value)}
+        values |= {unquote(found[1]) for _, value in named for found in _PASSWORD_IN_URL.finditer(value)}
+        pieces = {piece for value in values for piece in _pieces(value) if len(piece.strip()) >= _SHORTEST}
+        for parts in map(urlsplit, indexes):
+            # An address with a user and no password carries a token.
+            login = parts.password or parts.username or ""
+            pieces |= {login, unquote(login)} if len(login) >= 4 else set()
+        spellings = {spelling for piece in pieces for spelling in _spellings(piece)}
+        self._spellings = sorted(spellings, key=lambda spelling: (-len(spelling), spelling))
+        # Where a line ends, the start of an address or of a PEM file is no sign of this secret.
+        self._long = [
+            s for s in self._spellings if len(s) >= 2 * _DISTINCT and not s.startswith(("http", "/", "--"))
+        ]
+
+    def mask(self, text: str) -> str:
+        # NUL stands for a masked value until the end, so that no secret is found within "<secret>".
+        text = without_logins(text.replace("\0", ""))
+        for spelling in self._spellings:
+            if spelling in text:
+                text = text.replace(spelling, "\0")
+        for secret in self._long:
+            if secret[:_DISTINCT] in text:
+                text = _without_cut_start(text, secret)
+            if secret[-_DISTINCT:] in text:
+                text = _without_cut_start(text[::-1], secret[::-1])[::-1]
+        return _without_tokens(text.replace("\0", "<secret>"))
+
+
 class Redactor:
     """Rewrites text for an output folder, which may be committed or served as it is."""
 
     def __init__(
-        self, places: Mapping[str, Path], indexes: Iterable[str] = (), hosts: Iterable[str] = ()
+        self,
+        places: Mapping[str, Path],
+        indexes: Iterable[str] = (),
+        hosts: Iterable[str] = (),
+        variables: Mapping[str, str] | None = None,
     ) -> None:
-        secrets = {v for name, v in os.environ.items() if _SECRET_NAME.search(name) and len(v) >= 8}
+        """`variables` are those that a check gets beside our own environment."""
+        indexes = tuple(indexes)
+        self.secrets = Secrets(variables, indexes)
         self._names = {str(path): f"<{name}>" for name, path in places.items() if len(path.parts) > 1}
         with suppress(RuntimeError):
             if len(Path.home().parts) > 1:
                 self._names.setdefault(str(Path.home()), "<home>")
         for index in indexes:
             parts = urlsplit(index)
-            # An address with a user and no password carries a token.
-            secret = parts.password or parts.username or ""
-            secrets |= {secret, unquote(secret)} if len(secret) >= 4 else set()
             self._names[without_credentials(index).rstrip("/")] = "<index>"
             self._names[parts.netloc.rpartition("@")[2]] = "<index>"
-        self._names |= dict.fromkeys(secrets, "<secret>")
         self._names.pop("", None)
         self._known = re.compile(
             "|".join(map(re.escape, sorted(self._names, key=len, reverse=True))) or "(?!)"
@@ -68,7 +188,7 @@ class Redactor:
         )
 
     def __call__(self, text: str) -> str:
-        text = self._known.sub(lambda found: self._names[found[0]], without_credentials(text))
+        text = self._known.sub(lambda found: self._names[found[0]], self.secrets.mask(text))
         return self._hosts.sub("<host>", _OTHER_PATH.sub(_shortened, text))
 
 

@@ -47,7 +47,8 @@ def register(matrix: str | os.PathLike[str] = "compat.toml", *, install: str | N
 
     add("matrix", "Lock, build and check every stack, and publish the table.", "run")
     add("images", "Build an image for each stack, without checking.", "images")
-    for stack, is_chosen in _stacks(Path(matrix)):
+    # Until a checkout is installed, the library that detects encodings may be absent. TOML is UTF-8.
+    for stack, is_chosen in _stacks(Path(matrix), "utf-8" if install else None):
         versions = " ".join(f"{axis}{'=' * value[0].isalnum()}{value}" for axis, value in stack.choices)
         add(
             stack.id,
@@ -58,10 +59,10 @@ def register(matrix: str | os.PathLike[str] = "compat.toml", *, install: str | N
         )
 
 
-def _stacks(path: Path) -> list[tuple[Stack, bool]]:
+def _stacks(path: Path, encoding: str | None) -> list[tuple[Stack, bool]]:
     """Each with whether all its versions are chosen. A wrong matrix must not hide the noxfile's other sessions."""
     try:
-        matrix = read_matrix(path)
+        matrix = read_matrix(path, encoding)
         planned = last_planned(Cache().path("plans"), matrix)
         as_written = set()
 

@@ -6,6 +6,9 @@ from collections.abc import Mapping
 # Axes that are not packages.
 PSEUDO = ("python", "cuda", "nccl")
 
+# Wheels on PyTorch's test channel bear the number of the coming release. compat calls 2.17.0 there 2.17.0rc0.
+CANDIDATE = "rc0"
+
 # torch's wheels pin these at the toolkit's own version. CUDA 13 dropped the suffix.
 _RUNTIME = re.compile(r"nvidia-cuda-runtime(-cu\d+)?")
 NCCL_PACKAGE = re.compile(r"nvidia-nccl-cu(\d+)")
@@ -15,6 +18,11 @@ def cuda_of_build(build: str) -> str | None:
     """12.6 for "cu126"; None for "cpu" and any other label."""
     found = re.match(r"cu(\d+)(\d)\b", build)
     return f"{found[1]}.{found[2]}" if found else None
+
+
+def cuda_axis(build: str | None) -> str:
+    """The value of the cuda axis that gives this build of torch."""
+    return (cuda_of_build(build) or build) if build else "default"
 
 
 def derived(packages: Mapping[str, str]) -> dict[str, str]:

@@ -1,4 +1,7 @@
+import json
+import shlex
 from pathlib import Path
+from urllib.parse import quote, quote_plus
 
 import pytest
 
@@ -52,3 +55,49 @@ def test_a_log_loses_places_hosts_and_secrets_and_stays_readable(monkeypatch):
         "3/4 steps, 12.5 tokens/s": "3/4 steps, 12.5 tokens/s",
     }
     assert {line: redact(line) for line in lines} == lines
+
+
+@pytest.mark.parametrize(
+    "name", ["OPENAI_KEY", "DB_PASS", "my_api_token", "PGPASSWORD", "SSHPASS", "storageKey", "MYSQL_PWD"]
+)
+@pytest.mark.parametrize(
+    "value",
+    ["LEAKabcdef==", "a\\LEAK'b\"c d", "LEAKabcdef\n", "é/LEAK +%&", '{\n "private_key": "LEAKabcd\\nxyz"}'],
+)
+def test_a_secret_is_masked_however_it_is_printed(name, value):
+    redact = Redactor({}, variables={name: value})
+    printed = [value, repr({name: value}), json.dumps(value), json.dumps(repr(value)), repr(value.encode())]
+    printed += [quote(value), quote_plus(value), shlex.quote(value)]
+    printed += [f"[rank1]: {line}" for line in value.splitlines()]
+    assert [text for text in map(redact, printed) if "LEAK" in text] == []
+
+
+def test_a_field_of_a_json_secret_is_masked_alone():
+    redact = Redactor(
+        {}, variables={"GOOGLE_CREDENTIALS": '{"type": "service", "private_key": "LEAKabcdef"}'}
+    )
+    assert redact("service LEAKabcdef") == "service <secret>"
+
+
+def test_a_secret_that_was_cut_short_is_masked():
+    secret = "LEAK0123456789abcdefghijklmnopLEAK"
+    redact = Redactor({}, variables={"API_TOKEN": secret})
+    assert redact(f"'{secret[:12]}...{secret[-13:]}' {secret[:20]}") == "'<secret>...<secret>' <secret>"
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        "TOKENIZERS_PARALLELISM=false",
+        "MAX_TOKENS=4096",
+        "MAX_NUM_BATCHED_TOKENS=10000000",
+        "TOKENIZER_NAME=tiny-llama",
+        "EOS_TOKEN=<|endoftext|>",
+        "PROMPT_KEY=question",
+        "PROXY_BYPASS=example.org",
+        "USE_AUTH_TOKEN=disabled",
+        "SSH_KEY_FILE=./id_ed25519",
+    ],
+)
+def test_a_harmless_value_stays(setting):
+    assert Redactor({}, variables=dict([setting.split("=")]))(setting) == setting

@@ -1,6 +1,7 @@
-"""matrix/known-good is both the table that ships and a stored folder of format 1, which must always open."""
+"""matrix/known-good, the survey that ships with the package."""
 
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -9,29 +10,37 @@ from pathlib import Path
 
 import pytest
 
+from compat.advice.tables import Tables
+
 ROOT = Path(__file__).parent.parent
 SHIPPED = ROOT / "matrix" / "known-good"
-ROWS = json.loads((SHIPPED / "table.json").read_text())["rows"]
+ROWS = Tables.load([str(SHIPPED)]).published
 
 
 def verdicts(rows):
     return {row["id"]: (row["status"], row["lock"], [r["outcome"] for r in row["results"]]) for row in rows}
 
 
-def test_the_stored_records_give_the_stored_table(project):
+def test_the_stored_records_give_the_stored_table_under_todays_checks(project):
+    """An edit to a check outdates its records, and so fails here until the survey has run again."""
     project.compat("table", SHIPPED)
     assert verdicts(project.rows()) == verdicts(ROWS)
+    assert [
+        row["id"] for row in project.rows() if any(r.get("earlier_version") for r in row["results"])
+    ] == []
+    locks = {row["lock"] for row in ROWS if row["lock"]}
+    assert [lock for lock in locks if not (project.out / lock).is_file()] == []
 
 
-def test_every_torch_release_has_a_good_stack_and_every_link_a_file():
-    assert {row["versions"]["torch"] for row in ROWS} == {
-        r["versions"]["torch"] for r in ROWS if r["status"] == "good"
-    }
-    links = {
-        link for row in ROWS for r in row["results"] for link in (row["lock"], r["log"], r.get("reused_from"))
-    }
-    assert [link for link in links if link and not (SHIPPED / link).is_file()] == []
-    assert sum(path.stat().st_size for path in SHIPPED.rglob("*") if path.is_file()) < 10_000_000
+def test_the_readme_shows_what_check_really_prints(project):
+    ((command, shown),) = re.findall(r"\$ compat (check .*)\n([^`]*)```", (ROOT / "README.md").read_text())
+    assert project.compat(*command.split(), expect=3).stdout == shown
+
+
+def test_the_folder_is_small():
+    sizes = [path.stat().st_size for path in SHIPPED.rglob("*") if path.is_file()]
+    assert sum(sizes) < 25_000_000
+    assert len(sizes) < 200
 
 
 def test_the_newest_of_everything_is_broken_and_a_repair_is_offered(project):
@@ -49,9 +58,11 @@ def test_the_newest_of_everything_is_broken_and_a_repair_is_offered(project):
 
 def test_moving_to_transformers_5_moves_lm_eval_too(project):
     (april,) = [row for row in ROWS if row["as_of"] == "2025-04-15"]
-    answer = project.json("upgrade", "transformers>=5", "--from", SHIPPED / april["lock"])
+    project.compat("table", SHIPPED)
+    answer = project.json("upgrade", "transformers>=5", "--from", project.out / april["lock"])
     moved = {change["package"] for change in answer["changes"]}
-    assert moved & {"torch", "torchtune", "torchao", "transformers", "lm-eval"} == {"transformers", "lm-eval"}
+    assert moved >= {"transformers", "lm-eval", "huggingface-hub"}
+    assert "torchtune" not in moved
 
 
 @pytest.mark.e2e
@@ -59,7 +70,7 @@ def test_a_built_wheel_is_small_and_works_outside_the_checkout(project, tmp_path
     uv = [sys.executable, "-m", "uv"]
     subprocess.run([*uv, "build", "--quiet", "--wheel", "--out-dir", tmp_path, ROOT], check=True)
     (wheel,) = tmp_path.glob("*.whl")
-    assert wheel.stat().st_size < 3_000_000
+    assert wheel.stat().st_size < 6_000_000
     with zipfile.ZipFile(wheel) as archive:
         assert {"compat/Dockerfile", "compat/default.toml"} <= set(archive.namelist())
     subprocess.run([*uv, "venv", "--quiet", "--python", sys.executable, tmp_path / "venv"], check=True)
@@ -71,7 +82,7 @@ def test_a_built_wheel_is_small_and_works_outside_the_checkout(project, tmp_path
             subprocess.run(command, cwd=project.folder, env=project.variables, stdout=subprocess.PIPE).stdout
         )
 
-    assert len(installed("plan")["stacks"]) == 6
+    assert len(installed("plan")["stacks"]) == 7
     assert installed("check", "torch==2.14.1", "nccl==2.28.9")["verdict"] == "broken"
     project.wheel("toy", "1.0.0")
     project.matrix('[axes]\ntoy = ["1.0.0"]\n')

@@ -22,9 +22,14 @@ jobs:
       - uses: actions/checkout@v6
         with:
           persist-credentials: false
-      - uses: actions/setup-python@v6
+      - uses: mamba-org/setup-micromamba@v2
         with:
-          python-version: "3.11"
+          micromamba-binary-path: ${{ runner.temp }}/micromamba
+          init-shell: none
       - name: Lint and test
-        # As root, since it installs and starts the services that its tests need.
-        run: sudo --preserve-env env "PATH=$PATH" bash .ci/run
+        # On Debian 12, whose Docker, Slurm and Chromium the tests start, whatever release the runner has.
+        # The inner engine needs the privileges, the host's cgroups, and a /tmp that is not an overlay.
+        run: >-
+          docker run --rm --init --privileged --cgroupns host --shm-size 2g --volume /tmp
+          --volume "$RUNNER_TEMP/micromamba:/usr/local/bin/micromamba:ro" --volume "$PWD:/checkout"
+          python:3.11-bookworm bash /checkout/.ci/run

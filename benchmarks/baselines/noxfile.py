@@ -11,6 +11,8 @@ from pathlib import Path
 
 import nox
 
+from compat.checks.catalog import specs
+
 GRID = tomllib.loads((Path(__file__).parent.parent / "grid.toml").read_text())
 STACKS = [dict(zip(GRID["axes"], versions, strict=True)) for versions in product(*GRID["axes"].values())]
 EACH_STACK = nox.parametrize("stack", STACKS, ids=[str(number) for number in range(len(STACKS))])
@@ -25,9 +27,12 @@ def requirements(session: nox.Session, stack: dict[str, str]) -> tuple[Path, Pat
 
 def check(session: nox.Session, stack: dict[str, str]) -> None:
     """compat's own check programs, untraced. All imports share one process, which is the quickest by hand."""
-    imports = f"from compat_checks import imports\nfor part in {list(stack)}: imports.load(part)"
+    imports = (
+        f"from compat_checks.common import loading\nfor part in {list(stack)}: loading.load(part, whole=True)"
+    )
     torchrun = ["-m", "torch.distributed.run", "--standalone", "--nproc-per-node=1", "--monitor-interval=0.1"]
     commands = {name: ["-m", f"compat_checks.{name}"] for name in ("finetune", "torchtune", "eval")}
+    commands["finetune"] += [part.name for part in specs()["finetune"].parts if part.fewest_ranks == 1]
     commands = {
         "imports": ["-c", imports],
         **commands,

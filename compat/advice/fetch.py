@@ -1,25 +1,31 @@
-"""The two kinds of place that a table lies in: a folder and a web address."""
+"""The kinds of place that a table lies in: a folder, a compact folder and a web address."""
 
 import re
+from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 from typing import Protocol
 from urllib.parse import quote, unquote, urlsplit
 
-from compat.errors import InputError, MachineError
-from compat.files import decode, read_text
+from compat.errors import CompatError, InputError, MachineError
+from compat.files import cache_root, decode, read_text, write_atomic
+from compat.table import compact
 
 LIMIT = 500_000_000  # bytes
 _MOST_DOWNLOADS = 300
 
 
-class Place(Protocol):
+class TableSource(Protocol):
     table: str  # the name of the table's file
 
     def read(self, path: str) -> str:
         """Raises `CompatError` if there is no such file, or it cannot be reached."""
 
-    def locate(self, path: str) -> str:
-        """What to give to pip or a browser. It holds no credential."""
+    def name(self, path: str) -> str:
+        """For messages. It holds no credential."""
+
+    def locate(self, path: str) -> str | None:
+        """What to give to pip or a browser. None if there is no such thing."""
 
 
 class Folder:
@@ -29,11 +35,39 @@ class Folder:
     def read(self, path: str) -> str:
         return read_text(self.folder / path, limit=LIMIT)
 
-    def locate(self, path: str) -> str:
+    def name(self, path: str) -> str:
         return str((self.folder / path).absolute())
 
+    locate = name
 
-class Site:
+
+class CompactFolder:
+    """Such as the table that ships. A lock is written to the cache when an answer points to it."""
+
+    table = compact.TABLE
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    @cached_property
+    def _locks(self) -> compact.Locks:
+        return compact.Locks(self._folder)
+
+    def read(self, path: str) -> str:
+        return compact.read(self._folder / path) if path == self.table else self._locks.text(path)
+
+    def name(self, path: str) -> str:
+        return str(self._folder.absolute() / (path if path == self.table else f"{compact.LOCKS}: {path}"))
+
+    def locate(self, path: str) -> str | None:
+        with suppress(CompatError, OSError):
+            file = cache_root() / "compat-locks" / Path(path).name
+            write_atomic(file, self.read(path))
+            return str(file)
+        return None
+
+
+class WebSource:
     def __init__(self, url: str) -> None:
         try:
             parts = urlsplit(url)
@@ -56,7 +90,7 @@ class Site:
         import urllib.error
         import urllib.request
 
-        url = self.locate(path)
+        url = self.name(path)
         if self._downloads_left <= 0:
             raise MachineError(f"{url}: not fetched. Copy the table's folder and give that to --table.")
         self._downloads_left -= 1
@@ -80,13 +114,21 @@ class Site:
             raise InputError(f"{url}: larger than the limit of {LIMIT / 1e6:.0f} MB. Split the table.")
         return decode(data)
 
-    def locate(self, path: str) -> str:
+    def name(self, path: str) -> str:
         return f"{self._base}/{quote(path)}"
 
+    locate = name
 
-def place_of(location: str) -> Place:
+
+def table_in(folder: Path) -> TableSource | None:
+    if (folder / "table.json").is_file():
+        return Folder(folder)
+    return CompactFolder(folder) if (folder / compact.TABLE).is_file() else None
+
+
+def place_of(location: str) -> TableSource:
     if re.match(r"https?://", location, re.IGNORECASE):
-        return Site(location)
+        return WebSource(location)
     if location.startswith("file://"):
         from urllib.request import url2pathname
 
@@ -95,4 +137,4 @@ def place_of(location: str) -> Place:
         raise InputError("--table: give a folder, or a URL that starts with http:// or https://.")
     if not Path(location).exists():
         raise InputError(f"{location}: no such folder. Give --table the output folder of `compat run`.")
-    return Folder(Path(location))
+    return table_in(Path(location)) or Folder(Path(location))

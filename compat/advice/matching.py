@@ -1,20 +1,21 @@
 """Which rows are about the stack that was asked about, and how their locks differ from it."""
 
 import heapq
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from compat.advice.question import Question, admits
+from compat.advice.question import Question
 from compat.advice.tables import BUILD, Tables
-from compat.table.faults import Fault, faults, held
-from compat.table.ordering import ABSENT, same, version_key
-from compat.table.render import layout
+from compat.planning.stack import in_order
+from compat.table import facts
+from compat.table.faults import concerns, held
+from compat.table.ordering import ABSENT, admits, same, version_key
 from compat.table.schema import Row
 from compat.versions import PSEUDO, cuda_of_build
 
 
-class Difference(NamedTuple):
+class VersionDifference(NamedTuple):
     yours: str  # a version, a range or `ABSENT`
     tested: str
 
@@ -24,7 +25,7 @@ class Match:
     """A row whose named packages agree with the question."""
 
     row: Row
-    differences: Mapping[str, Difference]  # in the other packages
+    differences: Mapping[str, VersionDifference]  # in the other packages
     uncompared: Sequence[str] = ()  # for want of the lock
 
 
@@ -79,7 +80,7 @@ def _agrees_by_name(row: Row, question: Question) -> bool:
 
 
 def _agrees(row: Row, question: Question, tables: Tables, strict: Sequence[str]) -> bool:
-    chosen = layout.named(row)
+    chosen = facts.named(row)
     shared = (name for name in chosen if name not in PSEUDO and question.has(name) and held(row, name))
     if not (any(shared) or any(map(question.has, question.explicit))):
         return False
@@ -102,22 +103,22 @@ def _agrees(row: Row, question: Question, tables: Tables, strict: Sequence[str])
 
 def _is_the_conflict(row: Row, question: Question) -> bool:
     """A refusal is about the stack asked about only if all that was refused is in the question."""
-    asked = {name: version for name in layout.named(row) if (version := held(row, name))}
+    asked = {name: version for name in facts.named(row) if (version := held(row, name))}
     if not all(satisfied(question, name, version) for name, version in asked.items()):
         return False
-    (fault,) = faults(row)
-    refused = set(fault.blamed) if len(fault.blamed) > 1 else asked.keys() - {"python"}
-    if "axes" not in row:  # then these two may be torch's own
-        refused -= {"cuda", "nccl"}
-    inexact = layout.named(row) - {*row.get("axes", ()), *asked}  # extra requirements that are ranges
-    return refused <= question.pins.keys() and not inexact
+    return is_asked_about(row, question)
+
+
+def is_asked_about(row: Row, question: Question) -> bool:
+    """Not if each failure involves something that the row's matrix chose and the question leaves out."""
+    return any(names <= question.pins.keys() for names in concerns(row))
 
 
 def _compare(row: Row, question: Question, tables: Tables) -> Match:
     if row["status"] == "unresolvable":
         return Match(row, {})
     versions = row["versions"]
-    differences = {name: Difference(ABSENT, v) for name, v in versions.items() if question.lacks(name)}
+    differences = {name: VersionDifference(ABSENT, v) for name, v in versions.items() if question.lacks(name)}
     given = {**question.ranges, **question.pins}
     others = [name for name in given if name not in versions and name not in PSEUDO]
     pins = tables.pins(row) if others else {}
@@ -126,17 +127,16 @@ def _compare(row: Row, question: Question, tables: Tables) -> Match:
     for name in others:
         version = pins.get(name, ABSENT)
         if version != given[name] and not satisfied(question, name, version):
-            differences[name] = Difference(given[name] or "any version", version)
+            differences[name] = VersionDifference(given[name] or "any version", version)
     return Match(row, differences)
 
 
-def concerned(fault: Fault, row: Row) -> set[str]:
-    """The packages that a failure is known to involve. A check or part may be named for its package."""
-    return {*fault.blamed, *(name for name in fault.site[:2] if name in row["versions"])}
-
-
 def nearest(question: Question, tables: Tables, rows: Iterable[Row], count: int) -> list[Row]:
-    """Those with the fewest named packages that differ, then with the closest versions."""
+    return heapq.nsmallest(count, rows, key=distances(question, tables))
+
+
+def distances(question: Question, tables: Tables) -> Callable[[Row], tuple[int, int, bool]]:
+    """For a row: how many named packages differ from the question's, then how far apart their versions are."""
     given = [name for name in (*question.pins, *question.ranges) if name in tables.named]
     gaps: dict[tuple[str, str], tuple[int, int]] = {}
 
@@ -157,13 +157,13 @@ def nearest(question: Question, tables: Tables, rows: Iterable[Row], count: int)
             weight, steps = weight + more, steps + further
         return weight, steps, row["status"] != "good"
 
-    return heapq.nsmallest(count, rows, key=distance)
+    return distance
 
 
 def named_differences(row: Row, question: Question, tables: Tables) -> dict[str, str]:
     """What a row has in place of the question's named packages."""
     names = [name for name in (*question.pins, *question.ranges) if _is_strict(name, question, tables)]
-    found = {name: tested(row, name, tables) for name in layout.in_reading_order(names)}
+    found = {name: tested(row, name, tables) for name in in_order(names)}
     found = {name: version for name, version in found.items() if not satisfied(question, name, version)}
     if not has_build(row, question.build, tables):
         found.setdefault("cuda", row["versions"].get("cuda", ABSENT))

@@ -1,208 +1,220 @@
-"""A guess for a stack that was never run, with the runs that it rests on. None where evidence is thin."""
+"""What to expect of a stack that was never run: what will likely fail, what will work, and what nobody knows."""
 
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from itertools import combinations
+from itertools import combinations, groupby
 from typing import Literal
 
-from compat.advice.matching import nearest, unpinned
-from compat.advice.question import Question
-from compat.advice.tables import Tables
-from compat.table.faults import RESOLVING, Site, faults
-from compat.table.grid import Grid, members, union
-from compat.table.incompatibilities import derive
-from compat.table.ordering import ABSENT, between, version_key
-from compat.table.render import wording
-from compat.table.render.text import count
-from compat.table.schema import Incompatibility, Row
-from compat.versions import PSEUDO, cuda_of_build
+from compat.advice.knowledge import Knowledge
+from compat.advice.maps import LACKING, WORKS
+from compat.advice.moves import MoveSearch, Pins
+from compat.advice.question import INSTALLERS
+from compat.planning.stack import in_order
+from compat.table import facts
+from compat.table.ordering import ABSENT, admits, same, series_of
+from compat.table.schema import Incompatibility
+from compat.versions import PSEUDO
 
-_NEIGHBOURS = 300  # rows that are reasoned from; the rest of a larger table is further away
-_WELL_TRIED = 3  # stacks
+_MOST_FIXING_MOVES = 3
 
 
 @dataclass(frozen=True)
 class Prediction:
-    outcome: Literal["good", "broken"]
-    reasons: Sequence[str]
-    stacks: Sequence[str]
+    outcome: Literal["good", "broken"] | None
+    pins: Mapping[str, str]  # that it is about
+    assumed: Mapping[str, str]  # those of them that the user gave as a range
+    breaks: Sequence[Incompatibility]
+    doubts: Sequence[Incompatibility]  # that apply too, and rest on too little to predict from
+    works: Sequence[str]  # checks and parts
+    skipped: Sequence[str]  # those that these releases lack, or cannot run on this hardware
+    gaps: Mapping[tuple[str, ...], Sequence[str]]  # for packages that lie off the maps, the parts left open
+    untested: Sequence[str]  # packages that no evidence covers
 
 
-class Knowledge:
-    """What the runs near a question show beyond themselves."""
+def predict(knowledge: Knowledge) -> Prediction:
+    question, maps = knowledge.question, knowledge.maps
+    assumed = as_installed(knowledge)
+    pins = {**question.pins, **assumed}
+    pins |= _newest_if_all_work(knowledge, pins)
+    known = knowledge.breaks(pins)
+    breaks = list(filter(knowledge.is_sure, known))
+    failing = {part for statement in known for part in statement["checks"]}
 
-    def __init__(self, question: Question, tables: Tables) -> None:
-        self.question = question
-        self.tables = tables
+    mapped = {name: pins[name] for name in in_order(maps.packages) if pins.get(name, ABSENT) != ABSENT}
+    letters, paired = defaultdict(set), set()
+    gaps: dict[tuple[str, ...], list[str]] = defaultdict(list)
+    for one, other in combinations(mapped.items(), 2):
+        for part, letter in knowledge.place(one, other).items():
+            letters[part].add(letter)
+            paired |= {one[0], other[0]}
+            if letter not in (*WORKS, LACKING) and part not in failing:
+                gaps[one[0], other[0]].append(part)
+    untested = list(_untested(knowledge, pins))
+    for name in (mapped.keys() - paired).intersection(untested):
+        gaps[name,] = []
+    works = [part for part, seen in letters.items() if seen <= set(WORKS) and part not in failing]
+    works = works if paired else _passed_alone(knowledge, mapped)
+    if any(not statement["checks"] for statement in known):  # it cannot be installed
+        works = []
 
-    @cached_property
-    def _neighbours(self) -> list[Row]:
-        # Versions that clash on a CPU clash on a GPU too.
-        rows = [row for row in self.tables.rows if row["device"] == "cpu" or self.question.runs_on(row)]
-        rows = [row for row in rows if row["status"] != "untested"]
-        return rows if len(rows) <= _NEIGHBOURS else nearest(self.question, self.tables, rows, _NEIGHBOURS)
-
-    @cached_property
-    def statements(self) -> list[Incompatibility]:
-        statements = self.tables.statements or derive(self._neighbours, self.tables.pins)
-        tried = {row["id"] for row in self.tables.rows if self.question.runs_on(row)}
-        return [s for s in statements if s["device"] == "cpu" or not tried.isdisjoint(s["stacks"])]
-
-    def predict(self) -> Prediction | None:
-        grid = Grid([row for row in self._neighbours if self.question.runs_on(row)], self.tables.pins)
-        stack = self._stack(grid)
-        verdicts = [(statement, self._applies(statement, stack, grid)) for statement in self.statements]
-        near = any(applies is not False for _, applies in verdicts)
-        sure = [s for s, applies in verdicts if applies and (len(s["stacks"]) > 1 or self._is_diagnosed(s))]
-        if sure:
-            stacks = list(dict.fromkeys(stack for statement in sure for stack in statement["stacks"]))
-            return Prediction("broken", [cite(statement) for statement in sure[:3]], stacks)
-        foreign = self.question.build and not cuda_of_build(self.question.build)
-        if near or foreign or unpinned(self.question, self.tables) or not grid.good:
-            return None
-        return self._predict_good(grid, stack)
-
-    def _stack(self, grid: Grid) -> dict[str, str]:
-        """The question's pins, and `ABSENT` for what it neither has nor brings along."""
-        question = self.question
-        stack = dict(question.pins)
-        alike = grid.locked
-        for name in grid.named.difference(PSEUDO):
-            alike &= ~grid.lacking(name) if question.has(name) else alike
-        for name in {name for statement in self.statements for name in statement["when"]} | grid.named:
-            unasked = name in grid.named and name not in PSEUDO and not question.has(name)
-            if question.lacks(name) or (unasked and alike & grid.lacking(name)):
-                stack[name] = ABSENT
-        return stack
-
-    def _applies(self, statement: Incompatibility, stack: Mapping[str, str], grid: Grid) -> bool | None:
-        """None if that cannot be told."""
-        conditions = [self._is_within(name, span, stack, grid) for name, span in statement["when"].items()]
-        return False if False in conditions else None if None in conditions else True
-
-    def _is_within(self, name: str, span: Sequence[str], stack: Mapping[str, str], grid: Grid) -> bool | None:
-        """A package that the question leaves open is taken to be as it always was with a version given."""
-        if name in stack:
-            return between(stack[name], *span)
-        if name == "nccl":  # unless a stack asks for another, torch brings its own
-            return False
-        inside = grid.within(name, *span) & grid.locked
-        given = [other for other in stack if other in grid.chosen and other not in PSEUDO]
-        peers = [grid.within(other, stack[other], stack[other]) & grid.locked for other in given]
-        peers = [rows for rows in peers if rows.bit_count() >= _WELL_TRIED]
-        never = any(not rows & inside for rows in peers)
-        # What a matrix chose is the user's to choose too, so only what comes along can be assumed.
-        always = name not in grid.chosen and any(not rows & ~inside for rows in peers)
-        return None if never == always else always
-
-    def _is_diagnosed(self, statement: Incompatibility) -> bool:
-        rows = (row for row in self.tables.rows if row["id"] in statement["stacks"])
-        return any(set(fault.blamed) == statement["when"].keys() for row in rows for fault in faults(row))
-
-    def _predict_good(self, grid: Grid, stack: Mapping[str, str]) -> Prediction | None:
-        have = {name: version for name, version in stack.items() if version != ABSENT}
-        chosen = [n for n in have if n in grid.chosen or n in self.question.explicit or n == "python"]
-        # CUDA and NCCL need evidence of their own only where they are not what this torch came with.
-        usual = grid.within("torch", have["torch"], have["torch"]) if "torch" in have else 0
-        chosen = [n for n in chosen if n not in ("cuda", "nccl")]
-        for name in ("cuda", "nccl"):
-            if name in have and usual and not usual & grid.good & grid.within(name, have[name], have[name]):
-                return None
-        checks = [c for c in list(grid.ran) if all(stack.get(n) != ABSENT for n in grid.needs(c))]
-        if set(chosen) <= {"python"} or set(checks) <= {"imports"}:
-            return None
-
-        passing = {check: grid.passed(check) for check in checks}
-        for check, passed in passing.items():
-            telling = _telling(grid, check, chosen)
-            if not all(_is_supported(grid, name, have[name], passed, telling[name]) for name in chosen):
-                return None
-        # Packages that have clashed before must have got through the same place at least as far apart.
-        for site, pair in self._clashes(grid):
-            applies = site.check in checks or site.check == RESOLVING
-            if applies and pair[1] in stack and pair[0] in have:
-                if stack[pair[1]] == ABSENT:
-                    if not grid.cleared(site) & grid.lacking(pair[1]) & ~grid.lacking(pair[0]):
-                        return None
-                elif not _is_spanned(grid, pair, have, grid.cleared(site)):
-                    return None
-        for pair in combinations(chosen, 2):
-            tried = [_tried(grid, name, have[name], passing) for name in pair]
-            if min(tried) < _WELL_TRIED and not _is_spanned(grid, pair, have, grid.good):
-                return None
-
-        good = [grid.rows[index] for index in members(grid.good)]
-        stacks = list(dict.fromkeys(row["id"] for row in nearest(self.question, self.tables, good, 5)))
-        devices = " and ".join(sorted({wording.device(row) for row in good}))
-        reason = (
-            f"Each version, or the nearest on both sides of it, passed {', '.join(checks)} on {devices} in "
-            f"other stacks, and no known incompatibility applies. The nearest: {', '.join(stacks[:3])}."
-        )
-        return Prediction("good", [reason], stacks)
-
-    def _clashes(self, grid: Grid) -> set[tuple[Site, tuple[str, str]]]:
-        stated: dict[str, list[Sequence[str]]] = {}
-        for statement in self.statements:
-            for stack in statement["stacks"]:
-                stated.setdefault(stack, []).append(list(statement["when"]))
-        clashes = set()
-        for row in grid.rows:
-            seen = set()
-            for fault in faults(row):
-                if (kind := fault.blamed or fault.reason) in seen:
-                    continue
-                seen.add(kind)
-                groups = [names for names in stated.get(row["id"], ()) if set(fault.blamed) <= set(names)]
-                for names in (fault.blamed, *groups):
-                    clashes |= {(fault.site, pair) for pair in combinations(names, 2)}
-        return clashes
-
-
-def cite(statement: Incompatibility) -> str:
-    stacks = statement["stacks"]
-    examples = ", ".join(stacks[:2]) + (", …" if stacks[2:] else "")
-    device = "GPU" if statement["device"] == "cuda" else "CPU"
-    return f"{statement['text']} ({count(len(stacks), 'stack')} on {device}: {examples})"
-
-
-def _sides(grid: Grid, package: str, version: str) -> tuple[list[int], list[int]]:
-    """The rows of each release up to this version and of each from it on, nearest first."""
-    key, releases = version_key(version), grid.releases(package).items()
-    older = [rows for release, rows in releases if version_key(release) <= key]
-    return older[::-1], [rows for release, rows in releases if version_key(release) >= key]
-
-
-def _telling(grid: Grid, check: str, packages: Sequence[str]) -> dict[str, int]:
-    """For each package, the rows that ran the check, less those where it failed for others' faults."""
-    telling = dict.fromkeys(packages, grid.ran[check])
-    for index in members(grid.ran[check] & ~grid.passed(check)):
-        blamed = [fault.blamed for fault in faults(grid.rows[index]) if fault.site.check == check]
-        for name in packages:
-            if all(len(pair) > 1 and name not in pair for pair in blamed):
-                telling[name] &= ~(1 << index)
-    return telling
-
-
-def _is_supported(grid: Grid, package: str, version: str, passed: int, ran: int) -> bool:
-    """The version passed, or else both of its nearest tested neighbours did: releases go good, bad, good."""
-    if not union(grid.releases(package).values()) & ran:
-        return False
-    return all(
-        next((rows for rows in side if rows & ran), 0) & passed for side in _sides(grid, package, version)
+    undecided = question.explicit & question.ranges.keys() - pins.keys()
+    is_open = gaps or known or undecided or _has_other_build(knowledge, untested)
+    is_enough = set(works) - {facts.IMPORTS} and knowledge.tables.purpose.is_met_by(works)
+    is_good = is_enough and not is_open and any(map(question.runs_on, maps.all))
+    return Prediction(
+        outcome="broken" if breaks or _no_release_works(knowledge, pins) else "good" if is_good else None,
+        pins=pins,
+        assumed=assumed,
+        breaks=breaks,
+        doubts=[statement for statement in known if statement not in breaks],
+        works=sorted(works, key=lambda part: facts.position(*part.split("/", 1))),
+        skipped=[part for part, seen in letters.items() if LACKING in seen and part not in failing],
+        gaps=dict(gaps),
+        untested=untested,
     )
 
 
-def _tried(grid: Grid, package: str, version: str, passing: Mapping[str, int]) -> int:
-    """In how many stacks the version, or the less tried of its neighbours, passed the least passed check."""
-    return min(
-        next(rows & passed for rows in side if rows & passed).bit_count()
-        for side in _sides(grid, package, version)
-        for passed in passing.values()
+def as_installed(knowledge: Knowledge) -> Pins:
+    """For a file's ranges, the newest releases that the packages' requirements allow, as an installer takes them."""
+    question, chosen = knowledge.question, Pins()
+    for name in in_order(question.ranges.keys() - question.explicit - {*PSEUDO}):
+        pins = {**question.pins, **chosen}
+        for version in reversed(in_range(knowledge, name)):
+            if not any(name in each["when"] for each in knowledge.conflicts(pins | {name: version})):
+                chosen[name] = version
+                break
+    return chosen
+
+
+def _newest_if_all_work(knowledge: Knowledge, pins: Mapping[str, str]) -> Pins:
+    """Where every release in the ranges that were asked about works with all the rest, the newest speak for them.
+
+    Only a survey knows every release in a range.
+    """
+    question, maps = knowledge.question, knowledge.maps
+    ranged = {
+        name: in_range(knowledge, name) for name in in_order(question.explicit & question.ranges.keys())
+    }
+    releases = [(name, version) for name, versions in ranged.items() for version in versions]
+    others = [*(pin for pin in pins.items() if pin[1] != ABSENT), *releases]
+    is_known = ranged.keys() <= maps.surveyed and all(ranged.values())
+    all_work = is_known and all(
+        maps.has_passed(*one)
+        and knowledge.fits(one)
+        and all(knowledge.fits(one, other) for other in others if other[0] != one[0])
+        for one in releases
+    )
+    newest = {name: versions[-1] for name, versions in ranged.items()} if all_work else {}
+    return {} if newest and knowledge.has_break({**pins, **newest}) else newest
+
+
+def working_spans(knowledge: Knowledge, package: str) -> list[list[str]]:
+    """The parts of a range that work with the user's pins, and with some release in each of their other ranges.
+
+    Each is given as its first and last release.
+    """
+    question = knowledge.question
+    pins = [
+        pin
+        for pin in question.versions.items()
+        if pin[0] in knowledge.maps.packages or pin[0] in knowledge.declared
+    ]
+
+    others = {name: in_range(knowledge, name) for name in question.ranges.keys() & knowledge.maps.packages}
+    choices = [
+        [(name, v) for v in reversed(each)] for name, each in others.items() if each and name != package
+    ]
+    choices += [[pin] for pin in pins]
+
+    def works(version: str) -> bool:
+        release = package, version
+        is_known = knowledge.maps.has_passed(*release) and knowledge.fits(release)
+        return is_known and all(any(knowledge.fits(release, other) for other in each) for each in choices)
+
+    allowed = (v for v in knowledge.maps.releases(package) if admits(question.ranges.get(package, ""), v))
+    stretches = [list(alike) for is_working, alike in groupby(allowed, works) if is_working]
+    return [[stretch[0], stretch[-1]] for stretch in stretches]
+
+
+def fixes(knowledge: Knowledge, prediction: Prediction) -> tuple[list[Pins], bool]:
+    """The ways to leave all of its breaks behind, and whether the maps vouch for them.
+
+    Choosing within the user's ranges costs them least, so that is tried first.
+    """
+    clashes = [statement["when"].keys() for statement in prediction.breaks]
+    if clashes and (ranges := {name: knowledge.question.ranges[name] for name in prediction.assumed}):
+        search = MoveSearch(knowledge, prediction.pins, ranges, clashes, only=ranges)
+        if found := search.best(_MOST_FIXING_MOVES):
+            return found, True
+    for surely in (True, False) if clashes else ():
+        if found := MoveSearch(knowledge, prediction.pins, {}, clashes, surely).best(_MOST_FIXING_MOVES):
+            return found, surely
+    return [], False
+
+
+def _no_release_works(knowledge: Knowledge, pins: Mapping[str, str]) -> bool:
+    """Of some range that the user asks about, or of two such ranges together."""
+    question = knowledge.question
+    left = {}
+    for name in question.explicit & question.ranges.keys() - pins.keys():
+        if allowed := in_range(knowledge, name):
+            left[name] = [version for version in allowed if not knowledge.has_break({**pins, name: version})]
+    return not all(left.values()) or any(
+        all(knowledge.has_break({one: x, other: y}) for x in left[one] for y in left[other])
+        for one, other in combinations(left, 2)
     )
 
 
-def _is_spanned(grid: Grid, pair: Sequence[str], versions: Mapping[str, str], passed: int) -> bool:
-    """Two packages clash when one is too new for the other. Did each pass at least this far ahead?"""
-    (old_a, new_a), (old_b, new_b) = (map(union, _sides(grid, name, versions[name])) for name in pair)
-    return bool(new_a & old_b & passed and old_a & new_b & passed)
+def in_range(knowledge: Knowledge, package: str) -> list[str]:
+    wanted = knowledge.question.ranges[package]
+    return [version for version in knowledge.releases(package) if admits(wanted, version)]
+
+
+def _passed_alone(knowledge: Knowledge, mapped: Mapping[str, str]) -> list[str]:
+    """Where no two of the user's packages meet: what passed with each of them, or else with its series."""
+    passed = []
+    for name, version in mapped.items():
+        good = [row for row in knowledge.tables.rows if row["status"] == "good" and name in row["versions"]]
+        rows = [row for row in good if same(row["versions"][name], knowledge.maps.stand_in(name, version))]
+        rows = rows or [row for row in good if series_of(row["versions"][name]) == series_of(version)]
+        results = (result for row in rows for result in facts.with_outcome(row, "pass"))
+        passed.append({part for result in results if knowledge.applies(part := facts.Cell.of(result).name)})
+    return list(set().union(*passed)) if all(passed) else []
+
+
+def _untested(knowledge: Knowledge, pins: Mapping[str, str]) -> Iterator[str]:
+    """Those whose failure is likeliest come first: the main packages, then those that pin them."""
+    question, maps = knowledge.question, knowledge.maps
+    used = {name for each in maps.all for name in each["used"]}
+    names = [
+        name for name in in_order({*pins, *question.ranges}) if question.has(name) and name not in PSEUDO
+    ]
+    for name in sorted(names, key=lambda name: (name not in maps.packages, not _is_notable(knowledge, name))):
+        if name in maps.packages:
+            if name in pins and not maps.has_passed(name, pins[name]):
+                yield name
+        elif name not in used and not is_brought_along(name):
+            yield name
+    rows = [row["versions"] for row in knowledge.tables.rows if row["status"] == "good"]
+    torch = maps.stand_in("torch", pins.get("torch", ABSENT))
+    for name in ("cuda", "nccl"):
+        tested = {each.get(name) for each in rows if same(each.get("torch", ABSENT), torch)}
+        if name in pins and tested and pins[name] not in tested:
+            yield name
+
+
+def is_brought_along(package: str) -> bool:
+    """With torch or the installer, so that no user thinks of it as theirs."""
+    return package.startswith(("nvidia-", "cuda-")) or package in INSTALLERS
+
+
+def _is_notable(knowledge: Knowledge, package: str) -> bool:
+    return (
+        package in knowledge.declared or package in knowledge.question.explicit or facts.has_loader(package)
+    )
+
+
+def _has_other_build(knowledge: Knowledge, untested: Sequence[str]) -> bool:
+    """Asked about by name, a CUDA or NCCL needs evidence of its own. In a listing it is a caveat."""
+    return not knowledge.question.explicit.isdisjoint({"cuda", "nccl"}.intersection(untested))

@@ -6,14 +6,15 @@ from dataclasses import dataclass, field
 from functools import cache
 
 from packaging.requirements import InvalidRequirement, Requirement
-from packaging.specifiers import SpecifierSet
 
-from compat.advice.envfiles.listing import Claims, Listing, Trust, combine, normalise
+from compat.advice.envfiles.listing import Claims, Listing, Trust, combine, normalise, refuse_endless_numbers
 from compat.errors import InputError
-from compat.table.ordering import ABSENT, version_key
-from compat.table.schema import Row
+from compat.table.ordering import ABSENT, admits, version_key
+from compat.table.schema import Map, Row
 from compat.versions import cuda_of_build
 
+INSTALLERS = ("pip", "setuptools", "wheel")  # `pip freeze` leaves them out
+_ALIASES = {"pytorch": "torch", "lm-evaluation-harness": "lm-eval"}
 _WORD = re.compile(r"([\w.-]+?)===?(none|cpu|cu\d+)")
 _NEXT_SPEC = re.compile(r"(?<=[\w*\]]),?\s+(?=[a-z])|,(?=[a-z][\w.-]*[=<>~!])")
 
@@ -35,12 +36,12 @@ class Question:
         return package in self.ranges or self.pins.get(package, ABSENT) != ABSENT
 
     def lacks(self, package: str) -> bool:
-        """No listing of packages has to show python, cuda or nccl."""
-        if self.complete and package not in ("python", "cuda", "nccl"):
+        """No listing of packages has to show python, cuda, nccl or the installers."""
+        if self.complete and package not in ("python", "cuda", "nccl", *INSTALLERS):
             return not self.has(package)
         return self.pins.get(package) == ABSENT
 
-    def runs_on(self, row: Row) -> bool:
+    def runs_on(self, row: Row | Map) -> bool:
         if self.on in (None, row["device"]):
             return True
         return (
@@ -70,12 +71,6 @@ def ask(specs: Sequence[str], listing: Listing | None = None, on: str | None = N
 
 
 @cache
-def admits(specifier: str, version: str) -> bool:
-    parsed, unparsed = version_key(version)
-    return not unparsed and SpecifierSet(specifier).contains(parsed, prereleases=True)
-
-
-@cache
 def _names_gpu(asked: str, model: str) -> bool:
     """By whole words, since an A10 is not an A100."""
     words = set(re.findall(r"[a-z0-9]+", asked))
@@ -83,6 +78,7 @@ def _names_gpu(asked: str, model: str) -> bool:
 
 
 def _parse(specs: Sequence[str]) -> tuple[Listing, dict[str, str]]:
+    refuse_endless_numbers(" ".join(specs))
     claims, absent = Claims(Trust.WANTED), {}
     for spec in (spec for argument in specs for spec in _NEXT_SPEC.split(argument.strip().lower())):
         word = _WORD.fullmatch(spec)
@@ -94,7 +90,7 @@ def _parse(specs: Sequence[str]) -> tuple[Listing, dict[str, str]]:
                 claims.pin("cuda", cuda)
         else:
             requirement = _requirement(spec)
-            claims.require(requirement.name, requirement.specifier)
+            claims.require(_ALIASES.get(normalise(requirement.name), requirement.name), requirement.specifier)
     for name, versions in claims.pins.items():
         wanted = claims.ranges.get(name)
         clash = name in absent or (wanted and not all(admits(wanted, version) for version in versions))

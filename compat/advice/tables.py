@@ -9,12 +9,14 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, get_args
 
-from compat.advice.fetch import Folder, Place, place_of
+from compat.advice.fetch import TableSource, place_of, table_in
+from compat.advice.purpose import Purpose
+from compat.checks.catalog import specs
 from compat.errors import CompatError, InputError
 from compat.locking.lockfile import Lock, install_command
+from compat.table import compact, facts, wording
 from compat.table.faults import faults
-from compat.table.render import layout
-from compat.table.schema import FORMAT, Incompatibility, Row, Status, Table
+from compat.table.schema import FORMAT, Declared, Incompatibility, Map, Result, Row, Status, Table
 from compat.versions import derived
 
 _PACKAGE = Path(__file__).parent.parent
@@ -22,33 +24,76 @@ _PACKAGE = Path(__file__).parent.parent
 SHIPPED = (_PACKAGE / "known-good", _PACKAGE.parent / "matrix" / "known-good")
 
 _INSIDE = re.compile(r"(?![/-])(?!(.*/)?\.\.(/|$))[^\\:\x00-\x1f]+")
-# Lock.pins also gathers the hashes, which takes ten times as long: too slow for thousands of rows.
-_PIN = re.compile(r"\n([a-z0-9][a-z0-9-]*)==([^\s\\;+]+)")
-_TORCH_BUILD = re.compile(r"\ntorch==[^\s+]+\+([\w.]+)")
 _NOTHING = type(None)
 _ROW = {"id": str, "versions": dict, "status": str, "device": str, "lock": (str, _NOTHING), "results": list}
-_OPTIONAL = {"axes": dict, "extra": list, "suite": dict, "date": str, "notes": list, "repair": dict}
+_OPTIONAL = {
+    "axes": dict,
+    "extra": list,
+    "suite": dict,
+    "date": str,
+    "notes": list,
+    "repair": dict,
+    "history": list,
+}
+_BUILT_IN_FORMAT_1 = ("imports", "finetune", "torchtune", "eval", "distributed")
 BUILD = "torch build"  # among a row's pins; no package can have this name
 
 
 class Tables:
-    def __init__(self, sources: Sequence[tuple[Place, Table]]) -> None:
-        self.rows: list[Row] = [row for _, table in sources for row in table["rows"]]
-        self._places = {id(row): place for place, table in sources for row in table["rows"]}
+    def __init__(self, sources: Sequence[tuple[TableSource, Table]], purpose: Purpose | None = None) -> None:
+        self.purpose = purpose or Purpose()
+        self.published = [row for _, table in sources for row in table["rows"]]
+        if self.purpose.names:
+            self.purpose.confirm({result["check"] for row in self.published for result in row["results"]})
+        self.rows: list[Row] = []  # with the earlier locks that still answer
+        self._sources: dict[int, tuple[TableSource, Table]] = {}
+        self._tables: list[tuple[Table, list[Row]]] = []
+        for source in sources:
+            rows = list(map(self.purpose.narrowed, facts.with_earlier_locks(source[1]["rows"])))
+            self.rows += rows
+            self._sources |= dict.fromkeys(map(id, rows), source)
+            self._tables.append((source[1], rows))
         self._pins: dict[tuple[int, str], Mapping[str, str]] = {}
-        # What one table states, another's rows may contradict.
-        self.statements: list[Incompatibility] = (
-            sources[0][1].get("incompatibilities", []) if len(sources) == 1 else []
-        )
 
     @classmethod
-    def load(cls, locations: Sequence[str] = ()) -> "Tables":
+    def load(cls, locations: Sequence[str] = (), purpose: Purpose | None = None) -> "Tables":
         """With no location: ./compat-out if it has a table, and the table that ships."""
         places = [place_of(location) for location in locations]
         if not places:
-            folders = [Path("compat-out"), *SHIPPED]
-            places = [Folder(folder) for folder in folders if (folder / "table.json").is_file()]
-        return cls([(place, _read(place)) for place in places])
+            places = list(filter(None, map(table_in, (Path("compat-out"), *SHIPPED))))
+        return cls([(place, _read(place)) for place in places], purpose)
+
+    @cached_property
+    def statements(self) -> list[Incompatibility]:
+        found = []
+        for table, rows in self._tables:
+            if "incompatibilities" in table:
+                found += table["incompatibilities"]
+            else:
+                from compat.table.incompatibilities import derive
+
+                found += derive(rows, self.pins)
+        return found
+
+    @cached_property
+    def maps(self) -> list[Map]:
+        found = []
+        for table, rows in self._tables:
+            if "maps" in table:
+                found += table["maps"]
+            else:  # format 1 had none
+                from compat.table.maps import map_of, terrains
+
+                found += map(map_of, terrains(rows, {}, self.pins))
+        return found
+
+    @cached_property
+    def declared(self) -> Declared:
+        found: Declared = {}
+        for table, _ in reversed(self._tables):
+            for name, releases in table.get("declared", {}).items():
+                found[name] = found.get(name, {}) | releases
+        return found
 
     @cached_property
     def named(self) -> set[str]:
@@ -57,59 +102,92 @@ class Tables:
 
     @cached_property
     def chosen(self) -> set[str]:
-        return set().union(*map(layout.named, self.rows))
+        return set().union(*map(facts.named, self.rows))
+
+    @cached_property
+    def failing(self) -> facts.FailingLocks:
+        return facts.FailingLocks(self.rows)
+
+    def is_offered(self, row: Row) -> bool:
+        return row["status"] == "good" and not self.failing.against(row)
+
+    def caveats(self, row: Row) -> list[str]:
+        """A table that another release wrote does not know which checks have changed since."""
+        written_with = self._sources[id(row)][1].get("checks_digest")
+        if written_with and written_with != facts.checks_digest():
+            row = {**row, "results": list(map(_with_todays_mark, row["results"]))}
+        return wording.caveats(row)
+
+    @cached_property
+    def companions(self) -> set[tuple[str, str]]:
+        return facts.undeclared_needs()
 
     @cached_property
     def dependencies(self) -> set[tuple[str, str]]:
-        """Who needs whom: as failures showed, and as is known of packages that do not declare it."""
-        import tomllib  # here, since few answers need it
-
-        known = tomllib.loads((_PACKAGE / "locking" / "companions.toml").read_text(encoding="utf-8"))
+        """With those that failures showed."""
         blamed = {fault.blamed for row in self.rows if row["status"] == "broken" for fault in faults(row)}
-        blamed |= {(name, *facts.get("add", ())) for name, facts in known.items()}
-        return {(packages[0], needed) for packages in blamed for needed in packages[1:]}
+        return self.companions | {(packages[0], needed) for packages in blamed for needed in packages[1:]}
 
     def pins(self, row: Row) -> Mapping[str, str]:
-        """The row's whole lock, in public versions. Empty if it has none, or that cannot be read."""
-        place, lock = self._places[id(row)], row["lock"]
+        """The row's whole lock, in public versions. Empty if it has none, or that cannot be read.
+
+        A lock that is there but damaged is refused: it would answer for packages that were never tested.
+        """
+        place, lock = self._sources[id(row)][0], row["lock"]
         if not lock or not _INSIDE.fullmatch(lock):
             return {}
         key = id(place), lock
         if key not in self._pins:
             try:
-                self._pins[key] = _pins_of(place.read(lock))
+                found = Lock(place.read(lock))
             except CompatError:
-                self._pins[key] = {}
+                return self._pins.setdefault(key, {})
+            if not found.belongs_at(lock):
+                raise InputError(
+                    f"{place.name(lock)}: this lock has changed since it was tested, and no longer matches its "
+                    "name. Restore the file, or have `compat run` write it again."
+                )
+            self._pins[key] = _pins_of(found)
         return self._pins[key]
 
     def locate(self, row: Row, path: str | None) -> str | None:
         """The real path or address of a row's lock or log."""
-        return self._places[id(row)].locate(path) if path and _INSIDE.fullmatch(path) else None
+        return self._sources[id(row)][0].locate(path) if path and _INSIDE.fullmatch(path) else None
 
     def install(self, row: Row) -> str | None:
         lock, location = row["lock"], self.locate(row, row["lock"])
         if not lock or not location:
             return None
-        command = row.get("install") or install_command(lock, self.pins(row).get(BUILD))
+        pins = self.pins(row)  # so that no damaged lock is offered
+        command = row.get("install") or install_command(lock, pins.get(BUILD))
         return command.replace(lock, shlex.quote(location))
 
 
-def _pins_of(text: str) -> dict[str, str]:
-    lines = "\n" + text.lower().replace("_", "-")
-    pins: dict[str, str] = dict(_PIN.findall(lines))
-    if not pins:
+def _with_todays_mark(result: Result) -> Result:
+    from compat.checks.versions import version_of  # here, since it parses the checks
+
+    codes = (
+        {result.get("part") or "": result["version"]} if "version" in result else result.get("versions", {})
+    )
+    if result["check"] not in specs() or not codes or result.get("earlier_version"):
+        return result
+    is_earlier = any(code != version_of(result["check"], part or None) for part, code in codes.items())
+    return {**result, "earlier_version": is_earlier}
+
+
+def _pins_of(lock: Lock) -> dict[str, str]:
+    if not (versions := lock.versions):
         return {}
-    relevant = {name: version for name, version in pins.items() if name.startswith(("nvidia-", "torch"))}
-    if build := _TORCH_BUILD.search(lines):
-        pins[BUILD] = build[1]
-        relevant["torch"] += f"+{build[1]}"
-    if python := Lock(text[:500]).python:
-        pins["python"] = python
-    return pins | derived(relevant)
+    pins = {name: v.partition("+")[0] if "+" in v else v for name, v in versions.items()}
+    if build := versions.get("torch", "").partition("+")[2]:
+        pins[BUILD] = build
+    if lock.python:
+        pins["python"] = lock.python
+    return pins | derived({name: v for name, v in versions.items() if name.startswith(("nvidia-", "torch"))})
 
 
-def _read(place: Place) -> Table:
-    name = place.locate(place.table)
+def _read(place: TableSource) -> Table:
+    name = place.name(place.table)
     text = place.read(place.table)
     gc.disable()  # on a large table, looking for cycles takes longer than parsing
     try:
@@ -118,15 +196,22 @@ def _read(place: Place) -> Table:
             raise InputError(
                 f"{name}: format {document['format']} is newer than this compat. Upgrade compat."
             )
+        compact.fill_in(document)
         for row in document["rows"]:
             _check_row(row)
-        for statement in document.setdefault("incompatibilities", []):
+        for result in {id(each): each for row in document["rows"] for each in row["results"]}.values():
+            _check_result(result)
+        for statement in document.get("incompatibilities", ()):
             _check_statement(statement)
+        for each in document.get("maps", ()):
+            _check_map(each)
+        for releases in document.get("declared", {}).values():
+            _expect(all(type(each) is dict for each in releases.values()), "declared")
     except json.JSONDecodeError as error:
         problem = f"line {error.lineno}: {error.msg}"
     except KeyError as error:
         problem = f"{error} is missing"
-    except (TypeError, ValueError, AttributeError, RecursionError) as error:
+    except (TypeError, ValueError, IndexError, AttributeError, RecursionError) as error:
         problem = str(error)
     else:
         table: Table = document
@@ -150,18 +235,49 @@ def _check_row(row: dict[str, Any]) -> None:
     _expect(all(type(version) is str for version in row["versions"].values()), "versions")
     _expect("suite" not in row or row["suite"].keys() >= {"checks", "workload"}, "suite")
     _expect("repair" not in row or row["repair"].keys() >= {"of", "pins"}, "repair")
-    for result in row["results"]:
-        _expect(type(result["check"]) is type(result["outcome"]) is str and result["ranks"] >= 0, "results")
-        result.setdefault("cause", None)
-        result.setdefault("log", None)
-        for failure in result.get("failures", ()):
-            _expect(failure.keys() >= {"part", "cause", "reason", "packages", "log"}, "failures")
+    for past in row.get("history", ()):
+        _expect(past.keys() >= {"status", "lock"}, "history")
+        if "results" in past or past.get("stands"):
+            _expect(
+                past.keys() >= {"date", "reason", "results", "versions", "suite", "install", "image"},
+                "history",
+            )
+            _check_row({**row, **past, "history": []})
+            for result in past["results"]:
+                _check_result(result)
+
+
+def _check_result(result: dict[str, Any]) -> None:
+    _expect(type(result["check"]) is type(result["outcome"]) is str and result["ranks"] >= 0, "results")
+    result.setdefault("cause", None)
+    result.setdefault("log", None)
+    for failure in result.get("failures", ()):
+        _expect(failure.keys() >= {"part", "cause", "reason", "packages", "log"}, "failures")
+    if "part" not in result:  # written before checks had parts and versions
+        result.setdefault("earlier_version", result["check"] in _BUILT_IN_FORMAT_1)
+    _expect(isinstance(result.get("part"), str | None), "part")
+    _expect("notes" not in result or all(type(note) is str for note in result["notes"]), "notes")
+    _expect("rehearsal" not in result or result["rehearsal"].keys() >= {"outcome", "reason"}, "rehearsal")
+    for package in result.get("unloaded", ()):
+        _expect(package.keys() >= {"part", "reason"}, "unloaded")
 
 
 def _check_statement(statement: dict[str, Any]) -> None:
     spans = statement["when"].values()
-    whole = statement.keys() >= {"text", "device", "stacks"} and spans and all(len(s) == 2 for s in spans)
+    whole = (
+        statement.keys() >= {"text", "device", "stacks", "cause"}
+        and spans
+        and all(len(s) == 2 for s in spans)
+    )
     _expect(bool(whole), "incompatibilities")
+
+
+def _check_map(found: dict[str, Any]) -> None:
+    _expect(found.keys() >= Map.__required_keys__, "maps")
+    for pair in found["pairs"]:
+        lines, letters = (len(found["releases"][name]) for name in pair["packages"])
+        for layer in pair["layers"]:
+            _expect(bool(layer["checks"]) and list(map(len, layer["grid"])) == [letters] * lines, "maps")
 
 
 def _expect(condition: bool, key: str) -> None:

@@ -4,18 +4,29 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from compat.advice.matching import Match, concerned, matches, tested, unpinned
-from compat.advice.prediction import Knowledge
+from compat.advice.knowledge import Knowledge
+from compat.advice.matching import Match, is_asked_about, matches, tested, unpinned
 from compat.advice.question import Question
 from compat.advice.tables import Tables
-from compat.table.faults import RESOLVING, Fault, faults, held
+from compat.planning.stack import in_order
+from compat.table import facts, wording
+from compat.table.faults import Fault, concerned, faults, held
 from compat.table.ordering import ABSENT, between, same
-from compat.table.render import layout, wording
 from compat.table.schema import Row
-from compat.versions import PSEUDO
 
 # Why a verdict is unknown.
-Doubt = Literal["unpinned", "mixed", "flaky", "deciding", "elsewhere", "other-fault", "untested", "never-run"]
+Doubt = Literal[
+    "unpinned",
+    "mixed",
+    "flaky",
+    "deciding",  # a good row, but for packages that decide outcomes elsewhere
+    "differing",  # a good row, but for packages that its checks loaded
+    "unrun-part",  # a good row, which did not run a check that is known to fail with these releases
+    "elsewhere",
+    "other-fault",
+    "untested",
+    "never-run",
+]
 
 
 @dataclass(frozen=True)
@@ -34,6 +45,9 @@ def judge(question: Question, tables: Tables, knowledge: Knowledge) -> Verdict:
     if not any(match.row["status"] != "untested" for match in here):
         here += _failing_anywhere(found)
 
+    passing = {m.row["lock"]: m.row for m in here if m.row["status"] == "good"}
+    here = [m for m in here if not facts.is_outdated_by(m.row, passing.get(m.row["lock"], m.row))]
+
     # The same pins may have been refused as of one date and resolved as of another.
     resolved = {held(match.row, "python") for match in here if match.row["status"] == "good"}
     failing = [
@@ -44,26 +58,36 @@ def judge(question: Question, tables: Tables, knowledge: Knowledge) -> Verdict:
     ]
     bad = [match for match in failing if _could_happen(match, question)]
     flaky = [match for match in here if match.row["status"] == "flaky"]
-    good = _not_overruled([match for match in here if match.row["status"] == "good"], bad, flaky)
+    good = [match for match in here if match.row["status"] == "good"]
+    if len(useful := [match for match in good if is_of_use(match.row, knowledge)]) < len(good):
+        found = [match for match in found if match not in good]
+    good = _not_overruled(useful, bad, flaky)
     counted = _best_first(_closest([*good, *bad, *flaky]))
     statuses = {match.row["status"] for match in counted}
 
     if statuses == {"good"}:
         doubts = [_deciding(match, failing, question, tables, knowledge) for match in counted[:20]]
-        if [] in doubts:
-            return Verdict("good", counted[doubts.index([]) :])
-        return Verdict("unknown", counted, "deciding", doubts[0])
+        if [] not in doubts:
+            return Verdict("unknown", counted, "deciding", doubts[0])
+        counted = counted[doubts.index([]) :]
+        if differing := _differing(counted[0], good, tables):
+            return Verdict("unknown", counted, "differing", differing)
+        if any(map(knowledge.is_sure, knowledge.breaks(question.pins))):
+            return Verdict("unknown", counted, "unrun-part")
+        return Verdict("good", counted)
     if "good" in statuses:
         return Verdict("unknown", counted, "mixed")
     if "flaky" in statuses:
         return Verdict("unknown", [match for match in counted if match.row["status"] == "flaky"], "flaky")
-    if own := [match for match in counted if _is_asked_about(match.row, question)]:
+    if own := [match for match in counted if is_asked_about(match.row, question)]:
         return Verdict("broken", own)
     if failing:
         return Verdict("unknown", _best_first(failing), "other-fault")
-    if elsewhere := [match for match in found if match.row["status"] != "untested"]:
+    ran = (match for match in found if match.row["status"] != "untested")
+    if elsewhere := [m for m in ran if m.row["status"] != "broken" or is_asked_about(m.row, question)]:
         return Verdict("unknown", _best_first(elsewhere), "elsewhere")
-    return Verdict("unknown", here, "untested" if here else "never-run")
+    untested = [match for match in here if match.row["status"] == "untested"]
+    return Verdict("unknown", untested, "untested" if untested else "never-run")
 
 
 def deciders(good: Row, bad: Row, tables: Tables) -> list[str]:
@@ -72,14 +96,14 @@ def deciders(good: Row, bad: Row, tables: Tables) -> list[str]:
     def differ(names: set[str]) -> list[str]:
         return [
             name
-            for name in layout.in_reading_order(names)
+            for name in in_order(names)
             if (bad["status"] != "unresolvable" or held(bad, name))
             and not same(tested(good, name, tables), tested(bad, name, tables))
         ]
 
-    repaired = "repair" in good and good["repair"]["of"] == bad["id"]
+    repaired = "repair" in good and facts.stack_key(good["repair"]["of"]) == facts.stack_key(bad["id"])
     found = (
-        differ(layout.named(good) - layout.named(bad) if repaired else set())
+        differ(facts.named(good) - facts.named(bad) if repaired else set())
         or differ({name for fault in faults(bad) for name in concerned(fault, bad)})
         or differ({*good["versions"], *bad["versions"]})
         or differ(tables.pins(good).keys() & tables.pins(bad).keys())
@@ -88,6 +112,12 @@ def deciders(good: Row, bad: Row, tables: Tables) -> list[str]:
         )
     )
     return [name for name in found if "torch" not in found or name not in ("cuda", "nccl")]
+
+
+def is_of_use(row: Row, knowledge: Knowledge) -> bool:
+    """Not a stack that ran only trl, for someone who has no trl and whose packages call for another check."""
+    passed = {facts.Cell.of(result).name for result in facts.with_outcome(row, "pass")} - {facts.IMPORTS}
+    return not passed or not knowledge.called_for or any(map(knowledge.applies, passed))
 
 
 def _failing_anywhere(found: Sequence[Match]) -> list[Match]:
@@ -103,7 +133,7 @@ def _could_happen(match: Match, question: Question) -> bool:
     lacked = {name for name, difference in match.differences.items() if difference.yours == ABSENT}
 
     def could(fault: Fault) -> bool:
-        if lacked & layout.named(row) and not fault.blamed:
+        if lacked & facts.named(row) and not fault.blamed:
             return False  # with no diagnosis, it may be the doing of what the user lacks
         involved = concerned(fault, row)
         gone = any(question.lacks(name) and name in row["versions"] for name in involved)
@@ -113,41 +143,21 @@ def _could_happen(match: Match, question: Question) -> bool:
     return any(map(could, row_faults)) if row_faults else not lacked
 
 
-def _is_asked_about(row: Row, question: Question) -> bool:
-    """Not if each failure involves something that the row's matrix chose and the question leaves out."""
-    unasked = {name for name in layout.named(row) if name not in question.pins and name != "python"}
-    if "axes" in row:
-        unasked -= {name for name, version in row["axes"].items() if version in ("default", ABSENT)}
-    else:
-        unasked -= set(PSEUDO)
-    # A forced NCCL or an added requirement is the first suspect of a failure with no diagnosis.
-    unusual = {name for name in unasked if name == "nccl" or name not in row.get("axes", unasked)}
-    row_faults = faults(row)
-    return not row_faults or any(
-        fault.site.check == RESOLVING
-        or (unasked.isdisjoint(concerned(fault, row)) and (fault.blamed or not unusual))
-        for fault in row_faults
-    )
-
-
-def _failed_checks(row: Row) -> set[str]:
-    return {result["check"] for result in row["results"] if result["outcome"] in ("fail", "flaky")}
-
-
-def _workload(row: Row) -> str | None:
-    return row["suite"].get("workload_digest") if "suite" in row else None
-
-
 def _answers(good: Row, bad: Row) -> bool:
-    """Whether the good row passed all that the other failed."""
-    passed = {(r["check"], r["ranks"], r.get("nodes", 1)) for r in good["results"] if r["outcome"] == "pass"}
-    failed = [r for r in bad["results"] if r["outcome"] in ("fail", "flaky")]
-    alike = _workload(good) == _workload(bad) or None in (_workload(good), _workload(bad))
-    return alike and all((r["check"], r["ranks"], r.get("nodes", 1)) in passed for r in failed)
+    """Whether the good row passed all that the other failed, with no older a version of the check."""
+    workloads = facts.workload(good), facts.workload(bad)
+    if workloads[0] != workloads[1] and None not in workloads:
+        return False
+    for failed in facts.with_outcome(bad, *facts.FAILED):
+        passes = facts.passes_for(good, failed)
+        is_older = any(each.get("earlier_version") for each in passes) and not failed.get("earlier_version")
+        if not passes or is_older:
+            return False
+    return True
 
 
 def _not_overruled(good: Sequence[Match], bad: Sequence[Match], flaky: Sequence[Match]) -> list[Match]:
-    """Leaves out a smaller suite's pass on a lock that fails, and a pass owed to another pin."""
+    """Leaves out a narrower pass on a lock that fails, and a pass owed to another pin."""
     failing: dict[tuple[str | None, str], list[Row]] = {}
     for match in (*bad, *flaky):
         failing.setdefault((match.row["lock"], wording.hardware(match.row)), []).append(match.row)
@@ -173,7 +183,7 @@ def _closest(found: Sequence[Match]) -> list[Match]:
 
     def is_beaten(match: Match) -> bool:
         gap = {*match.differences, *match.uncompared}
-        failed = _failed_checks(match.row)
+        failed = facts.with_outcome(match.row, *facts.FAILED)
         return any(
             other < gap
             and not match.uncompared  # a lock that cannot be read may be the closest of all
@@ -190,12 +200,32 @@ def _best_first(found: Sequence[Match]) -> list[Match]:
         newest,
         key=lambda match: (
             len(match.differences) + len(match.uncompared),
-            wording.imports_only(match.row),
+            facts.imports_only(match.row),
             match.row["device"] == "cpu",
             match.row.get("axes", {}).get("nccl", "default") != "default",
             -len(match.row["results"]),
         ),
     )
+
+
+def _differing(match: Match, good: Sequence[Match], tables: Tables) -> list[str]:
+    """What its checks loaded at another version than the user's, unless a like stack passed with the user's too."""
+    row = match.row
+    is_untraced = "used" in row and row["used"] is None
+    loaded = facts.loaded(row) | (set() if "used" in row else tables.named)
+    return [
+        name
+        for name, difference in match.differences.items()
+        if ABSENT not in difference and (is_untraced or name in loaded)
+        if not any(
+            name not in other.differences and not other.uncompared and _covers(other.row, row)
+            for other in good
+        )
+    ]
+
+
+def _covers(one: Row, other: Row) -> bool:
+    return all(facts.passes_for(one, result) for result in facts.with_outcome(other, "pass"))
 
 
 def _deciding(

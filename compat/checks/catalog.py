@@ -1,11 +1,40 @@
-"""The built-in checks. A new one is a module with a `SPEC`, listed here."""
+"""The built-in checks. A new one is a folder with a `SPEC` and a `__main__.py`, and its name in the list here.
+
+- `__init__.py` holds the `SPEC`. The host imports it, so it uses the standard library alone.
+- `__main__.py` hands its `main` to `events.run`, and its parts to `events.run_parts`.
+- The package is copied into the stack as `compat_checks`, so it uses relative imports and runs on Python 3.9.
+- Raise `CheckSkipped` for what a release lacks, and `CheckFailed("unsupported", ...)` for an API that the check does
+  not know. Tell releases apart by looking at them, not by their numbers.
+"""
 
 from __future__ import annotations
 
-from . import distributed, eval, finetune, imports, torchtune
+from functools import cache
+from importlib import import_module
+
 from .spec import Spec
 
+_IN_DISPLAY_ORDER = (
+    "imports",
+    "finetune",
+    "trl",
+    "deepspeed",
+    "qlora",
+    "compile",
+    "torchtune",
+    "eval",
+    "distributed",
+    "usage",
+    "handoff",
+)
 
+
+@cache
 def specs() -> dict[str, Spec]:
-    """By name, in display order."""
-    return {check.SPEC.name: check.SPEC for check in (imports, finetune, torchtune, eval, distributed)}
+    return {name: import_module(f"{__package__}.{name}").SPEC for name in _IN_DISPLAY_ORDER}
+
+
+def selectors() -> list[str]:
+    """The names that select checks and their parts: "finetune", "finetune/resume"."""
+    parts = (f"{spec.name}/{part.name}" for spec in specs().values() for part in spec.parts if part.name)
+    return [*specs(), *parts]

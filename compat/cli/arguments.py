@@ -9,11 +9,12 @@ from compat.errors import InputError
 from compat.planning.matrix import Include, Matrix
 from compat.planning.reader import read_matrix
 from compat.planning.selection import parse_term, split_terms
-from compat.running.assembly import Options, Workshop
-from compat.running.checker import Policy
-from compat.running.offline.bundle import PLAN, Bundle
+from compat.running.backends import EXECUTORS, RUNNERS, Options
+from compat.running.settled import Policy
 
 _PACKAGE = Path(__file__).parent.parent
+_SECONDS = {"h": 3600, "m": 60, "s": 1}
+_PART = re.compile(r"([0-9]{1,6}(?:\.[0-9]{1,6})?) ?([hms]) ?")
 _USUAL_PLACES = (Path("compat.toml"), Path("matrix.toml"), Path("matrix/default.toml"))
 
 
@@ -21,6 +22,17 @@ def positive(text: str) -> int:
     if not re.fullmatch("[0-9]{1,6}", text) or not int(text):
         raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 1 on")
     return int(text)
+
+
+def duration(text: str) -> float:
+    """Seconds, for argparse."""
+    words = text.strip().lower()
+    seconds = sum(float(number) * _SECONDS[unit] for number, unit in _PART.findall(words))
+    if _PART.sub("", words) or not seconds:
+        raise argparse.ArgumentTypeError(
+            f"{text!r} is not a length of time. Write one as 2h, 90m, 45s or 1h30m"
+        )
+    return seconds
 
 
 def add_out(parser: argparse.ArgumentParser) -> None:
@@ -35,7 +47,7 @@ def add_matrix(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="SPEC",
-        help='only the stacks with these versions ("torch>=2.6 torchtune==none"), or with this id',
+        help='only the stacks with these versions ("torch>=2.6 torchtune==none") or this id, or "required"',
     )
     parser.add_argument("--plan", type=Path, metavar="FILE", help="take the stacks from `compat plan --json`")
     parser.add_argument("--shard", metavar="I/N", help="only the Ith of N shares of the stacks")
@@ -53,11 +65,9 @@ def add_base_image(parser: argparse.ArgumentParser) -> None:
 
 
 def add_runner(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--runner", choices=("venv", "docker"), default="venv", help="default: %(default)s")
+    parser.add_argument("--runner", choices=RUNNERS, default="venv", help="default: %(default)s")
     add_base_image(parser)
-    parser.add_argument(
-        "--executor", choices=("local", "slurm"), default="local", help="default: %(default)s"
-    )
+    parser.add_argument("--executor", choices=EXECUTORS, default="local", help="default: %(default)s")
 
 
 def add_machine(parser: argparse.ArgumentParser) -> None:
@@ -67,6 +77,14 @@ def add_machine(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--jobs", type=positive, metavar="N", help="checks at once; default: as many as fit")
     parser.add_argument(
         "--repeat", type=positive, default=1, metavar="N", help="real runs wanted of each check"
+    )
+
+
+def add_retest(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--retest",
+        action="store_true",
+        help="run every check again and let the results replace the earlier ones, as after mending the machine",
     )
 
 
@@ -83,20 +101,10 @@ def options(args: argparse.Namespace) -> Options:
         raise InputError(
             "--runner docker builds images on this machine, where Slurm's nodes cannot see them. Drop one."
         )
-    return Options(**given, policy=Policy(getattr(args, "repeat", 1), getattr(args, "no_reuse", False)))
-
-
-def workshop_of(args: argparse.Namespace) -> Workshop:
-    if not getattr(args, "offline", None):
-        return Workshop(matrix_of(args), options(args))
-    if args.stack or args.plan:
-        raise InputError(
-            "--offline runs the stacks that were fetched. Drop --stack and --plan, or use --only."
-        )
-    given = read_matrix(args.matrix) if args.matrix else None
-    bundle = Bundle(args.offline)
-    args.plan = bundle.folder / PLAN
-    return Workshop(bundle.matrix(given), options(args), bundle)
+    policy = Policy(
+        getattr(args, "repeat", 1), getattr(args, "no_reuse", False), getattr(args, "retest", False)
+    )
+    return Options(**given, policy=policy)
 
 
 def matrix_of(args: argparse.Namespace) -> Matrix:
@@ -114,9 +122,13 @@ def matrix_of(args: argparse.Namespace) -> Matrix:
     return replace(matrix, axes={}, exclude=(), include=(Include(axes),), strategy="full")
 
 
+def own_matrix() -> Path | None:
+    return next((path for path in _USUAL_PLACES if path.is_file()), None)
+
+
 def _default_matrix() -> Path:
     shipped = (
         _PACKAGE / "default.toml",
         _PACKAGE.parent / "matrix" / "default.toml",
     )  # in a wheel; in a checkout
-    return next((path for path in (*_USUAL_PLACES, *shipped) if path.is_file()), _USUAL_PLACES[0])
+    return own_matrix() or next((path for path in shipped if path.is_file()), _USUAL_PLACES[0])

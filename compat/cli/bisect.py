@@ -8,10 +8,11 @@ from compat.cli import arguments
 from compat.cli.output import emit_json
 from compat.errors import Exit
 from compat.planning.reader import read_matrix
-from compat.running.assembly import Workshop
 from compat.running.asynchrony import run_interruptibly
-from compat.search.bisection import bisect
-from compat.search.culprits import Culprit
+from compat.running.packages import Packages
+from compat.running.progress import Progress
+from compat.search.bisect.bisection import bisect
+from compat.search.bisect.culprits import Culprit
 from compat.table.render.text import plain
 
 
@@ -26,9 +27,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> Exit:
-    workshop = Workshop(read_matrix(args.matrix), arguments.options(args))
-    findings, runs = run_interruptibly(bisect(workshop, args.good, args.bad))
-    device = workshop.executor.machine.hardware.device
+    packages = Packages(read_matrix(args.matrix), args.resolver)
+    findings, runs, device = run_interruptibly(
+        bisect(packages, arguments.options(args), Progress(), args.good, args.bad)
+    )
     if args.json:
         culprits = list(map(_document, findings.culprits))
         emit_json({"culprits": culprits, "runs": runs, "device": device, "notes": findings.notes})

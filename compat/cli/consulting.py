@@ -1,12 +1,27 @@
-"""What `check`, `upgrade` and `init` share: their options, and printing text that came from files and tables."""
+"""What the commands that run nothing share: their options."""
 
 import argparse
-from collections.abc import Iterable
+from collections.abc import Sequence
 from pathlib import Path
 
 from compat.advice.envfiles.listing import Listing
 from compat.advice.envfiles.reader import current_environment, read_environment
-from compat.table.render.text import plain
+from compat.advice.purpose import Purpose
+from compat.advice.tables import Tables
+from compat.checks.catalog import selectors
+
+_MOST_DAYS = 36_500
+
+
+def days(text: str) -> int:
+    if not text.isdecimal() or int(text) > _MOST_DAYS:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number of days. Give one such as 30.")
+    return int(text)
+
+
+def complete_with(option: argparse.Action, words: Sequence[str]) -> None:
+    """What Tab offers for an option that takes other values too."""
+    option.completer = lambda **_: words  # type: ignore[attr-defined]
 
 
 def add_source(parser: argparse.ArgumentParser) -> None:
@@ -21,9 +36,7 @@ def add_source(parser: argparse.ArgumentParser) -> None:
     source.add_argument("--python", metavar="PATH", help="the environment of this interpreter")
 
 
-def add_options(parser: argparse.ArgumentParser) -> None:
-    add_source(parser)
-    parser.add_argument("--on", metavar="HARDWARE", help="cpu, cuda, or a GPU model such as H100")
+def add_tables(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--table",
         action="append",
@@ -33,11 +46,25 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_options(parser: argparse.ArgumentParser) -> None:
+    add_source(parser)
+    purpose = parser.add_argument(
+        "--for",
+        dest="purpose",
+        action="append",
+        default=[],
+        metavar="CHECK",
+        help="only what you do, such as trl/sft or finetune,eval (default: every check that applies)",
+    )
+    hardware = parser.add_argument("--on", metavar="HARDWARE", help="cpu, cuda, or a GPU model such as H100")
+    complete_with(purpose, selectors())
+    complete_with(hardware, ("cpu", "cuda"))
+    add_tables(parser)
+
+
+def read_tables(args: argparse.Namespace) -> Tables:
+    return Tables.load(args.table, Purpose.parse(args.purpose))
+
+
 def read_listing(args: argparse.Namespace) -> Listing:
     return read_environment(args.file) if args.file else current_environment(args.python)
-
-
-def show(headline: str, details: Iterable[str]) -> None:
-    print(plain(headline))
-    for line in details:
-        print(f"  {plain(line)}")

@@ -3,15 +3,23 @@
 import argparse
 import re
 import textwrap
+from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 
+from compat.advice.known_errors import known_errors
+from compat.advice.tables import Tables
+from compat.cli.consulting import add_tables
 from compat.cli.output import emit_json
 from compat.diagnosis.diagnose import diagnose_files
 from compat.diagnosis.lines import printable
-from compat.diagnosis.model import Diagnosis, Evidence
+from compat.diagnosis.model import Diagnosis, QuotedLine
 from compat.diagnosis.rules import rulebook
 from compat.errors import Exit
+from compat.table.schema import Incompatibility
+from compat.table.wording import releases_text
+
+_MOST_KNOWN = 3
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -22,28 +30,47 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="LOG",
         help="the logs of one run: files (plain, gzip, bzip2 or xz), folders, or - for standard input",
     )
+    add_tables(parser)
 
 
 def execute(args: argparse.Namespace) -> Exit:
     diagnosis = diagnose_files(args.logs)
+    known = known_errors(diagnosis, Tables.load(args.table).statements)[:_MOST_KNOWN]
     if args.json:
-        emit_json(asdict(diagnosis))
+        keys = ("when", "checks", "text", "fix")
+        emit_json(asdict(diagnosis) | {"breaks": [{key: each.get(key) for key in keys} for each in known]})
     else:
-        print(_report(diagnosis))
+        print(_report(diagnosis, known))
     return Exit.CANNOT_TELL if diagnosis.cause == "unknown" else Exit.YES
 
 
-def _report(diagnosis: Diagnosis) -> str:
+def _report(diagnosis: Diagnosis, known: Sequence[Incompatibility]) -> str:
     title = rulebook().causes[diagnosis.cause].title
     lines = [f"{diagnosis.cause}: {title} ({diagnosis.confidence} confidence)"]
     if len(diagnosis.packages) > 1 or not diagnosis.evidence:
         lines.append(diagnosis.summary)
+    elif diagnosis.packages:
+        lines.append(f"Package: {printable(diagnosis.packages[0])}")
     if diagnosis.alternatives:
         lines.append(f"It could also be: {', '.join(diagnosis.alternatives)}")
-    for heading, quotes in (("Evidence", diagnosis.evidence), ("Only consequences", diagnosis.consequences)):
+    lines += ["", "Known incompatibility:"] if known else []
+    for statement in known:
+        fix = f" It works with {statement['fix']}." if statement.get("fix") else ""
+        text = f"This error comes with {releases_text(statement['when'])}.{fix}"
+        lines.append(_wrapped(printable(text)))
+    for heading, quotes in (
+        ("Evidence", diagnosis.evidence),
+        ("Only consequences", diagnosis.consequences),
+    ):
         if quotes:
             lines += ["", f"{heading}:", *map(_quote, quotes)]
-    return "\n".join([*lines, "", "What to do:", _wrapped(diagnosis.advice)])
+    advice = diagnosis.advice
+    if (
+        any(statement.get("fix") for statement in known)
+        and advice == rulebook().causes[diagnosis.cause].advice
+    ):
+        advice = "Move to releases that work, as above. `compat check --from FILE` gives the least move from yours."
+    return "\n".join([*lines, "", "What to do:", _wrapped(advice)])
 
 
 def _wrapped(advice: str) -> str:
@@ -53,6 +80,6 @@ def _wrapped(advice: str) -> str:
     return textwrap.indent("\n".join(lines), "  ").replace("\0", " ")
 
 
-def _quote(evidence: Evidence) -> str:
+def _quote(evidence: QuotedLine) -> str:
     rank = "" if evidence.rank is None else f" (rank {evidence.rank})"
     return f"  {printable(evidence.file)}:{evidence.line}{rank}\n    {evidence.text}"

@@ -6,12 +6,12 @@ from dataclasses import asdict
 from pathlib import Path
 
 from compat.cli.output import emit_json
-from compat.environments.cache import cache_root
 from compat.errors import Exit, InputError
-from compat.running.hardware import discover
-from compat.running.model_size import parameters_of, parse_count
-from compat.running.preflight import size
-from compat.running.survey import ModelFit, Room, Survey, model_fit, survey
+from compat.files import cache_root
+from compat.machine.doctor import MachineReport, ModelFit, Room, model_fit, report_on
+from compat.machine.hardware import discover
+from compat.machine.model_size import parameters_of, parse_count
+from compat.sizes import in_words
 
 _MOST_RANKS = 8
 
@@ -38,7 +38,7 @@ def execute(args: argparse.Namespace) -> Exit:
     elif args.model is not None:
         parameters = parameters_of(args.model)
     machine, cache = discover(args.device), cache_root()
-    report = survey(machine, cache, sorted({1, 2, 4, 8, args.ranks or 1}))
+    report = report_on(machine, cache, sorted({1, 2, 4, 8, args.ranks or 1}))
     whole_cards = sum(not gpu.is_slice for gpu in machine.gpus)
     ranks = args.ranks or min(whole_cards, _MOST_RANKS) or 1
     folder = args.checkpoint_dir or cache
@@ -53,7 +53,7 @@ def execute(args: argparse.Namespace) -> Exit:
     return Exit.YES
 
 
-def _machine_lines(report: Survey) -> Iterator[tuple[str, str]]:
+def _machine_lines(report: MachineReport) -> Iterator[tuple[str, str]]:
     if report.gpus:
         gpu = report.gpus[0]
         # MiB, so that it can be held against nvidia-smi.
@@ -71,12 +71,15 @@ def _machine_lines(report: Survey) -> Iterator[tuple[str, str]]:
         releases = ", ".join(b.torch for b in report.builds_without_code if b.cuda == cuda_version)
         yield "" if number else "No GPU code", f"CUDA {cuda_version} builds of torch {releases}"
     yield "Processor", f"{report.processor} ({report.arch}), {_counted(report.cores, 'core')} usable"
-    yield "Memory", f"{size(report.memory)} available"
-    yield "/dev/shm", f"{size(report.shm)} free"
+    yield "Memory", f"{in_words(report.memory)} available"
+    yield "/dev/shm", f"{in_words(report.shm)} free"
     room = report.environment
-    yield "Disk", f"{size(room.free)} free in {report.cache}"
+    yield "Disk", f"{in_words(room.free)} free in {report.cache}"
     if not room.fits:
-        yield "", f"too little: {room.case} takes about {size(room.needs)}. Free some, or move COMPAT_CACHE."
+        yield (
+            "",
+            f"too little: {room.case} takes about {in_words(room.needs)}. Free some, or move COMPAT_CACHE.",
+        )
     for ranks in report.ranks:
         verdict = f"yes, on {'GPU' if report.gpus else 'CPU'}" if ranks.can_run else f"no: {ranks.reason}"
         yield _counted(ranks.ranks, "rank"), verdict
@@ -91,16 +94,16 @@ def _model_lines(fit: ModelFit, folder: Path, skip: str | None) -> Iterator[str]
     yield f"A full fine-tune of {count} parameters on {ranks} {verdict}, by the first case of each list."
     if skip:
         yield f"It {skip}."
-    yield f"One checkpoint with optimizer state ({size(fit.checkpoints[0].free)} free in {folder}):"
+    yield f"One checkpoint with optimizer state ({in_words(fit.checkpoints[0].free)} free in {folder}):"
     for room in fit.checkpoints:
         yield _room_line(room) + (f" (room for {room.free // room.needs:,})" if room.fits else "")
-    yield f"Loading ({size(fit.loading[0].free)} of host memory available):"
+    yield f"Loading ({in_words(fit.loading[0].free)} of host memory available):"
     yield from map(_room_line, fit.loading)
     yield "GPU memory and activations are not estimated."
 
 
 def _room_line(room: Room) -> str:
-    return f"  {room.case:<42}{size(room.needs):>9}  {'fits' if room.fits else 'does not fit'}"
+    return f"  {room.case:<42}{in_words(room.needs):>9}  {'fits' if room.fits else 'does not fit'}"
 
 
 def _counted(number: int, noun: str) -> str:

@@ -5,19 +5,21 @@ import json
 from functools import partial
 from pathlib import Path
 
-from compat import clock
 from compat.cli import arguments
 from compat.cli.output import emit_json, say
 from compat.cli.planned import plan
+from compat.environments.cache import Cache
 from compat.environments.eviction import in_use
 from compat.errors import Exit
 from compat.locking.resolvers import Unresolvable
 from compat.planning.frozen import FrozenPlan
 from compat.redact import without_addresses
+from compat.running.backends import before_download
 from compat.running.offline.bundle import PLAN
 from compat.running.offline.gathering import Gathering
-from compat.running.preflight import size
-from compat.running.tasks import check_requirements
+from compat.running.progress import Progress
+from compat.running.run import workload_of
+from compat.sizes import in_words
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -27,26 +29,24 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> Exit:
-    workshop = arguments.workshop_of(args)
-    stacks = plan(args, workshop).stacks
-    gathering = Gathering(args.to, workshop.matrix, say)
-    refusals = {}
-    with in_use(workshop.cache):
-        gathering.add_workload(workshop.workload, workshop.cache.area("models"))
+    planned = plan(args)
+    packages, stacks, cache = planned.packages, planned.stacks, Cache()
+    gathering = Gathering(args.to, packages.matrix, say)
+    refusals, progress = {}, Progress()
+    progress.expect(stacks)
+    with in_use(cache):
+        gathering.add_workload(workload_of(packages), cache.area("models"))
         gathering.add_own_checks()
         for number, stack in enumerate(stacks, 1):
-            say(f"[{number}/{len(stacks)}] {stack.id}")
+            say(f"[{number}/{len(stacks)}] {progress.name(stack)}")
             try:
-                lock = workshop.locker.lock(stack, check_requirements(workshop.matrix, stack))
+                lock = packages.lock(stack)
             except Unresolvable as refusal:
                 refusals[stack.id] = without_addresses(str(refusal))
                 continue
-            gathering.add_lock(
-                stack.id, lock, workshop.wheels.wheels(lock, partial(workshop.before_download, stack))
-            )
-    gathering.add_text(
-        PLAN, json.dumps(FrozenPlan(stacks, workshop.frozen_at or clock.now()).document(), indent=1)
-    )
+            wheels = packages.wheels.wheels(lock, partial(before_download, progress, stack))
+            gathering.add_lock(stack.id, lock, wheels)
+    gathering.add_text(PLAN, json.dumps(FrozenPlan(stacks, planned.frozen_at).document(), indent=1))
     contents = gathering.finish(refusals)
     total = sum((args.to / name).stat().st_size for name in contents.files)
     if args.json:
@@ -54,6 +54,8 @@ def execute(args: argparse.Namespace) -> Exit:
             {"locks": contents.locks, "unresolvable": refusals, "files": len(contents.files), "bytes": total}
         )
     else:
-        print(f"{len(stacks)} stacks in {len(contents.files)} files, {size(total)}. With no network, run:")
+        print(
+            f"{len(stacks)} stacks in {len(contents.files)} files, {in_words(total)}. With no network, run:"
+        )
         print(f"  compat run --offline {args.to}")
     return Exit.YES

@@ -7,10 +7,16 @@ from compat.cli import arguments
 from compat.cli.output import emit_json
 from compat.cli.planned import plan
 from compat.errors import Exit
+from compat.locking.lockfile import lock_path
+from compat.planning.names import StackNames
 from compat.planning.stack import Stack
 from compat.records.model import StackRecord
-from compat.running.assembly import Workshop
+from compat.records.store import Store
 from compat.running.asynchrony import gather, run_interruptibly
+from compat.running.backends import Options
+from compat.running.packages import Packages
+from compat.running.progress import Progress
+from compat.running.run import open_run
 from compat.table.build import publish_folder
 
 
@@ -21,10 +27,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> Exit:
-    workshop = Workshop(arguments.matrix_of(args), arguments.options(args))
-    records = run_interruptibly(_lock(workshop, plan(args, workshop).stacks))
-    publish_folder(workshop.store)
-    locks = {record.stack: record.lock and f"locks/{record.lock}.txt" for record in records}
+    options, planned = arguments.options(args), plan(args)
+    store = Store(options.out)
+    records = run_interruptibly(_lock(planned.packages, options, store, planned.stacks))
+    publish_folder(store)
+    locks = {record.stack: record.lock and lock_path(record.lock) for record in records}
     if args.json:
         listed = [
             {
@@ -38,19 +45,22 @@ def execute(args: argparse.Namespace) -> Exit:
         ]
         emit_json({"stacks": listed})
     else:
-        for record in records:
+        name = StackNames(planned.stacks)
+        for stack, record in zip(planned.stacks, records, strict=True):
             path = locks[record.stack]
-            print(f"{record.stack}: {args.out / path if path else f'{record.state}: {record.reason}'}")
+            print(f"{name(stack)}: {args.out / path if path else f'{record.state}: {record.reason}'}")
     if any(record.required and record.state == "unresolvable" for record in records):
         return Exit.NO
     return Exit.CANNOT_TELL if any(record.state == "error" for record in records) else Exit.YES
 
 
-async def _lock(workshop: Workshop, stacks: Sequence[Stack]) -> list[StackRecord]:
-    async with workshop.engine() as engine:
+async def _lock(
+    packages: Packages, options: Options, store: Store, stacks: Sequence[Stack]
+) -> list[StackRecord]:
+    async with open_run(packages, options, store, Progress()) as run:
 
         async def one(stack: Stack) -> StackRecord:
-            record, _ = await engine.lock(stack)
-            return engine.store.add_if_new(record)
+            record, _ = await run.engine.lock(stack)
+            return store.add_if_new(record)
 
         return await gather(map(one, stacks))

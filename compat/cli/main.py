@@ -6,29 +6,17 @@ import io
 import os
 import signal
 import sys
+import traceback
 from collections.abc import Sequence
+from types import ModuleType
 
+from compat import processes
+from compat.cli.commands import COMMANDS
 from compat.cli.output import emit_json, say
-from compat.errors import CompatError, Exit, MachineError
+from compat.errors import Bug, CompatError, Exit, MachineError
+from compat.redact import without_credentials
 
-# Each is a module of this package with `configure(parser)` and `execute(args)`. Only the one that is asked
-# for is imported, so that the consulting commands start fast.
-COMMANDS = {
-    "init": "write a matrix, a noxfile and a workflow into your repository",
-    "plan": "list the stacks of a matrix and what running them would cost",
-    "lock": "lock each stack of a matrix",
-    "run": "lock, build, check and publish",
-    "images": "build an image for each stack, without checking",
-    "fetch": "gather what a matrix needs, for a run with no network",
-    "verify": "run the checks in an environment that exists",
-    "doctor": "what this machine can run, and why not the rest",
-    "table": "merge output folders and publish again",
-    "check": "is this stack known good?",
-    "upgrade": "the known-good stack that meets a requirement with the fewest changes",
-    "bisect": "the releases that broke a stack",
-    "diagnose": "the root cause of a failed run",
-    "clean": "free the environments, images and caches that compat made",
-}
+_VERBOSE = "show the evidence, every command that compat starts, and the traceback of a bug"
 
 
 class _Version(argparse.Action):
@@ -39,18 +27,46 @@ class _Version(argparse.Action):
         parser.exit()
 
 
-def _parser(chosen: str | None) -> argparse.ArgumentParser:
+def _import_command(name: str) -> ModuleType:
+    """An interrupt waits until it is imported: inside an extension's start-up it would become some other error."""
+    received: list[int] = []
+    stops = (signal.SIGINT, signal.SIGTERM)
+    handlers = {number: signal.signal(number, lambda number, _: received.append(number)) for number in stops}
+    try:
+        return importlib.import_module(f"compat.cli.{name}")
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+        for stop in received:
+            signal.raise_signal(stop)
+
+
+def _parser(words: Sequence[str]) -> argparse.ArgumentParser:
+    """Only the command that is asked for is imported, so that the consulting commands start fast."""
+    chosen = next((word for word in words if word[:1] != "-"), None)
     parser = argparse.ArgumentParser(
-        prog="compat", description="Known-good stacks for fine-tuning and evals."
+        prog="compat",
+        description="Tells whether a stack for fine-tuning and evals works, before you upgrade to it.",
+        epilog="Start with `compat check --from FILE`. `compat COMMAND --help` has examples and exit codes.",
     )
     parser.add_argument("--version", action=_Version, nargs=0, help="print the version")
+    parser.add_argument("-v", "--verbose", action="store_true", help=_VERBOSE)
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    for name, summary in COMMANDS.items():
-        command = commands.add_parser(name, help=summary, description=summary)
+    for name, about in COMMANDS.items():
+        command = commands.add_parser(
+            name,
+            help=about.summary,
+            description=about.summary,
+            epilog=about.epilog,
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+        )
         if name == chosen:
-            module = importlib.import_module(f"compat.cli.{name}")
+            module = _import_command(name)
             module.configure(command)
             command.add_argument("--json", action="store_true", help="one JSON document on standard output")
+            command.add_argument(
+                "-v", "--verbose", action="store_true", default=argparse.SUPPRESS, help=_VERBOSE
+            )
             command.set_defaults(execute=module.execute)
     return parser
 
@@ -59,9 +75,15 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = list(sys.argv[1:] if argv is None else argv)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
-    args = _parser(arguments[0] if arguments else None).parse_args(arguments)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # the same clean end as Ctrl-C
+    args = argparse.Namespace(json="--json" in arguments, verbose="--verbose" in arguments)
     try:
+        if "_ARGCOMPLETE" in os.environ:  # the shell asks for completions
+            import argcomplete
+
+            argcomplete.autocomplete(_parser(os.environ.get("COMP_LINE", "").split()[1:]))
+        args = _parser(arguments).parse_args(arguments or ["--help"])
+        processes.show_commands(args.verbose)
         code = int(args.execute(args))
         sys.stdout.flush()
         return code
@@ -75,7 +97,12 @@ def main(argv: Sequence[str] | None = None) -> int:
         failure = error
     except OSError as error:
         failure = MachineError.of(error)
-    say(f"compat: {failure}")
+    except Exception as error:  # exit 1 would read as "broken"
+        if args.verbose:
+            say(without_credentials(traceback.format_exc()))
+        failure = Bug.of(error)
+    message = without_credentials(str(failure))
+    say(f"compat: {message}")
     if args.json:
-        emit_json({"error": str(failure)})
+        emit_json({"error": message})
     return failure.exit_code

@@ -1,67 +1,154 @@
 """The stacks that a command's arguments ask for."""
 
 import argparse
+import asyncio
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
+from compat import clock
+from compat.cli import arguments
+from compat.environments.cache import Cache
 from compat.errors import InputError
 from compat.locking.choices import IndexChooser
 from compat.planning.expansion import expand, grids, included, merge, space_of
 from compat.planning.frozen import read_plan
+from compat.planning.matrix import Matrix
+from compat.planning.reader import read_matrix
 from compat.planning.remembered import remember
 from compat.planning.selection import Selection, parse_shard, shard
 from compat.planning.stack import Stack
-from compat.running.assembly import Workshop
-from compat.running.tasks import Checklist
-from compat.search.ledger import Ledger, Pairwise
+from compat.records.store import Store
+from compat.running.asynchrony import run_interruptibly
+from compat.running.offline.bundle import PLAN, Bundle
+from compat.running.packages import Packages
+from compat.running.progress import Progress
+from compat.running.run import Run, open_run
+from compat.search.frontier.frontier import Frontier, frontier_of
+from compat.search.frontier.strategy import AlongFrontier
+from compat.search.pairwise.ledger import Pairwise
+from compat.search.pairwise.strategy import ByCoverage
 
 
 @dataclass(frozen=True)
 class Planned:
+    packages: Packages
     stacks: list[Stack]  # this shard's
     whole: list[Stack]  # of all shards
+    frozen_at: str  # no later upload enters the locks of a plan that is written down now
     pairwise: Pairwise | None = None  # where results may change the stacks; shards must agree on theirs
+    frontier: Frontier | None = None
+    is_open: bool = False  # results will change the stacks
 
 
-def plan(args: argparse.Namespace, workshop: Workshop) -> Planned:
-    matrix, only = workshop.matrix, Selection.parse(args.only)
+def plan(args: argparse.Namespace) -> Planned:
+    matrix, fetched = _matrix(args)
+    only = Selection.parse(args.only)
     share = parse_shard(args.shard) if args.shard else None
+    frozen = read_plan(file, matrix) if (file := fetched.folder / PLAN if fetched else args.plan) else None
+    packages = Packages(
+        matrix, getattr(args, "resolver", "uv"), frozen.planned_at if frozen else None, fetched
+    )
     pairwise = None
-    if args.plan:
-        frozen = read_plan(args.plan)
-        workshop.frozen_at = frozen.planned_at
+    frontier = frontier_of(packages, only) if matrix.strategy == "frontier" and not fetched else None
+    if frontier and not frozen:
+        return _on_frontier(args, frontier, only, share)
+    if frozen:
         stacks = [stack for stack in frozen.stacks if only.holds(stack)]
     else:
-        chooser = IndexChooser(workshop.index, matrix.path)
+        chooser = IndexChooser(packages.index, matrix.path)
         stacks = expand(matrix, chooser, only)
-        remember(workshop.cache.area("plans"), matrix, chooser.chosen)
+        remember(Cache().area("plans"), matrix, chooser.chosen)
         if matrix.strategy == "pairwise" and not share and (found := grids(matrix, chooser, only)):
             includes = merge(included(matrix, chooser, only), matrix, only)
             pairwise = Pairwise(space_of(matrix, found), found[0], includes)
             if only.ids:
-                stacks, pairwise = stacks or _of_later_rounds(workshop, pairwise, only), None
+                stacks, pairwise = stacks or _of_later_rounds(args, packages, pairwise, only), None
     if not stacks and args.only:
+        raise _no_match(args, matrix)
+    if not stacks and not frozen:  # a pairwise plan is empty once the records cover everything
         raise InputError(
-            f"--only {' '.join(args.only)} matches no stack of {matrix.path}. `compat plan` lists them."
+            f"{matrix.path}: makes no stack. Add [axes], a base or an [[include]], or exclude less."
         )
-    if not stacks and not args.plan:  # a pairwise plan is empty once the records cover everything
-        raise InputError(f"{matrix.path}: makes no stack. Add [axes] or an [[include]], or exclude less.")
-    if pairwise and args.command == "plan" and workshop.store.stacks:
-        stacks = _still_to_run(workshop, pairwise)
-    return Planned(shard(stacks, *share) if share else stacks, stacks, pairwise)
+    if pairwise and args.command == "plan" and (store := Store(args.out)).stacks:
+        stacks = _still_to_run(args, packages, store, pairwise)
+    frozen_at = frozen.planned_at if frozen else clock.now()
+    mine = shard(stacks, *share) if share else stacks
+    return Planned(packages, mine, stacks, frozen_at, pairwise, frontier, is_open=bool(pairwise))
 
 
-def _still_to_run(workshop: Workshop, pairwise: Pairwise) -> list[Stack]:
-    executor = workshop.executor
-    checklist = Checklist(
-        workshop.matrix, workshop.workload, executor.machine.hardware.device, executor.cannot_run
+def _on_frontier(
+    args: argparse.Namespace, frontier: Frontier, only: Selection, share: tuple[int, int] | None
+) -> Planned:
+    """A plain run goes on from round to round. Anything else gets the stacks of the next round."""
+    packages = frontier.packages
+    if not frontier.maps and not frontier.included:
+        raise _no_match(args, packages.matrix)
+    if args.command == "run" and not share and not only.ids:
+        return Planned(packages, [], [], clock.now(), frontier=frontier, is_open=True)
+    store, progress = Store(arguments.options(args).out), Progress()
+    choose = partial(AlongFrontier(frontier, store, progress).next_round, for_shards=args.command == "plan")
+    stacks = _in_a_run(args, packages, store, progress, choose)
+    if only.ids:
+        known = (records[-1] for _, records in sorted(store.stacks.items()) if records)
+        recorded = [Stack.recorded(record) for record in known]
+        if not (stacks := merge([*stacks, *filter(only.holds, recorded)], packages.matrix, only)):
+            raise _no_match(args, packages.matrix)
+    return Planned(
+        packages, shard(stacks, *share) if share else stacks, stacks, clock.now(), frontier=frontier
     )
-    ledger = Ledger(workshop, checklist, [], pairwise)
-    workshop.progress.say(f"From the records in {workshop.store.folder}. {ledger.coverage()}")
-    return ledger.still_to_run()
 
 
-def _of_later_rounds(workshop: Workshop, pairwise: Pairwise, only: Selection) -> list[Stack]:
-    known = {name: records[-1] for name, records in workshop.store.stacks.items() if records}
+def _no_match(args: argparse.Namespace, matrix: Matrix) -> InputError:
+    return InputError(
+        f"--only {' '.join(args.only)} matches no stack of {matrix.path}. `compat plan` lists them."
+    )
+
+
+def _matrix(args: argparse.Namespace) -> tuple[Matrix, Bundle | None]:
+    if not getattr(args, "offline", None):
+        return arguments.matrix_of(args), None
+    if args.stack or args.plan:
+        raise InputError(
+            "--offline runs the stacks that were fetched. Drop --stack and --plan, or use --only."
+        )
+    given = read_matrix(args.matrix) if args.matrix else None
+    fetched = Bundle(args.offline)
+    return fetched.matrix(given), fetched
+
+
+def _still_to_run(
+    args: argparse.Namespace, packages: Packages, store: Store, pairwise: Pairwise
+) -> list[Stack]:
+    progress = Progress()
+    return _in_a_run(
+        args, packages, store, progress, ByCoverage(packages, store, progress, [], pairwise).still_to_run
+    )
+
+
+def _in_a_run(
+    args: argparse.Namespace,
+    packages: Packages,
+    store: Store,
+    progress: Progress,
+    choose: Callable[[Run], list[Stack]],
+) -> list[Stack]:
+    """Which records still hold depends on the machine and the checks, which only a run knows."""
+
+    async def ask() -> list[Stack]:
+        async with open_run(packages, arguments.options(args), store, progress) as run:
+            return await asyncio.to_thread(choose, run)
+
+    return run_interruptibly(ask())
+
+
+def _of_later_rounds(
+    args: argparse.Namespace, packages: Packages, pairwise: Pairwise, only: Selection
+) -> list[Stack]:
+    store = Store(arguments.options(args).out)
+    known = {name: records[-1] for name, records in store.stacks.items() if records}
     stacks = {name: pairwise.grid.stack(record.axes) for name, record in sorted(known.items())}
-    recorded = [stack for name, stack in stacks.items() if stack.id == name and only.holds(stack)]
-    return recorded or list(filter(only.holds, _still_to_run(workshop, pairwise)))
+    recorded = [
+        stack for name, stack in stacks.items() if name in (stack.id, stack.first_id) and only.holds(stack)
+    ]
+    return recorded or list(filter(only.holds, _still_to_run(args, packages, store, pairwise)))

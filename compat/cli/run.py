@@ -1,25 +1,20 @@
 """compat run"""
 
 import argparse
-from collections.abc import Sequence
-from dataclasses import asdict, replace
 from pathlib import Path
 
 from compat.cli import arguments
-from compat.cli.outcome import publishing, show
+from compat.cli.outcome import show
 from compat.cli.output import say
-from compat.cli.planned import Planned, plan
+from compat.cli.planned import plan
 from compat.errors import Exit, InputError
-from compat.running.assembly import Workshop
-from compat.running.asynchrony import run_interruptibly
-from compat.running.engine import Tested
-from compat.search.budget import Budget, duration
-from compat.search.campaign import Campaign
-from compat.search.ledger import Ledger
-from compat.search.repair import repair_all, with_repairs
-from compat.search.rounds import Coverage
-from compat.table.changes import last_verdict
-from compat.table.rows import build_rows, identity
+from compat.planning.names import StackNames
+from compat.records.store import Store
+from compat.running.matrix_run import EveryStack, MatrixRun, RunResult, Strategy
+from compat.running.progress import Progress
+from compat.search.frontier.strategy import AlongFrontier
+from compat.search.pairwise.strategy import ByCoverage
+from compat.search.repair.attempts import Repairs
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -29,11 +24,15 @@ def configure(parser: argparse.ArgumentParser) -> None:
     arguments.add_machine(parser)
     arguments.add_out(parser)
     parser.add_argument("--no-reuse", action="store_true", help="run every check, whatever is recorded")
+    arguments.add_retest(parser)
     parser.add_argument(
         "--offline", type=Path, metavar="DIR", help="use only this folder from `compat fetch`"
     )
     parser.add_argument(
-        "--budget", type=duration, metavar="TIME", help="start no stack after this long: 2h, 90m, 45s"
+        "--budget",
+        type=arguments.duration,
+        metavar="TIME",
+        help="start no stack after this long: 2h, 90m, 45s",
     )
     parser.add_argument("--repair", action="store_true", help="look for pins that mend each broken stack")
     parser.add_argument(
@@ -45,63 +44,41 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def execute(args: argparse.Namespace) -> Exit:
     if args.repair and args.offline:
         raise InputError("--repair tries releases that were not fetched. Drop it, or drop --offline.")
-    workshop = arguments.workshop_of(args)
-    planned = plan(args, workshop)
-    before = build_rows(workshop.store.stacks.values(), workshop.store.evidence)
-    were_good = {identity(built.row) for built in before if last_verdict(built.row)["status"] == "good"}
-    with publishing(workshop.store):
-        tested, summary, coverage = run_interruptibly(_run(workshop, planned, args))
-    regressions = [
-        each.stack.id
-        for each in tested
-        if identity(each.row) in were_good and each.row["status"] in ("broken", "flaky", "unresolvable")
+    options, planned = arguments.options(args), plan(args)
+    packages, store, progress = planned.packages, Store(options.out), Progress()
+    strategy: Strategy = EveryStack(planned.stacks, progress)
+    if planned.frontier:
+        strategy = AlongFrontier(
+            planned.frontier, store, progress, None if planned.is_open else planned.stacks
+        )
+    elif args.budget or packages.matrix.strategy == "pairwise":
+        strategy = ByCoverage(packages, store, progress, planned.stacks, planned.pairwise)
+    repair = Repairs(packages, store, progress, args.repair_tries) if args.repair else None
+    announced = [] if planned.is_open else planned.whole
+    result = MatrixRun(
+        packages, options, store, progress, strategy, announced, args.budget, repair, args.push
+    )()
+    regressions = list(dict.fromkeys(regression.row["id"] for regression in result.regressions))
+    show(result.rows, store.folder, result.summary | {"regressions": regressions}, args)
+    if (remark := strategy.remark()) and not args.json:
+        print(remark)
+    return _exit(result, progress.name)
+
+
+def _exit(result: RunResult, name: StackNames) -> Exit:
+    names = {each.stack.id: name(each.stack) for each in result.tested}
+    missed = [
+        name(each.stack) for each in result.tested if each.stack.required and each.row["status"] != "good"
     ]
-    summary |= {"coverage": asdict(coverage)} if coverage else {}
-    show(workshop.store, tested, summary | {"regressions": regressions}, as_json=args.json)
-    if coverage and coverage.pairs and not args.json:
-        print(coverage)
-    return _exit(tested, regressions)
-
-
-async def _run(
-    workshop: Workshop, planned: Planned, args: argparse.Namespace
-) -> tuple[list[Tested], dict[str, object], Coverage | None]:
-    async with workshop.engine() as engine:
-        engine.announce([] if planned.pairwise else planned.whole)
-        ledger = Ledger(workshop, engine.checklist, planned.stacks, planned.pairwise)
-        budget = Budget(args.budget)
-        campaign = Campaign(engine, ledger, budget)
-        tested = await campaign.run()
-        summary: dict[str, object] = {}
-        if args.repair:
-            attempts = await repair_all(workshop, engine, tested, args.repair_tries, budget, campaign.width)
-            tested = with_repairs(tested, attempts)
-            summary["repairs"] = [attempt.document() for attempt in attempts]
-        if not budget.is_spent:
-            await engine.confirm_notes()
-        tested = [replace(each, row=engine.tested(each.stack, each.record).row) for each in tested]
-        coverage = campaign.coverage() if args.budget or workshop.matrix.strategy == "pairwise" else None
-        if args.push:
-            from compat.running.pushing import push_good
-
-            tested = await push_good(engine, tested, args.push)
-        counts = {name: engine.checker.counts[name] for name in ("ran", "reused")}
-        workshop.progress.say(f"{counts['ran']} checks ran, and {counts['reused']} results were reused.")
-        seconds = {kind: round(spent, 1) for kind, spent in workshop.progress.seconds.items()}
-        return tested, {**counts, "seconds": seconds, **summary}, coverage
-
-
-def _exit(tested: Sequence[Tested], regressions: Sequence[str]) -> Exit:
-    missed = [each.stack.id for each in tested if each.stack.required and each.row["status"] != "good"]
-    hindered = sum(each.was_hindered for each in tested)
-    for stack in regressions:
-        say(f"compat: {stack} was good and is not now.")
+    hindered = sum(each.was_hindered for each in result.tested)
+    for regression in result.regressions:
+        say(f"compat: {regression.text(names.get(regression.row['id']))}")
     for stack in missed:
         say(f"compat: {stack} is required and is not good.")
     if hindered:
         say(
             f"compat: this machine kept {hindered} of the stacks from being tested in full. The next run tries again."
         )
-    if regressions or missed:
+    if result.regressions or missed:
         return Exit.NO
     return Exit.CANNOT_TELL if hindered else Exit.YES

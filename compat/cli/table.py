@@ -5,13 +5,17 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 
+from compat import clock
 from compat.advice.tables import Tables
+from compat.cli.consulting import days
 from compat.cli.output import emit_json, say
 from compat.errors import CompatError, Exit, InputError
 from compat.planning.frozen import read_plan
 from compat.records.store import Store
 from compat.table.build import compile_rows, pins_in, publish_folder
 from compat.table.changes import Changes, changes
+from compat.table.compacting import refuse_as_compact, write_compact
+from compat.table.lock_index import LockIndex
 from compat.table.reached import REPORT, Unreached, unreached
 from compat.table.render import summary, terminal
 from compat.table.render.text import escaped
@@ -45,22 +49,41 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--summary", type=Path, metavar="FILE", help="append what changed to FILE, in Markdown"
     )
     parser.add_argument(
-        "--fail-on-regression", action="store_true", help="after publishing, exit 1 if a good stack went bad"
+        "--fail-on-regression",
+        action="store_true",
+        help="after publishing, exit 1 if a stack or a check that passed now fails",
+    )
+    parser.add_argument(
+        "--keep-logs",
+        type=days,
+        metavar="DAYS",
+        help="drop logs older than DAYS days, except those that the table links to; every record stays",
+    )
+    parser.add_argument(
+        "--compact",
+        type=Path,
+        metavar="DIR",
+        help="also write everything into DIR as table.md and a few compressed files, to commit or hand on",
     )
 
 
 def execute(args: argparse.Namespace) -> Exit:
     # Everything is read before anything is written, so that a mistake leaves --out as it was.
+    if args.compact:
+        refuse_as_compact(args.compact, args.out)
     plan = read_plan(args.plan) if args.plan else None
     store = Store(args.out) if args.folders else _opened(args.out, args.allow_missing)
-    others = [_opened(folder, args.allow_missing) for folder in args.folders]
+    others = [_opened(folder, args.allow_missing, store) for folder in args.folders]
     earlier = _opened(args.since, args.allow_missing) if args.since else store
     before = _published(earlier)
 
     for other in others:
         store.merge(other)
-    table = publish_folder(store)
-    changed = _changes(before, earlier.folder, table, store.folder)
+    cutoff = None if args.keep_logs is None else clock.end_of_day(clock.now(), -args.keep_logs)
+    table = publish_folder(store, cutoff)
+    if args.compact:
+        write_compact(store, table, args.compact)
+    changed = _changes(before, earlier, table, store)
     missed = unreached(plan, args.folders, store, table["rows"]) if plan else []
 
     text = summary.as_markdown(changed) + _not_tested(missed)
@@ -71,18 +94,18 @@ def execute(args: argparse.Namespace) -> Exit:
     if args.json:
         emit_json({**table, "changes": summary.as_document(changed), "not_tested": list(map(asdict, missed))})
     else:
-        print(terminal.as_text(table["rows"], store.folder))
+        print(terminal.as_text(table["rows"], store.folder, verbose=args.verbose))
         print(f"\nThe table is in {store.folder}: open index.html or table.md.")
     if missed:
         say(f"compat: {len(missed)} of the plan's stacks were not tested this time.")
     for change in changed.regressions:
-        say(f"compat: {change.row['id']} was good and is {change.row['status']} now.")
+        say(f"compat: {change.regression}")
     return Exit.NO if args.fail_on_regression and changed.regressions else Exit.YES
 
 
-def _opened(folder: Path, may_be_missing: bool) -> Store:
-    store = Store(folder)
-    if not store.stacks:
+def _opened(folder: Path, may_be_missing: bool, besides: Store | None = None) -> Store:
+    store = Store(folder, besides)
+    if store.is_empty:
         problem = "holds no records" if folder.exists() else "does not exist"
         if not may_be_missing:
             raise InputError(
@@ -96,14 +119,14 @@ def _opened(folder: Path, may_be_missing: bool) -> Store:
 def _published(store: Store) -> Table:
     """The table that readers last saw. Where that is gone or damaged, the records give it."""
     try:
-        rows = Tables.load([str(store.folder)]).rows
+        rows = Tables.load([str(store.folder)]).published
     except CompatError:
-        rows = compile_rows(store).rows
+        rows = compile_rows(store, LockIndex(store)).rows
     return {"format": FORMAT, "rows": rows}
 
 
-def _changes(before: Table, old_folder: Path, after: Table, new_folder: Path) -> Changes:
-    old, new = pins_in(old_folder), pins_in(new_folder)
+def _changes(before: Table, old_store: Store, after: Table, new_store: Store) -> Changes:
+    old, new = pins_in(old_store), pins_in(new_store)
 
     def pins(row: Row) -> Mapping[str, str]:
         return new(row) or old(row)

@@ -7,20 +7,26 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 
-from compat.checks.catalog import specs
+from compat.checks.catalog import selectors, specs
 from compat.cli import arguments
-from compat.cli.outcome import publishing, show
+from compat.cli.consulting import complete_with
+from compat.cli.outcome import show
 from compat.cli.output import say
+from compat.environments.cache import Cache
 from compat.environments.existing import ExistingRunner, inspect_interpreter
+from compat.environments.programs import install_programs
 from compat.errors import Exit, InputError
 from compat.planning.document import suggestion
 from compat.planning.matrix import Matrix
 from compat.planning.reader import MOST_RANKS, read_matrix
 from compat.planning.stack import Stack
-from compat.running.assembly import Workshop
+from compat.records.store import Store
 from compat.running.asynchrony import run_interruptibly
+from compat.running.backends import Options
 from compat.running.engine import Tested
-from compat.table.rows import key_of
+from compat.running.packages import Packages
+from compat.running.progress import Progress
+from compat.running.run import open_run, publish_rows, published_if_interrupted
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -34,19 +40,25 @@ def configure(parser: argparse.ArgumentParser) -> None:
     where.add_argument(
         "--image", metavar="NAME", help="a container image; it is pulled if the engine lacks it"
     )
-    parser.add_argument("--checks", metavar="NAME,...", help="these built-in checks; default: all that apply")
+    checks = parser.add_argument(
+        "--checks",
+        metavar="NAME,...",
+        help="these built-in checks, or parts such as finetune/resume; default: all that apply",
+    )
+    complete_with(checks, selectors())
     parser.add_argument("--ranks", metavar="N,...", help="default: 1,2")
     arguments.add_machine(parser)
     arguments.add_out(parser)
+    arguments.add_retest(parser)
     parser.set_defaults(no_reuse=True)  # an environment can change while its versions stay
 
 
 def execute(args: argparse.Namespace) -> Exit:
-    workshop = Workshop(_matrix(args), arguments.options(args))
-    with _inspected(args, workshop) as runner, publishing(workshop.store):
-        workshop.runner = runner
-        tested, outcomes = run_interruptibly(_verify(workshop, runner))
-    show(workshop.store, [tested], {}, as_json=args.json)
+    packages, options, progress = Packages(_matrix(args)), arguments.options(args), Progress()
+    store = Store(options.out)
+    with _inspected(args, progress) as runner, published_if_interrupted(store):
+        tested, outcomes = run_interruptibly(_verify(packages, options, store, progress, runner))
+    show(publish_rows(store, [tested]), store.folder, {}, args)
     if "fail" in outcomes:
         return Exit.NO
     if not tested.record.slots:
@@ -54,12 +66,13 @@ def execute(args: argparse.Namespace) -> Exit:
     return Exit.YES if "pass" in outcomes and "error" not in outcomes else Exit.CANNOT_TELL
 
 
-def _inspected(args: argparse.Namespace, workshop: Workshop) -> AbstractContextManager[ExistingRunner]:
+def _inspected(args: argparse.Namespace, progress: Progress) -> AbstractContextManager[ExistingRunner]:
+    programs = install_programs(Cache().area("programs"))
     if args.image is None:
-        return nullcontext(inspect_interpreter(args.python, workshop.programs))
+        return nullcontext(inspect_interpreter(args.python, programs))
     from compat.environments.containers.foreign import inspected_image
 
-    return inspected_image(args.image, workshop.cache, workshop.programs, workshop.progress.say)
+    return inspected_image(args.image, Cache(), programs, progress.say)
 
 
 def _matrix(args: argparse.Namespace) -> Matrix:
@@ -67,8 +80,8 @@ def _matrix(args: argparse.Namespace) -> Matrix:
     if args.checks is not None:
         matrix = replace(matrix, checks=tuple(re.findall(r"[^,\s]+", args.checks.lower())))
         for name in matrix.checks or ():
-            if name not in specs():
-                raise InputError(f'--checks: "{name}" is unknown. {suggestion(name, specs())}')
+            if name not in selectors():
+                raise InputError(f'--checks: "{name}" is unknown. {suggestion(name, selectors())}')
     if args.ranks is not None:
         counts = set(re.split(r"[,\s]+", args.ranks.strip()))
         if not counts <= {str(count) for count in range(1, MOST_RANKS + 1)}:
@@ -77,9 +90,11 @@ def _matrix(args: argparse.Namespace) -> Matrix:
     return matrix
 
 
-async def _verify(workshop: Workshop, runner: ExistingRunner) -> tuple[Tested, set[str]]:
+async def _verify(
+    packages: Packages, options: Options, store: Store, progress: Progress, runner: ExistingRunner
+) -> tuple[Tested, set[str]]:
     """The outcomes are this run's alone: an environment that has been mended passes, whatever it did before."""
-    matrix, lock = workshop.matrix, runner.lock
+    matrix, lock = packages.matrix, runner.lock
     named = {name for spec in specs().values() for name in spec.needs}
     named |= {*matrix.axes, *(name for include in matrix.include for name in include.axes)}
     named |= {name for check in matrix.check for name in check.needs}
@@ -87,8 +102,8 @@ async def _verify(workshop: Workshop, runner: ExistingRunner) -> tuple[Tested, s
     # Nothing can be added to it, so a check whose companions are absent is skipped.
     applying = [spec for spec in specs().values() if set(spec.needs) <= axes.keys()]
     axes |= {name: "none" for spec in applying for name in spec.companions if name not in lock.pins}
-    stack = Stack.of(axes | {"python": lock.python or ""}, as_of="installed")
-    async with workshop.engine(lambda *_: lock) as engine:
-        (tested,) = await engine.test_all([stack])
-        made = [engine.checker.made.get(key_of(tested.record, slot), []) for slot in tested.record.slots]
-        return tested, {record.outcome for records in made for record in records}
+    # Two environments may differ only in packages that are on no axis, and each keeps its row.
+    stack = Stack.of(axes | {"python": lock.python or ""}, as_of="installed", base=lock.path)
+    async with open_run(packages, options, store, progress, runner) as run:
+        tested = await run.engine.test(stack, lock)
+        return tested, run.engine.outcomes(tested.record)

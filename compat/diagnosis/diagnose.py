@@ -6,15 +6,17 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from compat.diagnosis.blame import REFUSED_INPUT
+from compat.diagnosis.blame import REFUSED_INPUT, packages_passed
 from compat.diagnosis.findings import Account, Finding
+from compat.diagnosis.launchers import fit_advice
 from compat.diagnosis.lines import printable
-from compat.diagnosis.model import Diagnosis, Evidence, Observed
+from compat.diagnosis.model import Blame, Diagnosis, Observed, QuotedLine
 from compat.diagnosis.ranking import Ranked, rank
 from compat.diagnosis.reading import LogReader
-from compat.diagnosis.rules import OUT_OF_SPACE, VERSION_FAULTS, Weight, rulebook
+from compat.diagnosis.rules import OUT_OF_SPACE, VERSION_FAULTS, LogRule, Weight, blame_of, rulebook
 from compat.diagnosis.skimming import Skimmer
 from compat.diagnosis.sources import list_logs, read_blocks, split_blocks
+from compat.redact import Secrets
 
 _SUMMARY = 200
 _MOST_QUOTED = 4
@@ -33,29 +35,36 @@ _SIGNALS = {
 
 def diagnose_files(paths: Sequence[Path], observed: Observed | None = None) -> Diagnosis:
     """`paths` are files, packed or not, folders of them, or `-` for standard input."""
-    return _conclude(_read([(str(path), read_blocks(path)) for path in list_logs(paths)]), observed)
+    return _diagnose([(str(path), read_blocks(path)) for path in list_logs(paths)], observed, Secrets())
 
 
-def diagnose_text(text: str, observed: Observed | None = None) -> Diagnosis:
-    return _conclude(_read([("-", split_blocks(io.BytesIO(text.encode(errors="replace"))))]), observed)
+def diagnose_text(text: str, observed: Observed | None = None, secrets: Secrets | None = None) -> Diagnosis:
+    """`secrets` are masked before any line is cut short. By default they are those of our own environment."""
+    blocks = split_blocks(io.BytesIO(text.encode(errors="replace")))
+    return _diagnose([("-", blocks)], observed, secrets or Secrets())
 
 
-def _read(logs: Sequence[tuple[str, Iterable[bytes]]]) -> Account:
+def _diagnose(
+    logs: Sequence[tuple[str, Iterable[bytes]]], observed: Observed | None, secrets: Secrets
+) -> Diagnosis:
     account = Account()
     skimmer = Skimmer(tail=max(60, min(_TAIL_LINES, 16 * _TAIL_LINES // max(1, len(logs)))))
     for name, blocks in logs:
-        LogReader(account, name).read(skimmer.skim(blocks))
-    return account
+        LogReader(account, name).read((number, secrets.mask(line)) for number, line in skimmer.skim(blocks))
+    if observed is not None and observed.reported:
+        observed = replace(observed, reported=(observed.reported[0], secrets.mask(observed.reported[1])))
+    diagnosis = _conclude(account, observed)
+    return replace(diagnosis, advice=fit_advice(diagnosis.advice, account.launchers))
 
 
 def _conclude(account: Account, observed: Observed | None) -> Diagnosis:
     if observed is None and not any(finding.shows_failure for finding in account.findings):
         return _without_failure(account)
-    if observed is not None:
-        # We may have written that input ourselves: `tune run` and `lm_eval` have no frame of ours.
-        for finding in account.findings:
-            if finding.rule is REFUSED_INPUT:
-                finding.rule = replace(finding.rule, cause="unknown")
+    built_in = account.built_in or (observed is not None and observed.built_in)
+    for finding in account.findings:
+        # We may have written a refused input ourselves: `tune run` and `lm_eval` have no frame of ours.
+        if (built_in and finding.rule.cause == "user-code") or (observed and finding.rule is REFUSED_INPUT):
+            finding.rule = LogRule("unknown", min(finding.rule.weight, Weight.FATAL))
     ranked = rank(account.findings)
     if observed is not None and (seen := _from_supervisor(observed, ranked)):
         return seen
@@ -107,8 +116,10 @@ def _from_supervisor(observed: Observed, ranked: list[Ranked]) -> Diagnosis | No
     if observed.reported and not (said == "host-oom" and weight >= Weight.CERTAIN):
         return _seen(*observed.reported, ranked)
 
-    # A rank that died of its own error leaves the others waiting, until we stop them.
-    own_error = weight >= Weight.FATAL and said not in (*_WAITING, "terminated", "killed-by-timeout")
+    # A rank that died of its own error leaves the others waiting, or hangs on its way out, until we stop it.
+    raised = top.finding.raised if top else None
+    died = weight >= Weight.FATAL or bool(weight >= Weight.GUESS and raised and raised.outermost.uncaught)
+    own_error = died and said not in (*_WAITING, "terminated", "killed-by-timeout")
     stuck = ", ".join(map(str, observed.stuck_ranks))
     if stuck and not own_error and (observed.stopped_for or said in _WAITING):
         return _seen("hang", f"rank {stuck} never reached the collective that the others waited in", ranked)
@@ -123,7 +134,11 @@ def _from_supervisor(observed: Observed, ranked: list[Ranked]) -> Diagnosis | No
         diagnosis = _seen(cause, f"ended by signal {number}", ranked)
         advice = _advice(diagnosis.advice, cause, others)
         return replace(
-            diagnosis, confidence="low" if others else "high", alternatives=(*others,), advice=advice
+            diagnosis,
+            confidence="low" if others else "high",
+            alternatives=(*others,),
+            advice=advice,
+            blame="unclear" if "crash" in others else diagnosis.blame,
         )
     return None
 
@@ -139,6 +154,7 @@ def _seen(cause: str, summary: str, ranked: list[Ranked]) -> Diagnosis:
         evidence=_quotes(agreeing),
         consequences=_quotes(r.finding for r in ranked if r.cause != cause),
         packages=agreeing[0].pair.names if agreeing and cause in VERSION_FAULTS else (),
+        blame=blame_of(cause),
     )
 
 
@@ -164,14 +180,17 @@ def _from_text(ranked: list[Ranked]) -> Diagnosis:
     rule, cause = top.rule, rulebook().causes[top.rule.cause]
     agreeing = [r.finding for r in ranked if r.cause == rule.cause]
     others = [r for r in ranked if r.cause != rule.cause and not r.finding.survived]
-    rivals = [
-        r.cause
+    contenders = [
+        r
         for r in others
         if r.cause != "unknown"
         and not _same_exception(r.finding, top)
         and (r.weight == weight or (r.weight >= Weight.LIKELY and r.finding.place < top.place))
         and weight < Weight.MACHINE
     ]
+    rivals = [r.cause for r in contenders]
+    passed = packages_passed(top.raised) if top.raised else []
+    inside = next((cause.advice_inside[name] for name in passed if name in cause.advice_inside), "")
     saving = top.while_saving and cause.advice_while_saving
     alternatives = list(dict.fromkeys([*(["disk-full"] if saving else []), *rule.alternatives, *rivals]))
     sure = weight >= Weight.STOPPED and not alternatives
@@ -179,7 +198,7 @@ def _from_text(ranked: list[Ranked]) -> Diagnosis:
         rule.cause,
         "high" if sure else "low",
         _summary(top),
-        _advice(saving or rule.advice or cause.advice, rule.cause, alternatives),
+        _advice(saving or rule.advice or inside or cause.advice, rule.cause, alternatives),
         alternatives=tuple(alternatives),
         evidence=_quotes(agreeing) + _culprit_line(top),
         consequences=_quotes(
@@ -188,11 +207,23 @@ def _from_text(ranked: list[Ranked]) -> Diagnosis:
             if r.finding.shows_failure and (r.weight < Weight.FATAL or r.cause not in rivals)
             if r.finding.evidence.line != top.evidence.line or r.finding.evidence.file != top.evidence.file
         ),
-        packages=top.pair.names if rule.cause in VERSION_FAULTS else (),
+        packages=top.pair.names if rule.cause in VERSION_FAULTS and top.blame != "machine" else (),
+        blame=_blame(ranked[0], contenders, others),
     )
 
 
-def _culprit_line(finding: Finding) -> tuple[Evidence, ...]:
+def _blame(top: Ranked, rivals: list[Ranked], others: list[Ranked]) -> Blame:
+    """Unclear if all that we have is a warning, or if the log speaks as well for the other side."""
+    raised = top.finding.exception
+    if top.finding.blame == "machine" and top.weight < Weight.MACHINE and raised is not None:
+        later = (r for r in others if r.weight >= Weight.GUESS and r.finding.place > top.finding.place)
+        if not raised.outermost.uncaught and any(r.finding.exception for r in later):
+            return "unclear"  # It was caught, and the run died of something else.
+    sides = {r.finding.blame for r in (top, *rivals)}
+    return "unclear" if top.weight <= Weight.HANDLED or sides >= {"machine", "stack"} else top.finding.blame
+
+
+def _culprit_line(finding: Finding) -> tuple[QuotedLine, ...]:
     """The source line that failed, where the message is Python's own and says little without it."""
     raised = finding.raised
     if raised is None or raised.kind not in _TERSE or not raised.frames or raised.frames[-1].line is None:
@@ -217,7 +248,9 @@ def _summary(finding: Finding) -> str:
     text, pair = finding.evidence.text, finding.pair
     if finding.raised is not None and text.endswith(":"):
         text = finding.text
-    if finding.rule.cause in VERSION_FAULTS and len(pair.names) == 2:
+    if finding.rule.cause in VERSION_FAULTS and len(pair.names) == 2 and finding.blame != "machine":
+        if finding.rule.cause == "api-mismatch" and finding.blame == "unclear":
+            return _one_line(f"{pair.lacker} failed when {pair.asker} called it: {text}")
         if finding.raised is not None and finding.raised.line.number == finding.evidence.line:
             text = text.partition(f"{finding.raised.kind}: ")[2] or text
         text = re.sub(r" \([^()\s]+\.(?:py|so)\)$", "", text)  # the lacker's file says no more than its name
@@ -232,8 +265,8 @@ def _one_line(text: str) -> str:
     return text if len(text) <= _SUMMARY else text[: _SUMMARY - 3] + "..."
 
 
-def _quotes(findings: Iterable[Finding]) -> tuple[Evidence, ...]:
-    distinct: dict[str, Evidence] = {}
+def _quotes(findings: Iterable[Finding]) -> tuple[QuotedLine, ...]:
+    distinct: dict[str, QuotedLine] = {}
     for finding in findings:
         if all((e.file, e.line) != (finding.evidence.file, finding.evidence.line) for e in distinct.values()):
             distinct.setdefault(finding.evidence.text, finding.evidence)

@@ -1,12 +1,13 @@
 """What is kept of a log: the places where a rule or a traceback points at a cause."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from compat.diagnosis.blame import Pair
+from compat.diagnosis.blame import BlamedPair
 from compat.diagnosis.lines import Line
-from compat.diagnosis.model import Evidence
-from compat.diagnosis.rules import Rule, Weight
-from compat.diagnosis.tracebacks import Raised
+from compat.diagnosis.model import Blame, QuotedLine
+from compat.diagnosis.rules import LogRule, Weight, blame_of
+from compat.diagnosis.tracebacks import Frame, Raised
 
 STEPS_TO_SURVIVE = 3  # Other ranks, and buffered output, can print a step or two after a death.
 
@@ -15,11 +16,12 @@ _DEATHS = (Weight.WAIT, Weight.KILLED, Weight.STOPPED, Weight.FATAL, Weight.MACH
 
 @dataclass
 class Finding:
-    rule: Rule
-    evidence: Evidence
+    rule: LogRule
+    evidence: QuotedLine
     place: int  # counts the lines read, across files
     raised: Raised | None = None
-    pair: Pair = field(default_factory=Pair)
+    crash: Sequence[Frame] = ()  # where its process crashed next, if faulthandler printed that
+    pair: BlamedPair = field(default_factory=BlamedPair)
     warning: bool = False
     handled: bool = False  # only warned of, or retried, or raised while shutting down
     retried: bool = False  # a line beside it says so; believed only if the run then went on
@@ -28,6 +30,18 @@ class Finding:
     steps_after: int = 0
     finished_after: bool = False
     restarted_after: bool = False
+
+    @property
+    def blame(self) -> Blame:
+        return self.rule.blame or blame_of(self.rule.cause)
+
+    @property
+    def exception(self) -> Raised | None:
+        """The exception that says this, if it has a traceback. Not one that the line merely follows."""
+        raised = self.raised
+        if raised is None or not raised.traced:
+            return None
+        return raised if raised.line.number == self.evidence.line or raised.continues else None
 
     @property
     def text(self) -> str:
@@ -67,7 +81,9 @@ class Account:
     """Everything read from one run's logs. Its size does not depend on their length."""
 
     findings: list[Finding] = field(default_factory=list)
-    finished: Evidence | None = None  # a line that only a completed run prints, with no work after it
-    closing: Evidence | None = None  # a weaker sign of an ending
+    finished: QuotedLine | None = None  # a line that only a completed run prints, with no work after it
+    closing: QuotedLine | None = None  # a weaker sign of an ending
     last: Line | None = None  # that has words and is not a warning
     lines: int = 0
+    launchers: set[str] = field(default_factory=set)
+    built_in: bool = False  # a traceback starts in one of compat's own checks

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from compat.diagnosis.model import Evidence
+from compat.diagnosis.model import QuotedLine
 
 _TIME = r"\d\d?:\d\d:\d\d(?:[.,]\d+|-\d{6})?(?:Z|[+-]\d\d:?\d\d| ?(?:UTC|[AP]M))?"
 _DATE = r"(?:\d{4}[-/]\d\d[-/]\d\d|\d\d[-/]\d\d(?:[-/]\d{2,4})?|(?:[A-Z][a-z]{2} +){1,2}\d\d?)"
@@ -29,13 +29,14 @@ _PREFIX = re.compile(
             r"[\w.-]+ [\w.-]+\[\d+\]:",  # syslog
             r"#\d+ \d+\.\d+|##\[\w+\]|\[ *\d+\.\d+\]|\[?std(?:out|err)\]",
             r"(?P<host>(?!slurm)[a-z][\w.-]*\d|\d+(?:\.\d+){3})(?::(?= )| +\|(?= |$))",  # pdsh, compose
-            r" *[|│](?= )(?!.*\|$)|E(?=   )",  # exception groups and quoted output; pytest
+            r" *[|│](?= )(?!.*\|$)|(?P<pytest>E)(?=   )",  # exception groups and quoted output; pytest
         )
     )
     + ") ?"
 )
 _BAR = re.compile(r"\d+%\|[^|]{0,200}\|[^\[]{0,60}\[[^\]]{0,200}\]|examples \[[^\]]{0,80}\]")
 _WARNING = re.compile(r"\b[A-Z]\w*Warning: |^\W{0,3}(?:WARNING|[Ww]arning)\b|[ :\[]WARNING[\]: ]")
+_TEST_SUMMARY = re.compile(r"(?:FAILED|ERROR) \S+\.py(?:::.{1,300}?)? - (?=[\w.]*(?:Error|Exception)\b)")
 _RANK_IN_TEXT = re.compile(r"\b[Rr]ank[ :=]{1,8}(\d{1,7})\b")
 _RANK_IN_NAME = re.compile(r"(?:rank|worker)[-_.]?(\d{1,7})|attempt_\d+[/\\](\d{1,7})[/\\]", re.I)
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -52,8 +53,9 @@ class Line:
     rank: int | None
     writer: str  # equal for the lines of one process, as far as the prefixes show
     warning: bool
+    explains_test: bool = False  # pytest marked it with an E
 
-    def quote(self, start: int = 0) -> Evidence:
+    def quote(self, start: int = 0) -> QuotedLine:
         """Safe to print, and short enough to read, with the text at `start` in it."""
         skipped = start - 100 if start > _QUOTED - 150 and len(self.text) > _QUOTED else 0
         text = printable(self.text[skipped : skipped + _QUOTED]).strip()
@@ -61,7 +63,7 @@ class Line:
         rank = self.rank
         if rank is None and (named := _RANK_IN_TEXT.search(text)):
             rank = int(named[1])
-        return Evidence(self.file, self.number, rank, text)
+        return QuotedLine(self.file, self.number, rank, text)
 
 
 def printable(text: str) -> str:
@@ -99,7 +101,7 @@ def _unescaped(raw: str) -> list[str]:
 
 
 def _stripped(file: str, number: int, text: str, rank: int | None, writer: str) -> Line:
-    position, warning = 0, False
+    position, warning, explains_test = 0, False, False
     for _ in range(_MOST_PREFIXES):
         prefix = _PREFIX.match(text, position)
         if prefix is None:
@@ -110,7 +112,12 @@ def _stripped(file: str, number: int, text: str, rank: int | None, writer: str) 
             rank = int(prefix[kind])
         if kind in ("rank", "mpi", "task", "process", "host"):
             writer += prefix[kind] + "/"
+        elif kind == "pytest":
+            explains_test = True
         elif kind is not None:
             warning = prefix[kind].startswith("W")
     text = text[position:].removesuffix("│").rstrip()
-    return Line(file, number, text, rank, writer, warning or bool(_WARNING.search(text, 0, 400)))
+    if summary := _TEST_SUMMARY.match(text):
+        text = text[summary.end() :]
+    warning = warning or bool(_WARNING.search(text, 0, 400))
+    return Line(file, number, text, rank, writer, warning, explains_test)

@@ -3,6 +3,9 @@
 from dataclasses import dataclass
 from typing import Literal
 
+# Whose fault a failure is. "stack": the log is evidence against the versions. "unclear": only another run can tell.
+Blame = Literal["machine", "stack", "unclear"]
+
 
 @dataclass(frozen=True)
 class Observed:
@@ -15,10 +18,11 @@ class Observed:
     stopped_for: Literal["time-limit", "no-progress"] | None = None  # compat itself sent the signal
     stuck_ranks: tuple[int, ...] = ()  # outside a collective while the others waited in one
     reported: tuple[str, str] | None = None  # the cause and reason that the check itself gave
+    built_in: bool = False  # the check is one of compat's own, so there is no user's code to blame
 
 
 @dataclass(frozen=True)
-class Evidence:
+class QuotedLine:
     file: str
     line: int
     rank: int | None
@@ -32,6 +36,7 @@ class Diagnosis:
     summary: str  # one line, for the table
     advice: str
     alternatives: tuple[str, ...] = ()
-    evidence: tuple[Evidence, ...] = ()
-    consequences: tuple[Evidence, ...] = ()
+    evidence: tuple[QuotedLine, ...] = ()
+    consequences: tuple[QuotedLine, ...] = ()
     packages: tuple[str, ...] = ()  # of a version fault: who asked, then who lacked it
+    blame: Blame = "unclear"

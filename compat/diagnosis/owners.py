@@ -27,6 +27,7 @@ _PYTHON = re.compile(r"^<(?!ipython|stdin)[^/]*>$|/lib(?:64)?/python\d[.\d]*t?/|
 class _Names:
     known: frozenset[str]
     local: frozenset[str]
+    words: frozenset[str]
     distributions: dict[str, str]
     classes: dict[str, str]
     symbols: dict[str, str]
@@ -36,7 +37,14 @@ class _Names:
 def _names() -> _Names:
     data = read_data("names.toml")
     known = frozenset([*data["known"], *data["distributions"]])
-    return _Names(known, frozenset(data["local"]), data["distributions"], data["classes"], data["symbols"])
+    return _Names(
+        known,
+        frozenset(data["local"]),
+        frozenset(data["words"]),
+        data["distributions"],
+        data["classes"],
+        data["symbols"],
+    )
 
 
 def distribution(module: str) -> str:
@@ -58,6 +66,11 @@ def is_standard(module: str) -> bool:
 def looks_local(module: str) -> bool:
     """Named as people name the folders of their own projects."""
     return module.partition(".")[0] in _names().local
+
+
+def is_plain_word(name: str) -> bool:
+    """Stands in a message where a package's name could, as in "requires the following packages"."""
+    return name.lower() in _names().words
 
 
 def is_whole_distribution(module: str) -> bool:

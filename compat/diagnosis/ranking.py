@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from compat.diagnosis.findings import Finding
 from compat.diagnosis.phrases import mentions
-from compat.diagnosis.rules import OUT_OF_SPACE, VERSION_FAULTS, Rule, Weight
+from compat.diagnosis.rules import OUT_OF_SPACE, VERSION_FAULTS, LogRule, Weight
 
 # Libraries warn of these all the time, about optional parts. A warning of one explains no failure.
 _COMMON_WARNINGS = (*VERSION_FAULTS, "user-code", "unknown")
@@ -42,7 +42,57 @@ class _Story:
         )
         unexplained = (f.text for f in failures if Weight.FAILED < f.rule.weight < Weight.CERTAIN)
         self._unexplained = "\n".join(dict.fromkeys(unexplained))
-        self._explains: dict[Rule, bool] = {}
+        self._explains: dict[LogRule, bool] = {}
+        self._machine_faults = {
+            id(f.exception.outermost)
+            for f in self._lasting
+            if f.exception and f.blame == "machine" and f.rule.weight >= Weight.LIKELY
+        }
+        self._version_faults = [
+            f
+            for f in self._lasting
+            if f.exception and f.rule.cause in VERSION_FAULTS and f.blame == "stack"
+            if f.rule.weight >= Weight.LIKELY and not f.exception.outermost.interrupted
+            if not self._wraps_machine_fault(f)
+        ]
+
+    def _wraps_machine_fault(self, finding: Finding) -> bool:
+        """As when a library answers a refused connection with "ImportError: please install"."""
+        raised = finding.exception
+        return (
+            raised is not None and finding.blame != "machine" and id(raised.outermost) in self._machine_faults
+        )
+
+    def _excuses_nothing(self, finding: Finding) -> bool:
+        """A fault of the machine that the run got past, or that followed another rank's death, beside a real
+        version fault."""
+        if finding.blame != "machine" or (finding.rule.weight >= Weight.MACHINE and not finding.handled):
+            return False
+        for fault in self._version_faults:
+            if fault.place > finding.place:
+                # "Please install" can be how a library reports the compiler's error above it.
+                if fault.rule.weight >= Weight.TRACED or finding.handled or finding.exception:
+                    return True
+            elif (fault.raised and fault.raised.outermost.uncaught) and (
+                finding.exception is None or finding.evidence.rank != fault.evidence.rank
+            ):
+                return True
+        return False
+
+    def _was_only_printed(self, finding: Finding) -> bool:
+        """A library printed an error as it loaded and went on, and another version fault then ended the run."""
+        if (
+            finding.exception
+            or finding.rule.cause not in VERSION_FAULTS
+            or finding.rule.weight > Weight.TRACED
+        ):
+            return False
+        return any(
+            fault.place > finding.place
+            and fault.rule.weight >= Weight.TRACED
+            and fault.rule.cause != finding.rule.cause
+            for fault in self._version_faults
+        )
 
     def _first(self, test: Callable[[Finding], bool]) -> dict[str, int]:
         latest_first = sorted(filter(test, self._lasting), key=lambda finding: -finding.place)
@@ -51,6 +101,16 @@ class _Story:
     def weigh(self, finding: Finding) -> Weight | None:
         """None sets the finding aside."""
         rule, weight = finding.rule, finding.rule.weight
+        if self._wraps_machine_fault(finding):
+            return min(weight, Weight.ECHO)
+        if self._excuses_nothing(finding) and not rule.explains:
+            return None if finding.handled else min(weight, Weight.HANDLED)
+        if self._was_only_printed(finding) and not rule.explains:
+            weight = min(weight, Weight.HANDLED)
+        raised = finding.exception
+        if raised and raised.outermost.interrupted and rule.cause in VERSION_FAULTS and self._machine_faults:
+            # An optional import failed, and the machine stopped the fallback.
+            weight = weight if finding.blame == "machine" else min(weight, Weight.HANDLED)
         if rule.explains:
             if rule not in self._explains:
                 self._explains[rule] = mentions(self._unexplained, rule.explains)

@@ -3,23 +3,36 @@
 import re
 from collections import deque
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-from compat.diagnosis.blame import is_ours_alone, judge, misses_a_name, pair_in_message
+from compat.diagnosis.blame import (
+    BETWEEN_LIBRARIES,
+    BUILT_FOR_ANOTHER_TORCH,
+    between_libraries,
+    crashed_on_loading,
+    is_under_our_check,
+    judge,
+    misses_a_name,
+    misses_own_library,
+    pair_in_message,
+)
 from compat.diagnosis.findings import STEPS_TO_SURVIVE, Account, Finding
+from compat.diagnosis.launchers import launchers_in
 from compat.diagnosis.lines import Line, clean, rank_of_file
 from compat.diagnosis.phrases import mentions, shape
-from compat.diagnosis.rules import VERSION_FAULTS, Mark, Rule, Weight, rulebook
-from compat.diagnosis.tracebacks import Part, Raised, TracebackReader
+from compat.diagnosis.quoting import is_prose
+from compat.diagnosis.rules import VERSION_FAULTS, LogRule, Mark, Weight, rulebook
+from compat.diagnosis.tracebacks import Raised, TracebackReader, TracebackSection
 
 _MOST_WRITERS = 2048
 _MOST_PER_RULE = 24
 _INNER_FRAMES = 2
 _CLOSING_LINES = 5
+_LAST_WORDS = ("crash", "host-oom")  # what native code seems to report as it dies
 _COUNT = re.compile(r"(?<![\d/.])(\d{1,9}) ?/ ?(\d{1,9})(?![\d/.])")
 
-_UNJUDGED = Rule("unknown", Weight.GUESS)  # an exception is judged once its whole message has been read
-_WRAPPER = Rule("unknown", Weight.FAILED)
+_UNJUDGED = LogRule("unknown", Weight.GUESS)  # an exception is judged once its whole message has been read
+_WRAPPER = LogRule("unknown", Weight.FAILED)
 
 
 @dataclass
@@ -37,16 +50,18 @@ class LogReader:
     def __init__(self, account: Account, file: str) -> None:
         self._account, self._file = account, file
         self._writers: dict[str, _Writer] = {}
-        self._findings: dict[Rule, dict[tuple[bytes, bool], Finding]] = {}
+        self._findings: dict[LogRule, dict[tuple[bytes, bool], Finding]] = {}
         self._steps: deque[tuple[int, Line]] = deque(maxlen=64)
         self._finished: tuple[int, Line] | None = None
         self._closing: tuple[int, Line] | None = None
         self._restarted = 0
+        self._said = 0  # the place of the last ordinary line
         self._saving = False
 
     def read(self, raw_lines: Iterable[tuple[int, str]]) -> None:
         account, rank = self._account, rank_of_file(self._file)
         for number, raw in raw_lines:
+            account.launchers.update(launchers_in(raw))
             for line in clean(self._file, number, raw, rank):
                 account.lines += 1
                 self._read_line(line)
@@ -84,33 +99,46 @@ class LogReader:
         writer = self._writer(line.writer)
         chained = writer.tracebacks.chained
         part = writer.tracebacks.read(line)
-        if part is Part.HEADER and not chained:
+        if part is TracebackSection.HEADER and not chained:
             writer.aside = line.warning or any(Mark.ASIDE in marks for marks in writer.before)
             writer.retried = any(Mark.HANDLED in marks for marks in writer.before)
             writer.before.clear()
-        if part in (Part.HEADER, Part.CODE):
+        if part in (TracebackSection.HEADER, TracebackSection.CODE):
             return
 
         hits = list(rulebook().phrases.search(line.text))
         marks = {meaning for meaning, _ in hits if isinstance(meaning, Mark)}
         writer.before.append(marks)
-        if Mark.NOISE in marks and (part is not Part.RAISED or line.warning):
+        if Mark.NOISE in marks and (part is not TracebackSection.RAISED or line.warning):
             return
+        if hits and part is not TracebackSection.RAISED:
+            raised = writer.tracebacks.raised
+            if is_prose(
+                line.text,
+                in_message=part is TracebackSection.MESSAGE and raised is not None and raised.continues,
+            ):
+                return
         if not line.warning and any(map(str.isalpha, line.text[:200])):
             self._account.last = line
-        rules = {m: start for m, start in hits if isinstance(m, Rule) and not mentions(line.text, m.unless)}
+        rules = {
+            m: start for m, start in hits if isinstance(m, LogRule) and not mentions(line.text, m.unless)
+        }
+        if part is TracebackSection.OTHER and not rules and self._account.last is line:
+            self._said = self._account.lines
         if Mark.RESTARTED in marks:
             self._restarted = self._account.lines
-        if part is not Part.RAISED:
+        if part is not TracebackSection.RAISED:
             self._look_back(writer, part, marks, rules)
-        if part is not Part.MESSAGE:
+        if part is not TracebackSection.MESSAGE:
             writer.latest = []
-        if rules or part is Part.RAISED:
+        if rules or part is TracebackSection.RAISED:
             self._find(writer, line, part, marks, rules)
         else:
             self._note(marks, line)
 
-    def _look_back(self, writer: _Writer, part: Part, marks: set[Mark], rules: dict[Rule, int]) -> None:
+    def _look_back(
+        self, writer: _Writer, part: TracebackSection, marks: set[Mark], rules: dict[LogRule, int]
+    ) -> None:
         """What this line says about the one before it."""
         for finding in writer.latest:
             if Mark.HANDLED in marks and not rules:
@@ -119,25 +147,30 @@ class LogReader:
             explained = Mark.WRAPPER in marks or any(
                 rule.weight >= Weight.LIKELY and not rule.explains and not rule.warns for rule in rules
             )
-            finding.explained |= part is Part.MESSAGE and explained and Mark.HANDLED not in marks
+            finding.explained |= part is TracebackSection.MESSAGE and explained and Mark.HANDLED not in marks
 
     def _find(
-        self, writer: _Writer, line: Line, part: Part, marks: set[Mark], rules: dict[Rule, int]
+        self, writer: _Writer, line: Line, part: TracebackSection, marks: set[Mark], rules: dict[LogRule, int]
     ) -> None:
-        raised = writer.tracebacks.raised if part is not Part.OTHER else None
-        traced = part is Part.RAISED and raised is not None and raised.traced
+        raised = writer.tracebacks.raised if part is not TracebackSection.OTHER else None
+        traced = part is TracebackSection.RAISED and raised is not None and raised.traced
         hedged = not traced and (line.warning or Mark.HANDLED in marks or Mark.ASIDE in marks)
-        if part is Part.RAISED and raised is not None and misses_a_name(raised):
+        if part is TracebackSection.RAISED and raised is not None and misses_a_name(raised):
             rules = {rule: start for rule, start in rules.items() if rule.cause in VERSION_FAULTS}
-        if part is Part.RAISED and not rules:
+        if part is TracebackSection.RAISED and not rules:
             rules = {_WRAPPER if Mark.WRAPPER in marks else _UNJUDGED: 0}
         for rule, start in rules.items():
             # Launchers and schedulers write straight after a traceback; their lines are not its message.
-            own = raised if part is Part.RAISED or (rule.weight >= Weight.LIKELY and not rule.warns) else None
+            own = (
+                raised
+                if part is TracebackSection.RAISED or (rule.weight >= Weight.LIKELY and not rule.warns)
+                else None
+            )
             finding = Finding(rule, line.quote(start), self._account.lines, own, warning=line.warning)
             finding.handled = (traced and writer.aside) or (hedged and not rule.warns)
             finding.retried = writer.retried if traced else Mark.HANDLED in marks and not rule.warns
             finding.while_saving = self._saving
+            finding.crash = writer.tracebacks.next_crash
             self._keep(finding)
             writer.latest.append(finding)
 
@@ -187,13 +220,24 @@ class LogReader:
                 finding.rule = _WRAPPER
         if raised is not None and (placed := _rule_for_place(raised, finding.rule, judged)):
             finding.rule, judged = placed, False
-        if raised is not None and finding.rule.cause == "user-code" and is_ours_alone(raised):
-            finding.rule = _UNJUDGED
+        if raised is not None and finding.rule.near_script and (pair := between_libraries(raised)):
+            finding.rule, finding.pair, judged = BETWEEN_LIBRARIES, pair, True
+        if raised is not None and is_under_our_check(raised):
+            self._account.built_in = True
+        if finding.rule.blame == "machine" and misses_own_library(finding.text, raised):
+            finding.rule = replace(finding.rule, blame="stack", advice="")
+        if finding.rule.common and finding.exception is None:
+            # Programs print such a line and carry on. It settles the blame only if nothing else was said.
+            blame = finding.rule.blame if finding.place > self._said else "unclear"
+            finding.rule = replace(finding.rule, weight=Weight.VAGUE, blame=blame)
         if not judged and finding.rule.cause in VERSION_FAULTS:
             finding.pair = pair_in_message(finding.rule, finding.text, raised)
+        last_words = finding.rule.cause in _LAST_WORDS and finding.rule.weight < Weight.MACHINE
+        if last_words and raised is None and (pair := crashed_on_loading(finding.text, finding.crash)):
+            finding.rule, finding.pair = BUILT_FOR_ANOTHER_TORCH, pair
 
 
-def _rule_for_place(raised: Raised, so_far: Rule, judged: bool) -> Rule | None:
+def _rule_for_place(raised: Raised, so_far: LogRule, judged: bool) -> LogRule | None:
     """Where its words say little, an exception's innermost frames can still say what was going on."""
     weak = Weight.FAILED < so_far.weight <= (Weight.GUESS if judged else Weight.SIGNAL)
     for frame in reversed(raised.frames[-_INNER_FRAMES:]):

@@ -1,12 +1,16 @@
-"""Loads the rules: one file per cause in `causes/`, and `marks.toml` for lines that name no cause."""
+"""Loads the rules: one file per cause in `causes/`, and `marks.toml` for lines that name no cause.
+
+Beside them, `names.toml` says which package owns a module or class, and `launchers.toml` has each launcher's options.
+"""
 
 import tomllib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import IntEnum, StrEnum
 from functools import cache
 from pathlib import Path
 from typing import Any
 
+from compat.diagnosis.model import Blame
 from compat.diagnosis.phrases import PhraseIndex
 
 VERSION_FAULTS = ("api-mismatch", "missing-dependency", "binary-abi-mismatch", "cuda-library-mismatch")
@@ -50,35 +54,50 @@ class Mark(StrEnum):
 
 
 @dataclass(frozen=True, eq=False)
-class Rule:
-    """The keys of a `[[rule]]` table; docs/diagnose.md describes them."""
+class LogRule:
+    """The keys of a `[[rule]]` table, such as:
+
+        weight = "certain"
+        phrases = ["{CUDA|HIP} out of memory", "KV cache & {not enough|insufficient}"]
+
+    A line must hold one of the `phrases`, as whole words in any letter case. `*` is any text, `#` a number, `{a|b}` a
+    choice, `^` and `$` the ends of the line, and ` & ` joins parts that may come in any order. Where the message says
+    little, `raised_in` matches "PATH in FUNCTION" of the two innermost frames.
+    """
 
     cause: str
     weight: Weight
-    alternatives: tuple[str, ...] = ()
-    advice: str = ""
-    unless: tuple[str, ...] = ()
-    explains: tuple[str, ...] = ()
-    packages: tuple[str, ...] = ()
-    instead_of: str = ""
-    stops: bool = False
-    silent: bool = False
-    warns: bool = False
+    alternatives: tuple[str, ...] = ()  # causes that the line cannot rule out; they make the confidence low
+    advice: str = ""  # replaces the cause's own
+    unless: tuple[str, ...] = ()  # phrases that the line must not hold
+    explains: tuple[str, ...] = ()  # the line is a warning, and counts only if a failure holds one of these
+    packages: tuple[str, ...] = ()  # who lacked it, or who asked and who lacked it
+    instead_of: str = ""  # with `raised_in`: replaces this cause, whatever the message says
+    stops: bool = False  # the job was ended from outside, so later errors are consequences
+    silent: bool = False  # the run can finish in spite of it, as with a NaN loss
+    warns: bool = False  # counts even when logged as a warning
+    common: bool = False  # programs print this and carry on, so outside an exception it weighs little
+    near_script: bool = False  # does not hold when one library raised it and another had called
+    blame: Blame | None = None  # None: its cause's
 
 
 @dataclass(frozen=True)
 class Cause:
     title: str
     advice: str
+    blame: Blame
     test: str = ""  # what tells it from its alternatives
     advice_while_saving: str = ""
+    advice_inside: dict[str, str] = field(
+        default_factory=dict
+    )  # by a package that the traceback passes through
 
 
 @dataclass(frozen=True)
 class Rulebook:
     causes: dict[str, Cause]
-    phrases: PhraseIndex[Rule | Mark]
-    places: PhraseIndex[Rule]  # matched against a frame, as `PATH in FUNCTION`
+    phrases: PhraseIndex[LogRule | Mark]
+    places: PhraseIndex[LogRule]  # matched against a frame, as `PATH in FUNCTION`
 
 
 def read_data(name: str) -> dict[str, Any]:
@@ -88,18 +107,24 @@ def read_data(name: str) -> dict[str, Any]:
 @cache
 def rulebook() -> Rulebook:
     causes = {}
-    entries: list[tuple[str, Rule | Mark]] = []
-    places: list[tuple[str, Rule]] = []
+    entries: list[tuple[str, LogRule | Mark]] = []
+    places: list[tuple[str, LogRule]] = []
     for path in sorted((_HERE / "causes").glob("*.toml")):
         data = read_data(f"causes/{path.name}")
         for table in data.pop("rule", ()):
             phrases, raised_in = table.pop("phrases", ()), table.pop("raised_in", ())
             weight = Weight[table.pop("weight").upper()]
             options: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in table.items()}
-            rule = Rule(path.stem, weight, **options)
+            rule = LogRule(path.stem, weight, **options)
             entries += [(phrase, rule) for phrase in phrases]
             places += [(place, rule) for place in raised_in]
         causes[path.stem] = Cause(**data)
     for name, phrases in read_data("marks.toml").items():
         entries += [(phrase, Mark(name)) for phrase in phrases]
     return Rulebook(causes, PhraseIndex(entries), PhraseIndex(places))
+
+
+def blame_of(cause: str | None) -> Blame:
+    """Whose fault a cause is as a rule. `Diagnosis.blame` knows better: a missing compiler is the machine's."""
+    known = rulebook().causes.get(cause or "")
+    return known.blame if known else "unclear"

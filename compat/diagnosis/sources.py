@@ -10,16 +10,19 @@ import sys
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
+from itertools import chain
 from pathlib import Path
 from typing import IO, Any
 
 from compat.errors import InputError
-from compat.files import sniff_encoding
+from compat.files import detect_encoding
 
 STANDARD_INPUT = Path("-")
 
 _BLOCK = 1 << 16  # small enough that its words stay in the CPU's cache
 _OVERLAP = 600  # so that a phrase is whole on one side of a cut through an endless line
+# A log holds stray bytes, so only a byte-order mark makes it anything but UTF-8.
+_ENCODINGS = ("utf_8", "utf_16", "utf_32")
 _ESCAPES = re.compile(rb"\x1b(?:\[[0-9;?]*[A-Za-z]|\][^\x07\x1b\n]{0,300}(?:\x07|\x1b\\)|\([A-Z])")
 _PACKED: dict[bytes, Callable[[Any], Any]] = {
     b"\x1f\x8b": gzip.open,
@@ -83,6 +86,8 @@ def split_blocks(file: IO[bytes]) -> Iterator[bytes]:
 def _plain(block: bytes) -> bytes:
     if b"\x1b" in block:
         block = _ESCAPES.sub(b"", block)
+    if b"\xa0" in block:  # hard spaces, from a log that was pasted
+        block = block.replace("\xa0".encode(), b" ")
     if b"\0" in block:
         block = block.replace(b"\0", b"")
     return block.replace(b"\r\n", b"\n") if b"\r" in block else block
@@ -120,12 +125,7 @@ def _unpacked(file: IO[bytes]) -> Iterator[bytes]:
 
 def _as_utf8(chunks: Iterator[bytes]) -> Iterator[bytes]:
     head = next(chunks)
-    encoding = sniff_encoding(head)
-    if encoding.startswith("utf-8"):
-        yield head.removeprefix(codecs.BOM_UTF8)
-        yield from chunks
-        return
-    decoder = codecs.getincrementaldecoder(encoding)(errors="replace")
-    yield decoder.decode(head).encode(errors="replace")
-    for chunk in chunks:
-        yield decoder.decode(chunk).encode(errors="replace")
+    encoding = detect_encoding(head, among=_ENCODINGS)
+    if encoding == "utf_8":
+        return chain([head.removeprefix(codecs.BOM_UTF8)], chunks)
+    return map(str.encode, codecs.iterdecode(chain([head], chunks), encoding, errors="replace"))

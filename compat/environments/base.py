@@ -3,30 +3,32 @@
 import json
 import os
 import re
+import signal
 import subprocess
 import sys
 from collections.abc import Mapping
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, Protocol
+from typing import Any, Protocol
 
+from compat import processes
 from compat.errors import MachineError
 from compat.locking.lockfile import Lock
 from compat.planning.stack import Stack
 
 # The caller's Python, installer and launcher settings would change a check, or carry credentials into it.
 _WITHHELD = re.compile(
-    r"PYTHON\w*|PIP_\w+|UV_\w+|VIRTUAL_ENV\w*|COMPAT_(TRACE|STACKS|EVENTS)|TORCHELASTIC_\w+"
+    r"PYTHON\w*|PIP_\w+|UV_\w+|VIRTUAL_ENV\w*|COMPAT_(TRACE|TRACE_PROJECT|STACKS|EVENTS|SHARES_FILES)|TORCHELASTIC_\w+"
     r"|(LOCAL_|GROUP_|ROLE_)?(RANK|WORLD_SIZE)|MASTER_(ADDR|PORT)"
 )
 
 
 @dataclass(frozen=True)
 class Launch:
-    """One start of the warden. Every path must be the same inside the environment as outside."""
+    """One start of the supervisor. Every path must be the same inside the environment as outside."""
 
-    programs: Path  # the working folder from which `python -m compat_harness.warden FOLDER` runs
+    programs: Path  # the working folder from which `python -m compat_harness.supervisor FOLDER` runs
     folder: Path  # holds order.json; gets log and observation.json
     writable: tuple[Path, ...]
     readable: tuple[Path, ...]
@@ -49,14 +51,14 @@ class Environment(Protocol):
     def image(self) -> str | None: ...
 
     def supervise(self, launch: Launch) -> None:
-        """Runs the warden to its end. Raises MachineError if it could not."""
+        """Runs the supervisor to its end. Raises MachineError if it could not."""
 
 
 class Runner(Protocol):
     """Makes environments. Its methods block, and are called from several threads."""
 
     @property
-    def name(self) -> Literal["venv", "docker", "existing"]: ...
+    def name(self) -> str: ...
 
     def base(self, python: str) -> str | None:
         """The digest of the base image, if there is one."""
@@ -66,6 +68,12 @@ class Runner(Protocol):
 
     def environment(self, lock: Lock, stack: Stack) -> AbstractContextManager[Environment]:
         """Builds it unless it exists, stores its packages' manifests, and keeps it from eviction while open."""
+
+    def verify(self, lock: Lock, stack: Stack, environment: Environment | None = None) -> str | None:
+        """What is damaged in an open environment, or None. After damage, `environment()` gives a sound one.
+
+        A damaged venv and its replacement can be open at once. `environment` says which of them is meant.
+        """
 
     def close(self) -> None:
         """At the end of a run."""
@@ -87,9 +95,12 @@ class Interpreter:
         return {**inherited_variables(), **self.variables}
 
     def supervise(self, launch: Launch) -> None:
+        command: list[str | Path] = [sys.executable, "-S", "-m", "compat_harness.supervisor", launch.folder]
+        processes.echo(command)
+        processes.echo(launch.order()["command"], "under that supervisor")
         # In a session of its own, so that Ctrl-C and a kill of our group leave it to end the check.
         result = subprocess.run(
-            [sys.executable, "-S", "-m", "compat_harness.warden", launch.folder],
+            command,
             cwd=launch.programs,
             env=self.all_variables(),
             stdin=subprocess.DEVNULL,
@@ -97,7 +108,23 @@ class Interpreter:
             start_new_session=True,
         )
         if result.returncode:
+            end_orphans(launch)
             raise supervisor_error(f"ended with status {result.returncode}", result.stderr)
+
+
+def end_orphans(launch: Launch) -> None:
+    """For a supervisor that was killed. The job's processes are known by a variable that names its own folder."""
+    mark = os.fsencode(f"COMPAT_STACKS={launch.order()['variables']['COMPAT_STACKS']}")
+    ended: set[int] = set()
+    while True:  # again, for those that forked meanwhile
+        before = len(ended)
+        for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
+            with suppress(OSError):
+                if pid not in ended and mark in Path(f"/proc/{pid}/environ").read_bytes().split(b"\0"):
+                    os.kill(pid, signal.SIGKILL)
+                    ended.add(pid)
+        if len(ended) == before:
+            return
 
 
 def supervisor_error(how: str, output: bytes) -> MachineError:

@@ -4,13 +4,7 @@ import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import platformdirs
-
-
-def cache_root() -> Path:
-    chosen = os.environ.get("COMPAT_CACHE")
-    return Path(chosen).expanduser().resolve() if chosen else platformdirs.user_cache_path("compat").resolve()
-
+from compat.files import cache_root
 
 # Only these are ever removed: COMPAT_CACHE may name a folder that holds other things too.
 AREAS = (
@@ -19,15 +13,19 @@ AREAS = (
     "pip",
     "bytecode",  # for each wheel, shared by the venvs that hold it
     "manifests",  # for each wheel, the names that it provides
+    "digests",  # of the large files that users' checks read
     "wheels",  # downloaded files, for images and for runs with no network
     "index",  # package listings
     "resolved",  # locks, by what was asked
+    "locks",  # those of the table that ships, once an answer has pointed to them
     "plans",  # the versions last chosen for a matrix
     "programs",  # the checks and the harness, as environments see them
     "models",
     "datasets",  # for tasks whose data comes from the hub
+    "bases",  # what bases left for `usage` and `handoff`
     "work",  # a scratch folder for each running check
     "slurm",
+    "tries",  # the results of `compat try`, and files of earlier commits
 )
 
 
@@ -49,6 +47,6 @@ class Cache:
 
     @property
     def uv(self) -> Path:
-        """uv's cache. One that the user chose is used, and never trimmed or cleaned."""
+        """uv's cache. One that the user chose is never trimmed or cleaned; only damaged entries are removed."""
         chosen = os.environ.get("UV_CACHE_DIR")
         return Path(chosen).resolve() if chosen else self.area("uv")

@@ -1,8 +1,6 @@
 """Keeps the cache under its size limit, the least recently used first, and empties it for `compat clean`."""
 
-import json
 import os
-import re
 import shutil
 import threading
 from collections import Counter
@@ -10,21 +8,22 @@ from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import Any
 
+from compat.environments import uv_cache
 from compat.environments.cache import Cache
-from compat.errors import InputError
+from compat.environments.sealed import read_sealed
 from compat.flocks import locked
+from compat.sizes import size_variable
 
 READY = "compat-ready.json"
-_DEFAULT_LIMIT = "40GB"
+_DEFAULT_LIMIT = 40 * 10**9
 _FOLDER_BYTES = 8192  # a venv's files are links to uv's cache; its folders are what it adds
+# Stands for a damaged marker, whose venv must still be evicted in its turn.
+_UNKNOWN: dict[str, Any] = {"folders": 1000, "wheels": {}}
 
 
 def cache_limit() -> int:
-    written = os.environ.get("COMPAT_CACHE_LIMIT") or _DEFAULT_LIMIT
-    found = re.fullmatch(r"(\d+(?:\.\d+)?)\s*([KMGT]?)(?:I?B)?", written.strip().upper())
-    if not found:
-        raise InputError(f"COMPAT_CACHE_LIMIT={written} is not a size. Write one such as 40GB.")
-    return int(float(found[1]) * 1000 ** " KMGT".index(found[2] or " "))
+    limit = size_variable("COMPAT_CACHE_LIMIT")
+    return _DEFAULT_LIMIT if limit is None else limit
 
 
 def in_use(cache: Cache, *, alone: bool = False) -> AbstractContextManager[int]:
@@ -50,10 +49,13 @@ class Eviction:
         return locked(self._cache.area("envs") / "eviction.lock", shared=True)
 
     def used(self, venv: Path) -> None:
-        os.utime(venv / READY)
+        with suppress(FileNotFoundError):
+            os.utime(venv / READY)
         with self._guard:
             if not self._has_looked:
                 self._look()
+            if self._markers.get(venv) is _UNKNOWN:
+                self._forget(venv)
             self._count(venv)
             if self._total > self._limit:
                 self.trim()
@@ -91,11 +93,10 @@ class Eviction:
 
     def _count(self, venv: Path) -> None:
         if venv not in self._markers:
-            with suppress(OSError, ValueError):
-                marker = self._markers[venv] = json.loads((venv / READY).read_bytes())
-                self._total += _FOLDER_BYTES * marker["folders"]
-                self._total += sum(size for wheel, size in marker["wheels"].items() if not self._users[wheel])
-                self._users.update(marker["wheels"].keys())
+            marker = self._markers[venv] = read_sealed(venv / READY) or _UNKNOWN
+            self._total += _FOLDER_BYTES * marker["folders"]
+            self._total += sum(size for wheel, size in marker["wheels"].items() if not self._users[wheel])
+            self._users.update(marker["wheels"].keys())
 
     def _forget(self, venv: Path) -> dict[str, str]:
         """Returns the wheels that no other venv holds, with their dist-info folders' names."""
@@ -112,11 +113,7 @@ class Eviction:
             unused = self._forget(venv)
             for wheel in unused:
                 shutil.rmtree(self._cache.area("bytecode") / wheel, ignore_errors=True)
-            # uv can clean a package but not one release of it. It downloads again what it finds missing.
-            for unpacked in self._cache.area("uv").glob("archive-v*/*/*.dist-info") if unused else ():
-                if unpacked.name in unused.values():
-                    doomed = unpacked.parent.rename(unpacked.parent.with_suffix(".evicted"))
-                    shutil.rmtree(doomed, ignore_errors=True)
+            uv_cache.remove_releases(self._cache.area("uv"), set(unused.values()))
 
 
 def _last_used(path: Path) -> float:

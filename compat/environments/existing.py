@@ -42,6 +42,9 @@ class ExistingRunner:
     def environment(self, lock: Lock, stack: Stack) -> AbstractContextManager[Environment]:
         return nullcontext(self.found)
 
+    def verify(self, lock: Lock, stack: Stack, environment: Environment | None = None) -> None:
+        """No wheels say what its files should be."""
+
     def close(self) -> None:
         pass
 

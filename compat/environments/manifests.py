@@ -1,20 +1,20 @@
 """What each wheel provides. With that, a trace can be answered for a lock whose environment was never built."""
 
-import json
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from compat.digest import digest
-from compat.files import write_atomic
+from compat.environments.sealed import read_sealed, write_sealed
 from compat.harness import probes
 from compat.locking.lockfile import Lock, Pin
 
 
 def wheel_id(pin: Pin, lock: Lock) -> str:
-    return f"{pin.name}-{digest([pin.version, pin.hashes, lock.python], 12)}"
+    origin = [pin.source, pin.content] if pin.source else []
+    return f"{pin.name}-{digest([pin.version, pin.hashes, lock.python, *origin], 12)}"
 
 
 @dataclass(frozen=True)
@@ -30,12 +30,20 @@ class Contents:
 
     interpreter: str
     holders: Mapping[str, list[str]]  # for each probe, the wheels behind its answer
+    # Every part of every check asks about each trace on record, several times.
+    _answered: dict[tuple[str, ...], str] = field(default_factory=dict, compare=False, repr=False)
 
     def answers(self, trace: Iterable[str]) -> str:
         """Equal for two environments only if each probe of the trace meets the same wheels in both."""
-        return digest(
-            [self.interpreter, [(probe, self.holders[probe]) for probe in trace if probe in self.holders]]
-        )
+        if (asked := tuple(trace)) not in self._answered:
+            met = [(probe, self.holders[probe]) for probe in asked if probe in self.holders]
+            self._answered[asked] = digest([self.interpreter, met])
+        return self._answered[asked]
+
+    def packages(self, trace: Iterable[str]) -> tuple[str, ...]:
+        """Those whose files or metadata were read. Merely listing what is installed uses none."""
+        wheels = (wheel for probe in trace if probe != probes.ALL for wheel in self.holders.get(probe, ()))
+        return tuple(sorted({wheel.rpartition("-")[0] for wheel in wheels if wheel}))
 
     def agrees(self, other: "Contents", trace: Collection[str]) -> bool:
         return self.answers(trace) == other.answers(trace)
@@ -48,15 +56,14 @@ class Manifests:
 
     def get(self, wheel: str) -> Manifest | None:
         if wheel not in self._known:
-            try:
-                self._known[wheel] = _manifest(json.loads((self._folder / f"{wheel}.json").read_bytes()))
-            except (OSError, ValueError, KeyError):
+            if (described := read_sealed(self._folder / f"{wheel}.json")) is None:
                 return None
+            self._known[wheel] = _manifest(described)
         return self._known[wheel]
 
     def add(self, wheel: str, described: Mapping[str, Any]) -> Manifest:
         """`described` is from `harness.inventory.describe`."""
-        write_atomic(self._folder / f"{wheel}.json", json.dumps(described))
+        write_sealed(self._folder / f"{wheel}.json", described)
         return self._known.setdefault(wheel, _manifest(described))
 
     def contents(self, lock: Lock, interpreter: str) -> Contents | None:

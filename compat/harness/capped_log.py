@@ -24,7 +24,7 @@ class CappedLog:
         room = HEAD_BYTES - len(self._head)
         if room:
             self._head += data[:room]
-            # The head is on disk as it comes, for whoever watches; a full disk must not end the warden.
+            # The head is on disk as it comes, for whoever watches; a full disk must not end the supervisor.
             with suppress(OSError), open(self._path, "ab") as file:
                 file.write(data[:room])
         self._tail += data[room:]

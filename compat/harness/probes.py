@@ -17,6 +17,10 @@ ENDED = "!ended"
 BLIND = "!blind"  # followed by what could not be followed
 BORROWED = "!borrowed "  # followed by a question that was answered by the venv of the starter, not of the job
 IMPORTED = "!imported "  # followed by the modules that the process imported, in order
+PROJECT = (
+    "!project "  # followed by one use of a file outside the environment, as `tracing.project_watch` writes it
+)
+PROJECT_BLIND = "!project-blind "  # followed by what may have used such files unseen
 
 
 def dist(name: str) -> str:

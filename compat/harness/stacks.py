@@ -1,4 +1,4 @@
-"""Lets the warden ask a process where it is."""
+"""Lets the supervisor ask a process where it is."""
 
 import faulthandler
 import os

@@ -1,7 +1,7 @@
-"""Imports libraries once, then forks a warden and a check for each job that it is sent.
+"""Imports libraries once, then forks a supervisor and a check for each job that it is sent.
 
 Its argument is a file that names the modules. Standard input is a socket: it says `ready` there, takes jobs, and
-ends when the socket does. With each job comes a descriptor. The job's warden writes a byte to it, holds it while
+ends when the socket does. With each job comes a descriptor. The job's supervisor writes a byte to it, holds it while
 it lives, and adds its error if it fails.
 
 A job may be for another venv. The tracer marks whatever the check then still takes from this one.
@@ -16,8 +16,9 @@ import runpy
 import site
 import sys
 
-from . import stacks, tracer
+from . import stacks
 from .preloading import Preloader
+from .tracing import tracer
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -30,7 +31,7 @@ def main() -> None:
     gc.disable()
     preloader = Preloader()
     # Its own imports go through the preloader too, since a fresh check has none of them.
-    preloader.load([f"{__package__}.warden", "socket", "threading"])
+    preloader.load([f"{__package__}.supervisor", "socket", "threading"])
     from .tree import end_with_parent
 
     end_with_parent()
@@ -44,8 +45,8 @@ def main() -> None:
     tracer.CURRENT.end()
     gc.freeze()
 
-    job, warden_lives = _next_job()
-    _leave_a_warden_behind(job["folder"], warden_lives)
+    job, supervisor_lives = _next_job()
+    _leave_a_supervisor_behind(job["folder"], supervisor_lives)
     _move(job)
     preloader.hide()
     gc.enable()
@@ -59,7 +60,7 @@ def _next_job() -> tuple[dict[str, Any], int]:
     import signal
     import socket
 
-    on_child = signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # so that wardens leave no zombies
+    on_child = signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # so that supervisors leave no zombies
     with socket.socket(fileno=os.dup(0)) as host, open(os.devnull) as nothing:
         os.dup2(nothing.fileno(), 0)
         host.send(b"ready")
@@ -73,28 +74,28 @@ def _next_job() -> tuple[dict[str, Any], int]:
             os.close(descriptors[0])
 
 
-def _leave_a_warden_behind(folder: str, warden_lives: int) -> None:
-    """Returns in the warden's child, set up as a command that the warden had started would be."""
-    from .warden import Warden, prepare_child
+def _leave_a_supervisor_behind(folder: str, supervisor_lives: int) -> None:
+    """Returns in the supervisor's child, set up as a command that the supervisor had started would be."""
+    from .supervisor import Supervisor, prepare_child
 
     os.setsid()
-    os.write(warden_lives, b"!")
+    os.write(supervisor_lives, b"!")
     try:
-        warden = Warden(folder)
+        supervisor = Supervisor(folder)
         output, into_output = os.pipe()
         if pid := os.fork():
             os.close(into_output)
-            warden.run((pid, output))
+            supervisor.run((pid, output))
             posix._exit(0)  # the libraries' exit handlers are the check's to run
     except Exception as error:
-        os.write(warden_lives, str(error).encode(errors="replace"))
+        os.write(supervisor_lives, str(error).encode(errors="replace"))
         posix._exit(1)
     os.setsid()
     prepare_child()
     said_while_importing = os.pread(1, 1 << 15, 0)
     for standard in (1, 2):
         os.dup2(into_output, standard)
-    for descriptor in (output, into_output, warden_lives):
+    for descriptor in (output, into_output, supervisor_lives):
         os.close(descriptor)
     os.write(1, said_while_importing)
 
@@ -114,7 +115,7 @@ def _move(job: dict[str, Any]) -> None:
     sys.executable = job["python"]
     if spawn := sys.modules.get("multiprocessing.spawn"):
         spawn.set_executable(sys.executable)
-    tracer.CURRENT.begin(os.environ["COMPAT_TRACE"])
+    tracer.CURRENT.notes.begin(os.environ["COMPAT_TRACE"])
     stacks.keep(os.environ["COMPAT_STACKS"])
 
 

@@ -14,7 +14,7 @@ _PAGE = os.sysconf("SC_PAGE_SIZE")
 
 
 def end_with_parent() -> None:
-    """For a warden that is itself killed. SIGTERM, so that torchrun can still end its workers."""
+    """For a supervisor that is itself killed. SIGTERM, so that torchrun can still end its workers."""
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGTERM, 0, 0, 0)
 
 
@@ -22,32 +22,51 @@ class Tree:
     def __init__(self) -> None:
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
         self.exits: dict[int, int] = {}  # by pid; negative for a signal
+        self._stopped: set[int] = set()  # of its own children
+        self._are_workers_stopped = False  # as of the last call of `members`
 
     def reap(self) -> bool:
         """Collects those that have ended. False when none is left."""
         try:
             while True:
-                pid, status = os.waitpid(-1, os.WNOHANG)
+                pid, status = os.waitpid(-1, os.WNOHANG | os.WUNTRACED | os.WCONTINUED)
                 if not pid:
                     return True
-                self.exits[pid] = os.waitstatus_to_exitcode(status)
+                self._stopped.discard(pid)
+                if os.WIFSTOPPED(status):
+                    self._stopped.add(pid)
+                elif not os.WIFCONTINUED(status):
+                    self.exits[pid] = os.waitstatus_to_exitcode(status)
         except ChildProcessError:
             return False
 
     def members(self) -> dict[int, int]:
         """The resident bytes of each descendant."""
         children: dict[int, list[tuple[int, int]]] = {}
+        stopped = set()
         for name in filter(str.isdigit, os.listdir("/proc")):
             with suppress(OSError, IndexError), open(f"/proc/{name}/stat", "rb") as file:
                 fields = file.read().rpartition(b")")[2].split()
                 children.setdefault(int(fields[1]), []).append((int(name), int(fields[21]) * _PAGE))
+                if fields[0] == b"T":
+                    stopped.add(int(name))
+        parents = set(children)
         found: dict[int, int] = {}
         pending = [os.getpid()]
         while pending:
             for pid, resident in children.pop(pending.pop(), ()):
                 found[pid] = resident
                 pending.append(pid)
+        workers = found.keys() - parents
+        self._are_workers_stopped = bool(workers) and workers <= stopped
         return found
+
+    def is_stopped(self, leader: int) -> bool:
+        """Whether the check's first process is stopped, or all the workers that it waits for.
+
+        One stopped rank among running ones is a hang, since the others wait for it in vain.
+        """
+        return leader in self._stopped or self._are_workers_stopped
 
     def send(self, number: int, only: set[int] | None = None) -> None:
         for pid in self.members():
@@ -68,6 +87,7 @@ class Tree:
         if not self.reap():
             return
         self.send(signal.SIGTERM)
+        self.send(signal.SIGCONT)
         if self.wait(grace):
             return
         # Again and again, for those that fork; not for ever, for those stuck in a driver.

@@ -1,7 +1,11 @@
 """The CUDA and NCCL axes: torch's builds, and the library that one of them loads."""
 
+import re
+from collections import Counter
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 
+from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from compat.errors import MachineError
@@ -9,61 +13,140 @@ from compat.locking.index import BUILD, Index, uploaded_by
 from compat.locking.listing import File
 from compat.locking.resolvers import Unresolvable
 from compat.locking.target import Target
-from compat.versions import NCCL_PACKAGE, cuda_of_build
+from compat.versions import CANDIDATE, NCCL_PACKAGE, cuda_of_build
 
 # Compiled against one torch build. Everything else comes from the main index, whatever the torch index mirrors.
 FAMILY = ("torch", "torchvision", "torchaudio", "torchao", "torchcodec", "xformers")
+
+
+class NoSuchBuild(Unresolvable):
+    """That release of torch does not come in this build."""
 
 
 def build_name(cuda: str) -> str:
     return cuda if cuda == "cpu" else "cu" + cuda.replace(".", "")
 
 
-def _torch_files(index: Index, build: str, torch: str, target: Target) -> list[File]:
-    releases = index.of_build(build, "torch")
+def channel_of(torch: str) -> str:
+    """Empty for a release. 2.17.0.dev20261220 is on "nightly", and 2.17.0rc0 on "test"."""
+    return "nightly" if Version(torch).is_devrelease else "test" if torch.endswith(CANDIDATE) else ""
+
+
+def _folder(channel: str, build: str) -> str:
+    return f"{channel}/{build}" if channel else build
+
+
+def _torch_files(index: Index, folder: str, torch: str, target: Target) -> list[File]:
+    releases, torch = index.of_build(folder, "torch"), torch.removesuffix(CANDIDATE)
     # Some CPU wheels carry no build label.
-    labelled = releases.get(Version(f"{torch}+{build}")) or releases.get(Version(torch), [])
+    labelled = releases.get(Version(f"{torch}+{folder.rpartition('/')[2]}")) or releases.get(
+        Version(torch), []
+    )
     return target.usable(labelled)
+
+
+def newest_of_channel(index: Index, channel: str, target: Target, until: str | None) -> str | None:
+    """Nightly builds end hours apart, so of the last three nights this takes the one with the most builds."""
+    builds: Counter[Version] = Counter()
+    for build in index.builds(channel):
+        builds.update(
+            {
+                Version(version.public)
+                for version, files in index.of_build(_folder(channel, build), "torch").items()
+                if target.usable(uploaded_by(files, until)) and _is_built_by(version, until)
+                if version.is_devrelease == (channel == "nightly")
+            }
+        )
+    if not builds:
+        return None
+    if channel == "test":
+        return max(builds).base_version + CANDIDATE
+    return str(max(sorted(builds, reverse=True)[:3], key=builds.__getitem__))
+
+
+def _is_built_by(version: Version, until: str | None) -> bool:
+    """A nightly's version holds its date."""
+    return not until or (version.dev or 0) <= int(until[:10].replace("-", ""))
+
+
+def usual_cuda(index: Index, torch: str, target: Target, of_last_release: str | None) -> str:
+    """A channel has no default build. This keeps the CUDA of the last release, or takes the next one up."""
+    channel = channel_of(torch)
+    found = [b for b in index.builds(channel) if _torch_files(index, _folder(channel, b), torch, target)]
+    cudas = sorted(filter(None, map(cuda_of_build, found)), key=Version)
+    later = [cuda for cuda in cudas if Version(cuda) >= Version(of_last_release or "0")]
+    return (later or cudas[-1:] or ["cpu"])[0]
 
 
 def build_files(
     index: Index, cuda: str, torch: str, target: Target, until: str | None, default: str | None
-) -> tuple[File, ...]:
-    """The family's files for a build, torch's first. `default` is the CUDA of the main index's torch."""
-    build = build_name(cuda)
-    files = _torch_files(index, build, torch, target)
+) -> tuple[str, tuple[File, ...]]:
+    """A build's folder on the torch index and its files, torch's first. `default` is the main index's CUDA."""
+    build, channel = build_name(cuda), channel_of(torch)
+    folder = _folder(channel, build)
+    if channel == "nightly" and _torch_files(index, build, torch, target):  # torch-index is that channel
+        folder = build
+    files = _torch_files(index, folder, torch, target)
     if not files:
-        raise _no_such_build(index, build, torch, target, default)
-    if until and not _was_released(index, "torch", Version(torch), files, until):
+        raise _no_such_build(index, channel, build, torch, target, default)
+    if until and not _was_released(index, "torch", Version(files[0].version), files, until):
         raise Unresolvable(f"torch {torch} had not been released by {until[:10]}.")
-    for name in FAMILY[1:]:
-        for version, found in index.of_build(build, name).items():
-            if version.local == build and _was_released(index, name, version, found, until):
-                files += target.usable(found)
-    return tuple(file._replace(uploaded=None) for file in files)
+    files += _pinned_by(files[0], index, folder, target, until)
+    with ThreadPoolExecutor(len(FAMILY)) as threads:  # a page that is missing is waited for
+        offered = list(threads.map(lambda name: index.of_build(folder, name), FAMILY[1:]))
+    for name, releases in zip(FAMILY[1:], offered, strict=True):
+        for version, found in releases.items():
+            if version.local in (build, None) and _was_released(index, name, version, found, until):
+                # xformers has no label there, and is built for that CUDA all the same. A mere copy is left out.
+                copies = {file.sha256 for file in index.listed(name, until).get(version, ())} - {None}
+                files += [file for file in target.usable(found) if file.sha256 not in copies]
+    return folder, tuple(file._replace(uploaded=None) for file in files)
+
+
+def _pinned_by(torch: File, index: Index, folder: str, target: Target, until: str | None) -> list[File]:
+    """What this torch pins exactly and the main index lacks, such as a nightly's triton."""
+    metadata = index.archives.metadata(torch).decode(errors="replace")
+    files = []
+    for written, pinned in re.findall(
+        r"^Requires-Dist: ([\w.-]+) ?\(?==([\w.+!]+)[\s;)]", metadata, re.MULTILINE
+    ):
+        name, version = canonicalize_name(written), Version(pinned)
+        if name not in FAMILY and not target.usable(
+            uploaded_by(index.releases(name, until).get(version, ()), until)
+        ):
+            files += target.usable(index.of_build(folder, name).get(version, ()))
+    return files
 
 
 def _was_released(index: Index, name: str, version: Version, files: list[File], until: str | None) -> bool:
     """Dates on the torch index are missing or late, so the main index dates the same release."""
+    if not until:
+        return True
     public = Version(version.public)
-    twins = index.listed(name, until).get(public) or index.listed(name).get(public)
-    return bool(uploaded_by(twins or files, until))
+    twins = not version.is_devrelease and (
+        index.listed(name, until).get(public) or index.listed(name).get(public)
+    )
+    return _is_built_by(version, until) and bool(uploaded_by(twins or files, until))
 
 
-def _no_such_build(index: Index, build: str, torch: str, target: Target, default: str | None) -> Exception:
-    folders = index.builds()
-    if not (folders or index.of_build(build, "torch") or index.of_build("cpu", "torch")):
+def _no_such_build(
+    index: Index, channel: str, build: str, torch: str, target: Target, default: str | None
+) -> Exception:
+    builds = index.builds(channel)
+    if not (builds or any(index.of_build(_folder(channel, each), "torch") for each in (build, "cpu"))):
         if not index.settings.torch_index:
             return MachineError(
                 f"no-index is set, and find-links holds no {build} build of torch. "
                 "Add its wheel there, or set torch-index under [sources]."
             )
-        return MachineError("the torch index lists no torch at all. Check torch-index under [sources].")
-    labels = [folder for folder in sorted({*folders, "cpu"}) if _torch_files(index, folder, torch, target)]
+        where = f"{channel} channel of the torch index" if channel else "torch index"
+        return MachineError(f"the {where} lists no torch at all. Check torch-index under [sources].")
+    labels = [b for b in sorted({*builds, "cpu"}) if _torch_files(index, _folder(channel, b), torch, target)]
     known = [f"{label} ({cuda})" if (cuda := cuda_of_build(label)) else label for label in labels]
     known += [f"default ({default})"] if default else []
-    return Unresolvable(
-        f"torch {torch} has no {build} build for Python {target.python}. Its builds: {', '.join(known) or 'none'}."
+    return NoSuchBuild(
+        f"torch {torch} has no {build} build for Python {target.python}. Its builds: {', '.join(known) or 'none'}.",
+        is_settled=False,  # builds come late
     )
 
 
@@ -112,5 +195,8 @@ def with_nccl(
     if not fitting:
         newest = ", ".join(map(str, available[-12:]))
         when = f" as of {until[:10]}" if until else ""
-        raise Unresolvable(f"{names[0]} has no release {nccl}{when}. Its newest releases: {newest}.")
+        raise Unresolvable(
+            f"{names[0]} has no release {nccl}{when}. Its newest releases: {newest}.",
+            is_settled=bool(available),
+        )
     return {**pins, names[0]: str(fitting[-1])}

@@ -7,11 +7,13 @@ from pathlib import Path
 from packaging.version import Version
 
 from compat import clock
-from compat.errors import InputError
-from compat.locking.builds import nccl_packages
+from compat.errors import InputError, MachineError
+from compat.locking.builds import nccl_packages, newest_of_channel
+from compat.locking.checkouts import locked_commit
 from compat.locking.index import Index
 from compat.locking.target import Target
 from compat.planning import forms
+from compat.planning.addresses import Git, is_git
 from compat.planning.remembered import question
 
 _USUAL = (
@@ -43,7 +45,16 @@ class IndexChooser:
         return self.chosen[asked]
 
     def _choose(self, axis: str, value: str, python: str, as_of: str) -> Sequence[str]:
+        if is_git(value):
+            return [str(locked_commit(self._index.client, Git.parse(value)))]
         until = None if as_of in ("latest", "release") else clock.end_of_day(as_of)
+        if value in forms.CHANNELS:
+            if newest := newest_of_channel(self._index, value, Target(python), until):
+                return [newest]
+            raise MachineError(
+                f'{self._matrix}: torch = "{value}", but that channel of the torch index has no torch for Python '
+                f"{python}{f' as of {as_of}' if until else ''}. Check torch-index under [sources], and the date."
+            )
         names = nccl_packages(self._index, until) if axis == "nccl" else [axis]
         found = {version for name in names for version in self._index.available(name, Target(python), until)}
         releases = sorted({Version(v.base_version if axis == "nccl" else v.public) for v in found})

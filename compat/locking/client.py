@@ -1,106 +1,179 @@
 """Reads addresses of indexes, over HTTP or from disk. Not reaching one is the machine's fault, never a verdict."""
 
-from collections.abc import Iterator
-from functools import cached_property
-from html import escape
+import itertools
+import time
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING
-from urllib.parse import quote, unquote, urlsplit
+from typing import TYPE_CHECKING, TypeVar
+from urllib.parse import unquote, urlsplit
 
 from compat.errors import MachineError
+from compat.locking.listing import Page, folder_page, parse_page
 from compat.locking.settings import IndexSettings
-from compat.redact import without_credentials
+from compat.once import Once
+from compat.redact import without_credentials, without_logins
 
 if TYPE_CHECKING:
-    import requests
+    from requests import Response
 
+    from compat.locking.session import Session
+
+T = TypeVar("T")
 _ACCEPT = "application/vnd.pypi.simple.v1+json, application/vnd.pypi.simple.v1+html;q=0.2, text/html;q=0.1"
-_TIMEOUT = (10, 120)  # to connect, and between bytes
+_CONNECT_SECONDS = 10
+_LONGEST_PAUSE = 60
+_TIMES_MISSING = 3  # a mirror also answers "not found" when its upstream blinks
 ADVICE = "Check the network and the index that is set under [sources], or for uv or pip."
+
+
+class BadAnswer(MachineError):
+    """Not what was asked for. It is worth asking again."""
+
+    def __init__(self, message: str, pause: float = 0) -> None:
+        super().__init__(message)
+        self.pause = pause  # seconds that the server asked for
+
+
+class DeadLink(BadAnswer):
+    """403 or 404, which is also what an expired link gets."""
+
+
+class _NoAnswer(BadAnswer):
+    pass
 
 
 def local_path(url: str) -> Path | None:
     return Path(unquote(urlsplit(url).path)) if url.startswith("file:") else None
 
 
+def pause(attempt: int, at_least: float = 0) -> None:
+    time.sleep(min(max(0.1 * 2.0**attempt, at_least), _LONGEST_PAUSE))
+
+
 class Client:
     def __init__(self, settings: IndexSettings) -> None:
         self._settings = settings
-        addresses = [urlsplit(url) for url in settings.addresses]
-        self._logins = {(a.scheme, a.hostname, a.port): a.netloc for a in addresses if "@" in a.netloc}
-        self._down: dict[str, MachineError] = {}
+        self._sessions: Once[Session] = Once()
+        self._failing: dict[str, tuple[float, BadAnswer]] = {}  # by host or address, with when to ask again
 
     def with_login(self, url: str) -> str:
         """The address with the credentials that the user gave for its host. Never store or show it."""
         parts = urlsplit(url)
-        login = self._logins.get((parts.scheme, parts.hostname, parts.port))
-        return parts._replace(netloc=login).geturl() if login else url
+        logins = [
+            address
+            for address in map(urlsplit, self._settings.addresses)
+            if (address.scheme, address.hostname, address.port) == (parts.scheme, parts.hostname, parts.port)
+            if address.username is not None
+        ]
+        above = [address for address in logins if parts.path.startswith(address.path)]
+        return parts._replace(netloc=(above or logins)[0].netloc).geturl() if logins else url
 
-    def page(self, url: str, *, missing: tuple[int, ...] = (404,)) -> tuple[str, str] | None:
-        """The text and the final address of a page; None if it does not exist."""
+    def page(
+        self,
+        url: str,
+        project: str | None = None,
+        *,
+        missing: tuple[int, ...] = (404,),
+        times: int = _TIMES_MISSING,
+    ) -> Page | None:
+        """None if it does not exist."""
         if path := local_path(url):
-            return _local_page(path)
-        response = self._get(url, missing, stream=False)
-        if response is None:
-            return None
-        return response.content.decode(errors="replace"), without_credentials(response.url)
+            return _local_page(path, project)
 
-    def chunks(self, url: str) -> Iterator[bytes]:
-        if path := local_path(url):
-            with path.open("rb") as file:
-                yield from iter(lambda: file.read(1 << 20), b"")
-            return
-        response = self._get(url, (), stream=True)
-        assert response is not None
-        with response:
+        def read(response: "Response") -> Page:
+            return _parsed(response.content.decode(errors="replace"), without_logins(response.url), project)
+
+        return self.fetch(url, read, missing=missing, times=times, headers={"Accept": _ACCEPT})
+
+    def fetch(
+        self,
+        url: str,
+        read: Callable[["Response"], T],
+        *,
+        missing: tuple[int, ...] = (),
+        times: int = _TIMES_MISSING,
+        headers: Mapping[str, str] | None = None,
+        method: str = "GET",
+    ) -> T | None:
+        """Asks until `read` takes the answer without raising BadAnswer. None for a `missing` status, `times` times.
+
+        What has used up its retries is asked only once a time until it answers, and not at all just after a
+        timeout. Otherwise each of a thousand stacks would wait for it in turn.
+        """
+        host, retries = urlsplit(without_credentials(url)).netloc, self._settings.retries
+        if known := self._failing.get(host) or self._failing.get(url):
+            if time.monotonic() < known[0]:
+                raise MachineError(str(known[1]))
+            retries = 0
+        failures, absences = 0, itertools.count(1)
+        while True:
+            started = time.monotonic()
             try:
-                yield from response.iter_content(1 << 20)
-            except OSError:
-                raise MachineError(f"the download of {url.rpartition('/')[2]} broke off. {ADVICE}") from None
+                found = self._ask(method, url, headers or {}, missing, read, failures)
+            except BadAnswer as failure:
+                if failures >= retries:
+                    waited = time.monotonic() - started
+                    again = time.monotonic() + (min(4 * waited, 120) if waited > 1 else 0)
+                    self._failing[host if isinstance(failure, _NoAnswer) else url] = (again, failure)
+                    raise
+                pause(failures, failure.pause)
+                failures += 1
+                continue
+            self._failing.pop(host, None)
+            self._failing.pop(url, None)
+            if found or next(absences) == times:
+                return found[0] if found else None
 
-    @cached_property
-    def _session(self) -> "requests.Session":
-        import requests  # a run that finds everything in the cache never needs it
-        from requests.adapters import HTTPAdapter, Retry
+    def _ask(
+        self,
+        method: str,
+        url: str,
+        headers: Mapping[str, str],
+        missing: tuple[int, ...],
+        read: Callable[["Response"], T],
+        failures: int,
+    ) -> tuple[T] | None:
+        from compat.locking.session import BROKEN, Session  # a run that the cache serves never needs requests
 
-        session = requests.Session()
-        retry = Retry(
-            total=2, backoff_factor=0.3, status_forcelist=(429, 500, 502, 503, 504), raise_on_status=False
-        )
-        for scheme in ("http://", "https://"):
-            session.mount(scheme, HTTPAdapter(max_retries=retry, pool_maxsize=32))
-        session.headers["Accept"] = _ACCEPT
-        session.cert = self._settings.client_certificate
-        return session
-
-    def _get(self, url: str, missing: tuple[int, ...], *, stream: bool) -> "requests.Response | None":
         parts = urlsplit(without_credentials(url))
-        if parts.netloc in self._down:  # or each of a thousand stacks would wait for it in turn
-            raise self._down[parts.netloc]
-        insecure = {parts.hostname, parts.netloc} & set(self._settings.insecure_hosts)
-        verify = False if insecure else self._settings.certificates or True
+        is_insecure = bool({parts.hostname, parts.netloc, "*"} & set(self._settings.insecure_hosts))
+        session = self._sessions(is_insecure, lambda: Session(self._settings, self.with_login, is_insecure))
+        # A mirror may be silent until it has the whole file from its upstream, so later attempts wait longer.
+        timeout = (_CONNECT_SECONDS, self._settings.timeout * 2 ** min(failures, 2))
         try:
-            response = self._session.get(self.with_login(url), timeout=_TIMEOUT, verify=verify, stream=stream)
-        except (OSError, ValueError) as error:
+            response = session.ask(method, url, headers, timeout)
+        except (*BROKEN, OSError, ValueError) as error:
             why = "its certificate is not trusted" if "SSL" in type(error).__name__ else "no answer"
-            failure = MachineError(
-                f"cannot reach the index at {parts.scheme}://{parts.netloc} ({why}). {ADVICE}"
-            )
-            raise self._down.setdefault(parts.netloc, failure) from None
-        if response.ok:
-            return response
-        response.close()
-        if response.status_code in missing:
-            return None
-        fix = "Check its credentials." if response.status_code in (401, 403) else ADVICE
-        raise MachineError(f"the index answered {response.status_code} for {parts.geturl()} . {fix}")
+            message = f"cannot reach the index at {parts.scheme}://{parts.netloc} ({why}). {ADVICE}"
+            raise (BadAnswer if "ReadTimeout" in type(error).__name__ else _NoAnswer)(message) from None
+        with response:
+            if response.status_code in missing:
+                return None
+            if not response.ok:
+                fix = "Check its credentials." if response.status_code in (401, 403, 407) else ADVICE
+                wanted = response.headers.get("Retry-After", "")
+                raise (DeadLink if response.status_code in (403, 404) else BadAnswer)(
+                    f"the index answered {response.status_code} for {parts.geturl()} . {fix}",
+                    int(wanted) if wanted.isdecimal() else 0,
+                )
+            try:
+                return (read(response),)
+            except BROKEN:
+                raise BadAnswer(f"the answer from {parts.geturl()} broke off. {ADVICE}") from None
 
 
-def _local_page(path: Path) -> tuple[str, str] | None:
+def _parsed(text: str, url: str, project: str | None) -> Page:
+    try:
+        return parse_page(text.removeprefix("\ufeff"), url, project)
+    except ValueError:
+        raise BadAnswer(
+            f"{without_credentials(url)} is not a package index: it may be a proxy's login page, or cut short. "
+            f"{ADVICE}"
+        ) from None
+
+
+def _local_page(path: Path, project: str | None) -> Page | None:
     page = path / "index.html" if path.is_dir() else path
     if page.is_file():
-        return page.read_text(errors="replace"), page.as_uri()
-    if not path.is_dir():
-        return None
-    names = sorted(entry.name for entry in path.iterdir())
-    return "".join(f'<a href="{escape(quote(name))}"></a>' for name in names), f"{path.as_uri()}/"
+        return _parsed(page.read_text(errors="replace"), path.as_uri() + "/" * path.is_dir(), project)
+    return folder_page(path) if path.is_dir() else None

@@ -1,5 +1,7 @@
 """From a stack to its lock."""
 
+import re
+import shutil
 import time
 from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -15,17 +17,20 @@ from compat.files import write_atomic
 from compat.locking import builds
 from compat.locking.companions import requirements
 from compat.locking.index import Index, uploaded_by
+from compat.locking.listing import File
 from compat.locking.lockfile import Lock, Pin
-from compat.locking.resolvers import Request, Resolver, Unresolvable
+from compat.locking.request import Given, ResolveRequest
+from compat.locking.resolvers import Resolution, Resolver, Unresolvable
 from compat.locking.target import GLIBC_MINOR, Target
 from compat.once import Once
 from compat.planning.forms import NONE
 from compat.planning.stack import Stack
 from compat.versions import derived
 
-_DAYS_AFTER_RELEASE = 14
+DAYS_AFTER_RELEASE = 14
 # How long to keep what may still change: a lock whose day has not ended, and a refusal, since mirrors catch up.
 _RECHECK_SECONDS = 3600
+_DAYS_FROZEN = 7  # to keep the locks of a frozen plan. A nightly makes a new plan every night
 _REFUSED = "# Unresolvable: "
 
 
@@ -37,30 +42,50 @@ class Locker:
         self._resolver = resolver
         self._folder = folder
         self._frozen_at = frozen_at
-        self._fingerprint: Once[str] = Once()
-        self._pins: Once[Pin] = Once()
-        self._defaults: Once[str | None] = Once()
+        for plan in folder.glob("frozen-*") if frozen_at else ():
+            if clock.end_of_day(plan.name.removeprefix("frozen-"), _DAYS_FROZEN) < (frozen_at or ""):
+                shutil.rmtree(plan, ignore_errors=True)
+        self._fingerprint: Once[str] = Once(retries=True)
+        self._files: Once[list[File]] = Once(retries=True)
+        self._defaults: Once[str | None] = Once(retries=True)
 
-    def lock(self, stack: Stack, for_checks: Iterable[str] = (), constraints: Iterable[str] = ()) -> Lock:
+    def lock(
+        self,
+        stack: Stack,
+        for_checks: Iterable[str] = (),
+        constraints: Iterable[str] = (),
+        given: Given | None = None,
+    ) -> Lock:
         """Raises Unresolvable for the stack's fault and MachineError for the machine's.
 
         `for_checks` are the requirements that its checks add. `constraints` bind packages without adding them.
         """
-        request = Request(requirements(stack, for_checks), Target(stack.python), None, tuple(constraints))
+        request = ResolveRequest(
+            requirements(stack, for_checks),
+            Target(stack.python),
+            None,
+            tuple(constraints),
+            given=given or Given(),
+        )
         until = self.cutoff(stack)
         is_past = until is not None and until < clock.now()
         sources = self._fingerprint(None, self.index.fingerprint)
-        asked = digest([request, stack.choices, until, is_past, sources, type(self._resolver).__name__])
-        stored = self._folder / f"{asked}.txt"
+        resolver = self._resolver.identity(stack.python)
+        asked = digest([request, stack.choices, until, is_past, sources, resolver, *filter(None, [given])])
+        is_frozen = until and self._frozen_at and self._frozen_at.startswith(until)
+        stored = self._folder / (f"frozen-{str(until)[:10]}" if is_frozen else "") / f"{asked}.txt"
         if self._is_current(stored, stack, until, is_past):
             text = stored.read_text()
         else:
             try:
-                text = self._make(stack, replace(request, until=until if is_past else None)).text
+                text, is_settled = self._make(stack, replace(request, until=until if is_past else None))
             except Unresolvable as refusal:
                 self.index.confirm_reachable(stack.named)
-                text = f"{_REFUSED}{refusal}"
-            write_atomic(stored, text)
+                if not refusal.is_settled:
+                    raise
+                text, is_settled = f"{_REFUSED}{refusal}", True
+            if is_settled:
+                write_atomic(stored, text)
         if text.startswith(_REFUSED):
             raise Unresolvable(text.removeprefix(_REFUSED))
         return Lock(text)
@@ -68,22 +93,19 @@ class Locker:
     def _is_current(self, stored: Path, stack: Stack, until: str | None, is_past: bool) -> bool:
         if not stored.exists():
             return False
-        if not self.index.settings.index and "cuda" not in stack.axes:
+        if not self.index.settings.has_index and "cuda" not in stack.axes and not _channel(stack):
             return True  # find-links alone, and their fingerprint is part of the name
-        if is_past:
-            if not stored.read_text().startswith(_REFUSED):
-                return True
-            if "cuda" in stack.axes:  # builds come late
-                return False
+        if is_past and not stored.read_text().startswith(_REFUSED):
+            return True
         return until is not None and time.time() - stored.stat().st_mtime < _RECHECK_SECONDS
 
     def cutoff(self, stack: Stack) -> str | None:
         """The last moment whose uploads count for a stack; None for all of them."""
         until = None
-        if stack.as_of == "release":
+        if stack.as_of == "release" and not _channel(stack):  # a channel's torch is newer than any release
             newest = max(filter(None, self._release_dates(stack)), default=None)
-            until = newest and clock.end_of_day(newest, _DAYS_AFTER_RELEASE)
-        elif stack.as_of != "latest":
+            until = newest and clock.end_of_day(newest, DAYS_AFTER_RELEASE)
+        elif stack.as_of not in ("latest", "release"):
             until = clock.end_of_day(stack.as_of)
         if self._frozen_at and (until or self._is_dated(stack)):
             return min(until or self._frozen_at, self._frozen_at)[:19]
@@ -104,16 +126,22 @@ class Locker:
         ]
         return not files or any(file.uploaded for file in files)
 
-    def _make(self, stack: Stack, request: Request) -> Lock:
+    def _make(self, stack: Stack, request: ResolveRequest) -> tuple[str, bool]:
+        """The lock's text, and whether it may be cached."""
         if request.until and not self._is_dated(stack):
             raise MachineError(
                 f'the index gives no upload times, so as-of {stack.as_of} cannot be kept. Set as-of = "latest", '
                 "or use an index that gives them (PEP 700)."
             )
         request = replace(request, hidden=builds.rival_files(self.index, None, request.until))
-        if cuda := stack.axes.get("cuda"):
-            request = self._for_build(stack, request, cuda)
-        pins = self._resolver.resolve(request) if request.requirements else {}
+        if "cuda" in stack.axes or _channel(stack):
+            request = self._for_build(stack, request)
+        try:
+            resolution = self._resolver.resolve(request) if request.requirements else Resolution({})
+        except Unresolvable as refusal:
+            refusal.is_settled &= not self._is_in_doubt(request, re.findall(r"[\w-]+", str(refusal)))
+            raise
+        pins = resolution.versions
         for name in pins:
             if stack.axes.get(name) == NONE:
                 raise Unresolvable(
@@ -121,49 +149,92 @@ class Locker:
                 )
         if nccl := stack.axes.get("nccl"):
             pins = builds.with_nccl(self.index, pins, nccl, request.target, request.until)
-        build = builds.build_name(cuda) if cuda and request.build_files else None
-        platform = f"Linux {request.target.arch}, glibc 2.{GLIBC_MINOR} or later"
-        return Lock.of(self._hashed(pins, request), python=stack.python, platform=platform, build=build)
+        return self._written(pins, request).text, resolution.is_settled and not self._is_in_doubt(
+            request, pins
+        )
 
-    def _for_build(self, stack: Stack, request: Request, cuda: str) -> Request:
+    def _is_in_doubt(self, request: ResolveRequest, names: Iterable[str]) -> bool:
+        """Whether the torch index refused the page of one of them. It may have that build all the same."""
+        return any((request.build, name) in self.index.unanswered for name in names)
+
+    def _for_build(self, stack: Stack, request: ResolveRequest) -> ResolveRequest:
         """The main index serves the build that it has; the torch index serves the others."""
-        torch = stack.packages.get("torch") or self._resolver.resolve(request).get("torch")
+        cuda, target = stack.axes.get("cuda"), request.target
+        torch = stack.packages.get("torch") or self._resolver.resolve(request).versions.get("torch")
         if torch is None:
             raise Unresolvable(f'cuda = "{cuda}" chooses a build of torch, and this stack has no torch.')
         torch = Version(torch).public
-        alone = replace(request, requirements=(f"torch=={torch}",), constraints=())
-        default = self._defaults(alone, lambda: self._default_cuda(alone))
-        if default == cuda and not builds.is_linked(self.index, cuda, torch):
-            return request
-        files = builds.build_files(self.index, cuda, torch, request.target, request.until, default)
-        wanted = (*request.requirements, f"torch=={files[0].version}")
-        hidden = builds.rival_files(self.index, builds.build_name(cuda), request.until)
-        return replace(request, requirements=wanted, build_files=files, hidden=hidden)
+        if channel := builds.channel_of(torch):
+            default = None
+            cuda = cuda or builds.usual_cuda(self.index, torch, target, self._default_cuda("torch", request))
+        else:
+            default = self._default_cuda(f"torch=={torch}", request)
+            if not cuda or (default == cuda and not builds.is_linked(self.index, cuda, torch)):
+                return request
+        folder, files = builds.build_files(self.index, cuda, torch, target, request.until, default)
+        others = [line for line in request.requirements if line != f"torch=={torch}"]
+        # What was compiled against a released torch would not load, unless the stack asks for it by version.
+        of_channel = {file.name for file in files if channel} & set(builds.FAMILY) - set(stack.packages)
+        return replace(
+            request,
+            requirements=(*others, f"torch=={files[0].version}"),
+            build=folder,
+            build_files=files,
+            build_only=tuple(sorted(of_channel)),
+            hidden=builds.rival_files(self.index, builds.build_name(cuda), request.until),
+        )
 
-    def _default_cuda(self, torch_alone: Request) -> str | None:
-        try:
-            return derived(self._resolver.resolve(torch_alone)).get("cuda")
-        except Unresolvable:
-            return None
+    def _default_cuda(self, torch: str, request: ResolveRequest) -> str | None:
+        """Of the main index's torch that meets this requirement."""
+        alone = replace(request, requirements=(torch,), constraints=(), given=Given())
 
-    def _hashed(self, pins: Mapping[str, str], request: Request) -> list[Pin]:
-        def pin(name: str, version: str) -> Pin:
+        def find() -> str | None:
+            try:
+                return derived(self._resolver.resolve(alone).versions).get("cuda")
+            except Unresolvable:
+                return None
+
+        return self._defaults(alone, find)
+
+    def _written(self, versions: Mapping[str, str], request: ResolveRequest) -> Lock:
+        target = request.target
+        direct = [pin for pin in request.given.direct if pin.name in versions]
+        versions = {name: v for name, v in versions.items() if all(name != pin.name for pin in direct)}
+
+        def hashed(name: str, version: str) -> list[File]:
             files = [
-                f for f in request.build_files if (f.name, Version(f.version)) == (name, Version(version))
+                f for f in request.build_files if f.name == name and Version(f.version) == Version(version)
             ]
             files = files or self.index.releases(name, request.until).get(Version(version), [])
-            usable = request.target.usable(uploaded_by(files, request.until))
-            if not usable:
-                raise MachineError(
-                    f"the resolver chose {name} {version}, but the index lists no file for it."
-                )
-            return Pin(name, version, tuple(sorted({self.index.sha256(file) for file in usable})))
+            if usable := target.usable(uploaded_by(files, request.until)):
+                return [file._replace(sha256=self.index.sha256(file)) for file in usable]
+            raise MachineError(f"the resolver chose {name} {version}, but the index lists no file for it.")
 
-        def remembered(name: str, version: str) -> Pin:
-            key = (name, version, request.target, request.until, request.build_files[:1])
-            return self._pins(key, lambda: pin(name, version))
+        def remembered(name: str, version: str) -> list[File]:
+            key = (name, version, target, request.until, request.build_files[:1])
+            return self._files(key, lambda: hashed(name, version))
 
-        if not self.index.settings.addresses:
-            return list(map(remembered, pins, pins.values()))
         with ThreadPoolExecutor(8) as threads:
-            return list(threads.map(remembered, pins, pins.values()))
+            spread = threads.map if self.index.settings.addresses else map
+            files = dict(zip(versions, spread(remembered, versions, versions.values()), strict=True))
+        pins = [
+            Pin(n, versions[n], tuple(sorted({f.sha256 or "" for f in found}))) for n, found in files.items()
+        ]
+        glibc = max((target.glibc_of(found[0]) for found in files.values()), default=GLIBC_MINOR)
+        of_build = {file.url for file in request.build_files}
+        return Lock.of(
+            [*pins, *direct],
+            python=target.python,
+            platform=f"Linux {target.arch}, glibc 2.{glibc} or later",
+            build=request.build,
+            unlabelled=[
+                name
+                for name, found in files.items()
+                if found[0].url in of_build and name != "torch" and "+" not in versions[name]
+            ],
+        )
+
+
+def _channel(stack: Stack) -> str:
+    torch = stack.packages.get("torch")
+    return builds.channel_of(torch) if torch else ""

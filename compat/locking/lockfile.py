@@ -6,7 +6,14 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
-_PIN = re.compile(r"^([a-z0-9][a-z0-9-]*)==([^\s\\]+)((?: \\\n +--hash=sha256:\w+)*)", re.MULTILINE)
+from compat.versions import CANDIDATE
+
+_VERSION = re.compile(r"\n([a-z0-9][a-z0-9-]*)==([^\s\\;]+)")
+_PIN = re.compile(_VERSION.pattern + r"((?: \\\n +--hash=sha256:\w+)*)")
+_DIRECT = re.compile(
+    r"^(?:\S+ @ )?(.+?)((?: --hash=sha256:\w+)*)  # ([a-z0-9-]+)==([^\s,]+)(?:, content (\w+))?$",
+    re.MULTILINE,
+)
 _PYTHON = re.compile(r"^# Python (\d+\.\d+)", re.MULTILINE)
 PYTORCH_INDEX = "https://download.pytorch.org/whl"
 
@@ -16,12 +23,32 @@ class Pin:
     name: str  # normalised
     version: str  # with its local part, as in 2.6.0+cu126
     hashes: tuple[str, ...] = ()  # sha256, in hex
+    source: str = (
+        ""  # if not an index: a git address with its commit, a URL, or a path from the project's folder
+    )
+    content: str = ""  # a digest, for a folder
 
     @property
     def public(self) -> str:
         return self.version.partition("+")[0]
 
+    @property
+    def commit(self) -> str | None:
+        found = re.fullmatch(r"git\+.*@([0-9a-f]{40,})(#.*)?", self.source)
+        return found[1] if found else None
+
+    @property
+    def release(self) -> str:
+        """A checkout is not the release whose number it bears."""
+        return f"{self.public}+g{self.commit[:7]}" if self.commit else self.public
+
     def requirement(self) -> str:
+        if self.source:
+            place = f"{self.name} @ {self.source}" if "://" in self.source else self.source
+            hashes = "".join(f" --hash=sha256:{value}" for value in self.hashes)
+            return (
+                f"{place}{hashes}  # {self.name}=={self.version}{self.content and ', content '}{self.content}"
+            )
         return " \\\n    ".join(
             [f"{self.name}=={self.version}", *(f"--hash=sha256:{h}" for h in self.hashes)]
         )
@@ -32,16 +59,31 @@ class Lock:
     text: str
 
     @classmethod
-    def of(cls, pins: Iterable[Pin], *, python: str, platform: str, build: str | None = None) -> "Lock":
-        """No date, stack or index enters the text: stacks that resolve alike share one lock."""
+    def of(
+        cls,
+        pins: Iterable[Pin],
+        *,
+        python: str,
+        platform: str,
+        build: str | None = None,
+        unlabelled: Iterable[str] = (),
+    ) -> "Lock":
+        """No date, stack or index enters the text: stacks that resolve alike share one lock.
+
+        `build` is a folder of the torch index. `unlabelled` come from there too, with no + in their versions.
+        """
         header = ["# A lock made by compat.", f"# Python {python} on {platform}."]
         if build:
+            channel, _, label = build.rpartition("/")
+            source = f"{channel} channel" if channel else "index"
             header.append(
-                f"# It needs the {build} build of torch, from PyTorch's index or your mirror of it."
+                f"# It needs the {label} build of torch, from PyTorch's {source} or your mirror of it."
             )
-        header.append(f"# Install: {install_command('THIS_FILE', build)}")
-        lines = [pin.requirement() for pin in sorted(pins, key=lambda pin: pin.name)]
-        return cls("\n".join([*header, *lines]) + "\n")
+            if names := sorted(unlabelled):
+                header.append(f"# From there too: {' '.join(names)}")
+        pins = sorted(pins, key=lambda pin: pin.name)
+        header.append(f"# Install: {install_command('THIS_FILE', build, pins)}")
+        return cls("\n".join([*header, *(pin.requirement() for pin in pins)]) + "\n")
 
     @cached_property
     def name(self) -> str:
@@ -49,15 +91,41 @@ class Lock:
 
     @property
     def path(self) -> str:
-        """Its place in an output folder."""
-        return f"locks/{self.name}.txt"
+        return lock_path(self.name)
 
     @cached_property
     def pins(self) -> dict[str, Pin]:
-        return {
+        pins = {
             name: Pin(name, version, tuple(re.findall(r"sha256:(\w+)", hashes)))
-            for name, version, hashes in _PIN.findall(self.text)
+            for name, version, hashes in _PIN.findall("\n" + self.text)
         }
+        return dict(sorted((pins | self.direct).items())) if self.direct else pins
+
+    @cached_property
+    def direct(self) -> dict[str, Pin]:
+        """The pins that come from no index."""
+        return {
+            name: Pin(name, version, tuple(re.findall(r"sha256:(\w+)", hashes)), source, content)
+            for source, hashes, name, version, content in (
+                _DIRECT.findall(self.text) if "  # " in self.text else ()
+            )
+        }
+
+    @cached_property
+    def versions(self) -> dict[str, str]:
+        """With local parts. Ten times as quick as `pins`, for readers of thousands of locks."""
+        direct = {name: pin.release if pin.commit else pin.version for name, pin in self.direct.items()}
+        return dict(_VERSION.findall("\n" + self.text)) | direct
+
+    def without(self, names: Iterable[str]) -> "Lock":
+        text = self.text
+        for name in self.pins.keys() & names:
+            text = text.replace(f"\n{self.pins[name].requirement()}\n", "\n")
+        return Lock(text)
+
+    def belongs_at(self, path: str) -> bool:
+        """False for a file that was named for other content, as one that was cut short or edited."""
+        return path == self.path or not re.fullmatch(lock_path("[0-9a-f]{16}"), path)
 
     @cached_property
     def python(self) -> str | None:
@@ -70,11 +138,59 @@ class Lock:
         found = re.search(r"^# It needs the (\w+) build", self.text, re.MULTILINE)
         return found[1] if found else None
 
+    @cached_property
+    def channel(self) -> str | None:
+        """Where that build is from, if not from the releases: "nightly" or "test"."""
+        found = re.search(r"^# It needs .* from PyTorch's (\w+) channel", self.text, re.MULTILINE)
+        return found[1] if found else None
+
+    @property
+    def build_folder(self) -> str | None:
+        """The build's folder on the torch index: "cu126", "nightly/cu126"."""
+        return f"{self.channel}/{self.build}" if self.channel else self.build
+
+    def release(self, name: str) -> str:
+        """The version to show. A candidate of the test channel bears its release's number, and is not that release."""
+        pin = self.pins[name]
+        return pin.public + CANDIDATE if self.channel == "test" and name == "torch" else pin.release
+
     def is_from_torch_index(self, pin: Pin) -> bool:
-        return self.build is not None and (pin.name == "torch" or "+" in pin.version)
+        is_of_build = "+" in pin.version or pin.name == "torch"
+        return self.build is not None and not pin.source and (is_of_build or pin.name in self._unlabelled)
+
+    @cached_property
+    def _unlabelled(self) -> list[str]:
+        return " ".join(re.findall(r"^# From there too: (.*)", self.text, re.MULTILINE)).split()
 
 
-def install_command(path: str, build: str | None) -> str:
+def lock_path(name: str) -> str:
+    """A lock's place in an output folder."""
+    return f"locks/{name}.txt"
+
+
+def changes(before: Lock, after: Lock) -> dict[str, tuple[str | None, str | None]]:
+    """Each package's two versions, None where it is absent. Two files of one release are told apart by a label."""
+
+    def labelled(pin: Pin) -> str:
+        return (
+            f"{pin.public}+{(pin.content or pin.hashes[0])[:7]}"
+            if pin.source and not pin.commit
+            else pin.version
+        )
+
+    found: dict[str, tuple[str | None, str | None]] = {}
+    for name in sorted({*before.pins, *after.pins}):
+        old, new = before.pins.get(name), after.pins.get(name)
+        if not (old and new) or old.release != new.release:
+            found[name] = (old.release if old else None, new.release if new else None)
+        elif not old.commit and labelled(old) != labelled(new):
+            found[name] = (labelled(old), labelled(new))
+    return found
+
+
+def install_command(path: str, build: str | None, pins: Iterable[Pin] = ()) -> str:
     # --no-deps, because an NCCL override contradicts torch's own pin.
     command = f"pip install --no-deps -r {path}"
+    if any(pin.source and not pin.hashes for pin in pins):  # pip wants a hash on every line or on none
+        command = f"uv {command}{' --index-strategy unsafe-best-match' * bool(build)}"
     return f"{command} --extra-index-url {PYTORCH_INDEX}/{build}" if build else command

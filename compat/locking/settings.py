@@ -4,20 +4,20 @@ import configparser
 import os
 import re
 import sys
-import tomllib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
 from compat.errors import InputError
-from compat.files import read_text
+from compat.files import parse_toml, read_text
 from compat.locking.lockfile import PYTORCH_INDEX
 from compat.planning.matrix import Sources
 from compat.redact import is_address
 
 _CONFIG_LIMIT = 10_000_000
+_UNREADABLE = "(unreadable)"
 # The settings of uv and pip that say how to reach an index. Any other could change a lock unseen.
 _HARMLESS = re.compile(
     r"UV_(NATIVE_TLS|SYSTEM_CERTS|HTTP_\w+|CONCURRENT_\w+|KEYRING_PROVIDER|LINK_MODE|PYTHON_INSTALL_DIR)"
@@ -34,13 +34,31 @@ class IndexSettings:
     certificates: str | None = None
     insecure_hosts: tuple[str, ...] = ()
     client_certificate: str | None = None
+    proxy: str | None = field(default=None, repr=False)  # in place of the environment's
+    uses_keyring: bool = False
+    retries: int = 5
+    timeout: float = 30  # seconds of silence
+    no_proxy: tuple[str, ...] = ()  # hosts, domains and networks that are reached without `proxy`
+    # What a user's lock names. A package that it ties to indexes is looked for nowhere else.
+    indexes_of: Mapping[str, tuple[str, ...]] = field(default_factory=dict, repr=False)
+    extra_indexes: tuple[str, ...] = field(
+        default=(), repr=False
+    )  # asked for any package, before the main one
+    logins: tuple[str, ...] = field(default=(), repr=False)  # further addresses, kept for their credentials
+
+    @property
+    def other_indexes(self) -> list[str]:
+        return sorted({*self.extra_indexes, *(url for urls in self.indexes_of.values() for url in urls)})
+
+    @property
+    def has_index(self) -> bool:
+        return bool(self.index or self.other_indexes)
 
     @property
     def addresses(self) -> list[str]:
         """Those that must not reach an output folder."""
-        private = [
-            url for url in (self.index, self.torch_index, *self.find_links) if url and url != PYTORCH_INDEX
-        ]
+        given = (self.index, self.torch_index, *self.find_links, *self.other_indexes, *self.logins)
+        private = [url for url in given if url and url != PYTORCH_INDEX]
         return [url for url in private if not url.startswith("file:")]
 
     def environment(self) -> dict[str, str]:
@@ -64,37 +82,65 @@ class IndexSettings:
             variables["SSL_CLIENT_CERT"] = variables["PIP_CLIENT_CERT"] = self.client_certificate
         if self.insecure_hosts:
             variables["UV_INSECURE_HOST"] = variables["PIP_TRUSTED_HOST"] = " ".join(self.insecure_hosts)
+        if self.proxy:
+            variables |= dict.fromkeys(("HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"), self.proxy)
+            variables |= dict.fromkeys(("NO_PROXY", "no_proxy"), ",".join(self.no_proxy))
+        if self.uses_keyring:
+            variables["UV_KEYRING_PROVIDER"] = "subprocess"
         return variables
 
 
 def index_settings(sources: Sources) -> IndexSettings:
-    pip = _pip_settings()
+    pip, uv = _pip_settings(), list(_uv_settings())
     variable = os.environ.get
+
+    def of_uv(key: str) -> Any:
+        return next((config[key] for _, config in uv if config.get(key)), None)
+
     certificates = variable("SSL_CERT_FILE") or variable("PIP_CERT") or pip.get("cert")
     insecure = [variable("UV_INSECURE_HOST"), variable("PIP_TRUSTED_HOST"), pip.get("trusted-host")]
+    hosts = [host for given in insecure for host in (given or "").split()]
+    hosts += map(str, of_uv("allow-insecure-host") or ())
+    proxy, no_proxy = variable("PIP_PROXY"), None
+    if not (proxy or any(name.lower() in ("http_proxy", "https_proxy", "all_proxy") for name in os.environ)):
+        proxy = pip.get("proxy") or of_uv("https-proxy") or of_uv("http-proxy")
+        no_proxy = None if pip.get("proxy") else of_uv("no-proxy")
+    keyrings = [variable("UV_KEYRING_PROVIDER"), variable("PIP_KEYRING_PROVIDER")]
+    timeouts = (variable(name) for name in ("UV_HTTP_TIMEOUT", "PIP_TIMEOUT", "PIP_DEFAULT_TIMEOUT"))
     return IndexSettings(
-        None if sources.no_index else sources.index or _address(*next(_user_indexes(pip))),
+        None if sources.no_index else sources.index or _address(*next(_user_indexes(pip, uv))),
         sources.torch_index or (None if sources.no_index else PYTORCH_INDEX),
         sources.find_links,
-        certificates or variable("REQUESTS_CA_BUNDLE"),
-        tuple(host for hosts in insecure for host in (hosts or "").split()),
+        certificates or variable("REQUESTS_CA_BUNDLE") or variable("CURL_CA_BUNDLE"),
+        tuple(host.rpartition("://")[2].rstrip("/") for host in hosts),
         variable("SSL_CLIENT_CERT") or variable("PIP_CLIENT_CERT") or pip.get("client-cert"),
+        (proxy if "://" in proxy else f"http://{proxy}") if isinstance(proxy, str) and proxy else None,
+        "subprocess" in (*keyrings, of_uv("keyring-provider"), pip.get("keyring-provider")),
+        _count(variable("UV_HTTP_RETRIES"), variable("PIP_RETRIES"), pip.get("retries"), default=5),
+        _count(*timeouts, pip.get("timeout"), default=30) or 30,
+        tuple(map(str, no_proxy)) if isinstance(no_proxy, list) else (),
+        logins=sources.logins,
     )
 
 
-def _user_indexes(pip: dict[str, str]) -> Iterator[tuple[str, str]]:
+def _count(*given: str | None, default: int) -> int:
+    return next((int(text) for text in given if text and text.isdecimal()), default)
+
+
+def _user_indexes(pip: dict[str, str], uv: list[tuple[Path, dict[str, Any]]]) -> Iterator[tuple[str, str]]:
     """Each main index that is set, after where it is set. The first one counts."""
     for name in ("UV_DEFAULT_INDEX", "UV_INDEX_URL", "PIP_INDEX_URL"):
         if value := os.environ.get(name, "").strip():
             yield name, value
-    yield from _uv_indexes()
-    yield "index-url in pip.conf", pip.get("index-url") or _public_index()
+    for file, config in uv:
+        yield from ((str(file), url) for url in _uv_indexes(file, config))
+    yield "index-url in pip.conf", pip.get("index-url") or public_index()
 
 
 def _address(place: str, written: str) -> str:
     """The complaint leaves the value out: where it cannot be parsed, its password cannot be found either."""
     if named := re.fullmatch(r"([\w.-]+)=(\w+://.*)", written):  # uv takes NAME=URL
-        written = _with_login(named[1], named[2])
+        written = with_named_login(named[1], named[2])
     if is_address(written):
         return written
     if "://" not in written and (path := Path(written).expanduser()).is_dir():
@@ -105,7 +151,7 @@ def _address(place: str, written: str) -> str:
     )
 
 
-def _public_index() -> str:
+def public_index() -> str:
     """Asked of pip, in the one module that costs nothing to import."""
     from pip._internal.models.index import PyPI
 
@@ -117,8 +163,8 @@ def _config_folders() -> tuple[list[Path], Path]:
     return system, Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
 
 
-def _uv_indexes() -> Iterator[tuple[str, str]]:
-    """The default index of each of uv's files, the nearest first."""
+def _uv_settings() -> Iterator[tuple[Path, dict[str, Any]]]:
+    """Each of uv's files, the nearest first. One that cannot be read is refused only if it would name the index."""
     system, user = _config_folders()
     files = [
         folder / name
@@ -132,21 +178,30 @@ def _uv_indexes() -> Iterator[tuple[str, str]]:
         files = []
     for file in filter(os.path.isfile, files):
         try:
-            config: dict[str, Any] = tomllib.loads(read_text(file, limit=_CONFIG_LIMIT))
-            if file.name == "pyproject.toml":
-                config = config.get("tool", {}).get("uv", {})
-            defaults = [index for index in config.get("index", []) if index.get("default")]
-            urls = [_with_login(index.get("name", ""), index["url"]) for index in defaults]
-            urls += [config.get("pip", {}).get("index-url"), config.get("index-url", "")]
-            found = [url if "://" in url else str(file.parent / url) for url in urls if url]
-        except (ValueError, KeyError, AttributeError, TypeError) as error:
-            raise InputError(f"{file}: uv's settings cannot be read ({error}). Mend the file.") from None
-        yield from ((str(file), url) for url in found)
+            config = parse_toml(read_text(file, limit=_CONFIG_LIMIT))
+            yield (
+                file,
+                dict(config.get("tool", {}).get("uv", {}) if file.name == "pyproject.toml" else config),
+            )
+        except (ValueError, AttributeError, TypeError, InputError) as error:
+            yield file, {_UNREADABLE: error}
 
 
-def _with_login(name: str, url: str) -> str:
-    """uv takes the credentials of a named index from variables."""
-    prefix = "UV_INDEX_" + re.sub(r"\W", "_", name).upper()
+def _uv_indexes(file: Path, config: dict[str, Any]) -> list[str]:
+    try:
+        if _UNREADABLE in config:
+            raise config[_UNREADABLE]
+        defaults = [index for index in config.get("index", []) if index.get("default")]
+        urls = [with_named_login(index.get("name", ""), index["url"]) for index in defaults]
+        urls += [config.get("pip", {}).get("index-url"), config.get("index-url", "")]
+        return [url if "://" in url else str(file.parent / url) for url in urls if url]
+    except (ValueError, KeyError, AttributeError, TypeError) as error:
+        raise InputError(f"{file}: uv's settings cannot be read ({error}). Mend the file.") from None
+
+
+def with_named_login(name: str, url: str, prefix: str = "UV_INDEX_") -> str:
+    """uv and Poetry take the credentials of a named index from variables."""
+    prefix += re.sub(r"\W", "_", name).upper()
     user, password = (
         quote(os.environ.get(f"{prefix}_{part}", ""), safe="") for part in ("USERNAME", "PASSWORD")
     )

@@ -1,33 +1,72 @@
 """Starting uv, and finding interpreters with it."""
 
+import platform
+import re
 import shutil
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from compat import processes
 from compat.errors import MachineError
+from compat.locking.client import pause
 from compat.locking.settings import IndexSettings
 from compat.once import Once
 from compat.planning.forms import RUNNING_PYTHON
 from compat.redact import without_credentials
+
+_FETCHING = (("pip", "sync"), ("pip", "install"), ("build",))
+BACKEND_FAILED = re.compile("build backend returned an error|Call to `[^`]+` failed")
+_NOT_THE_NETWORK = re.compile(f"No space left|quota exceeded|{BACKEND_FAILED.pattern}|Permission denied")
 
 
 class Uv:
     def __init__(self, settings: IndexSettings, cache: Path) -> None:
         self.cache = cache
         self.sources = [] if settings.index else ["--no-index"]  # the rest travels in variables
-        self._environment = settings.environment() | {"UV_CACHE_DIR": str(cache)}
+        self.variables = settings.environment() | {"UV_CACHE_DIR": str(cache)}
+        self._retries = settings.retries if settings.addresses else 0
         self._pythons: Once[Path] = Once()
+        self._versions: Once[str] = Once()
 
     def __call__(
-        self, *arguments: str | Path, text: str = "", keep: Sequence[int] = ()
+        self,
+        *arguments: str | Path,
+        text: str = "",
+        keep: Sequence[int] = (),
+        variables: Mapping[str, str] | None = None,
     ) -> "subprocess.CompletedProcess[str]":
-        return processes.run([_binary(), *arguments], env=self._environment, text=text, keep=keep)
+        """A command that downloads is tried again, past what uv cached of the packages that it complains of."""
+        command: list[str | Path] = [_binary(), *arguments]
+        if "--offline" in arguments or not any(arguments[: len(words)] == words for words in _FETCHING):
+            return processes.run(command, env=variables or self.variables, text=text, keep=keep)
+        variables = _system_certificates() | dict(variables or self.variables)
+        failures: Counter[frozenset[str]] = Counter()
+        blamed: frozenset[str] = frozenset()
+        while True:
+            refresh = [f"--refresh-package={name}" for name in sorted(blamed)]
+            result = processes.run([*command, *refresh], env=variables, text=text, keep=keep)
+            if result.returncode == 0 or _NOT_THE_NETWORK.search(result.stderr):
+                return result
+            blamed = _named_in(complaint(result.stderr), text)
+            if failures[blamed] >= self._retries or failures.total() >= 5 * self._retries:
+                return result
+            pause(failures[blamed])
+            failures[blamed] += 1
 
     def python(self, version: str) -> Path:
         return self._pythons(version, lambda: self._find(version))
+
+    def full_version(self, version: str) -> str:
+        """3.11.7 for "3.11"."""
+
+        def ask() -> str:
+            program = "import sys; print(*sys.version_info[:3], sep='.')"
+            return processes.run([self.python(version), "-ISc", program]).stdout.strip() or version
+
+        return platform.python_version() if version == RUNNING_PYTHON else self._versions(version, ask)
 
     def _find(self, version: str) -> Path:
         if version == RUNNING_PYTHON:
@@ -36,10 +75,25 @@ class Uv:
         if found.returncode == 0:
             return Path(found.stdout.strip()).resolve()
         # pyenv's shims answer only for the version that is selected, so uv misses the others.
-        root = Path(self._environment.get("PYENV_ROOT") or Path.home() / ".pyenv")
+        root = Path(self.variables.get("PYENV_ROOT") or Path.home() / ".pyenv")
         for candidate in sorted(root.glob(f"versions/{version}.*/bin/python{version}"), reverse=True):
             return candidate
         raise MachineError(f"this machine has no Python {version}. Install it: uv python install {version}")
+
+
+def _system_certificates() -> dict[str, str]:
+    """pip trusts them, and uv only if told to. Told so on a machine that has none, it would trust nothing."""
+    import ssl
+
+    return {"UV_SYSTEM_CERTS": "1"} if ssl.get_default_verify_paths().cafile else {}
+
+
+def _named_in(message: str, requirements: str) -> frozenset[str]:
+    """The packages of `requirements` that a message names. With no requirements, any that it quotes."""
+    if not requirements:
+        return frozenset(re.findall(r"`([a-z0-9]+(?:-[a-z0-9]+)*)[`=<>~! ]", message))
+    names = re.findall(r"^[a-z0-9][a-z0-9-]*", requirements, re.MULTILINE)
+    return frozenset(names).intersection(re.findall(r"[a-z0-9-]+", message))
 
 
 def _binary() -> str:
@@ -55,9 +109,7 @@ def _binary() -> str:
 
 def complaint(output: str) -> str:
     """What uv said went wrong, on one line."""
-    lines = [
-        line.strip() for line in output.splitlines() if not line.startswith(("DEBUG", "WARN", "warning:"))
-    ]
+    lines = [line.strip() for line in output.splitlines() if not line.startswith("warning:")]
     start = next((n for n, line in enumerate(lines) if line.startswith(("error:", "×"))), 0)
     words = " ".join(
         line.removeprefix("error:").removeprefix("cause:").lstrip("×╰─▶├│ ") for line in lines[start:]

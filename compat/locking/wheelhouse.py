@@ -1,22 +1,32 @@
-"""The wheel for each pin of a lock, as a file on this machine. Each is downloaded once."""
+"""The wheel for each pin of a lock, as a file on this machine. Each is downloaded or built once."""
 
-import hashlib
 import os
-import tempfile
 import threading
-from collections.abc import Callable
+import zipfile
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from contextlib import nullcontext
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Protocol
+from urllib.parse import unquote, urlsplit
 
-from compat.digest import file_sha256
-from compat.errors import MachineError
+from packaging.utils import canonicalize_name
+
+from compat.digest import digest, file_sha256
+from compat.errors import InputError, MachineError
+from compat.files import write_atomic
 from compat.flocks import locked
+from compat.locking.checkouts import WorkingTree, cloned, locked_commit
+from compat.locking.client import local_path
 from compat.locking.index import Index
 from compat.locking.listing import File
 from compat.locking.lockfile import Lock, Pin
-from compat.locking.uv import Uv, machine_error
+from compat.locking.source_builds import SourceBuilder
+from compat.locking.uv import Uv
+from compat.once import Once
+from compat.planning.addresses import Git, is_git
 from compat.planning.forms import RUNNING_PYTHON
 
 
@@ -24,80 +34,161 @@ from compat.planning.forms import RUNNING_PYTHON
 class Wheel:
     pin: Pin
     path: Path
-    sha256: str  # one of the pin's, unless the wheel was built here from the pin's source archive
+    sha256: str  # one of the pin's, unless the wheel was built here
+
+    @property
+    def file(self) -> File:
+        return File(self.path.name, self.pin.name, self.pin.version, self.path.as_uri(), self.sha256)
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where a package comes from, if not from an index."""
+
+    source: (
+        str  # a git address, a URL, or a path from the project's folder: "./libs/a". It holds no credential
+    )
+    name: str | None = None  # if the user's file says
+    hashes: tuple[str, ...] = ()
+    read_from: str | None = field(default=None, repr=False)  # in place of `source`: a signed URL, or a copy
 
 
 class WheelSource(Protocol):
-    def wheels(self, lock: Lock, announce: Callable[[int, int], None]) -> list[Wheel]:
-        """`announce` is told the files and bytes to download before any is, and may refuse."""
+    def wheels(
+        self, lock: Lock, announce: Callable[[int, int], None], pins: Iterable[Pin] | None = None
+    ) -> list[Wheel]:
+        """Of these pins, or of all. `announce` is first told the files and bytes to download, and may refuse."""
 
 
 class Wheelhouse:
-    def __init__(self, index: Index, uv: Uv, folder: Path) -> None:
+    def __init__(self, index: Index, uv: Uv, folder: Path, root: Path = Path()) -> None:
+        """Paths in locks start from `root`."""
         self._index = index
-        self._uv = uv
+        self._builder = SourceBuilder(index, uv)
         self._folder = folder
+        self._root = root
         self._stopped = threading.Event()
+        self._commits: Once[Git] = Once(retries=True)
+        self._trees: Once[tuple[WorkingTree, str]] = Once()
 
     def stop(self) -> None:
         """Ends the downloads under way, which would keep an interrupted run waiting for gigabytes."""
         self._stopped.set()
 
-    def wheels(self, lock: Lock, announce: Callable[[int, int], None]) -> list[Wheel]:
-        pins = list(lock.pins.values())
+    def wheels(
+        self, lock: Lock, announce: Callable[[int, int], None], pins: Iterable[Pin] | None = None
+    ) -> list[Wheel]:
+        pins = list(lock.pins.values() if pins is None else pins)
         with ThreadPoolExecutor(4) as threads:
-            files = list(threads.map(lambda pin: self._index.locate(pin, lock), pins))
-            if missing := [file for file in files if not self._place(file).exists()]:
+            files = list(threads.map(lambda pin: None if pin.source else self._index.locate(pin, lock), pins))
+            if missing := [file for file in files if file and not self._place(file).exists()]:
                 announce(len(missing), sum(file.size or 0 for file in missing))
-            return list(threads.map(lambda pin, file: self._wheel(pin, file, lock), pins, files))
+            return list(threads.map(partial(self._of_pin, lock), pins, files))
+
+    def pinned(self, origin: Origin, python: str, stack: Callable[[], Lock]) -> Wheel:
+        """Locks it by commit, hash or content. Only its wheel tells its version and what it needs, so it is built.
+
+        `stack` gives a lock with the torch to build against, and is called only if the build uses torch.
+        """
+        source, content, label = origin.source, "", origin.name or origin.source
+        hashes: tuple[str, ...] = ()
+        address = origin.read_from or (
+            source if "://" in source else (self._root / source).absolute().as_uri()
+        )
+        if is_git(source):
+            commit = self._commits(source, lambda: locked_commit(self._index.client, Git.parse(source)))
+            source, place = str(commit), self._folder / f"git-{digest(commit)}"
+            path = self._builder.wheel(
+                label, partial(cloned, self._index.client, commit, place), place, python, stack
+            )
+        elif (folder := local_path(address)) and folder.is_dir():
+            path, content = self._of_folder(label, folder, python, stack)
+        else:
+            file = self._archive(origin, address)
+            path, hashes = self._of_file(label, file, python, stack), (self._index.sha256(file),)
+        name, version = path.name.split("-")[:2]
+        if origin.name not in (None, canonicalize_name(name)):
+            raise InputError(
+                f"{source} holds the package {name}, not {origin.name}. Correct the name or the address."
+            )
+        return _wheel(Pin(canonicalize_name(name), version, hashes, source, content), path)
+
+    def _of_pin(self, lock: Lock, pin: Pin, file: File | None) -> Wheel:
+        python = lock.python or RUNNING_PYTHON
+        if file:
+            path = self._of_file(pin.name, file, python, lambda: lock)
+            return Wheel(pin, path, self._index.sha256(file) if file.is_wheel else file_sha256(path))
+        if pin.content and (kept := next((self._folder / pin.content).glob("*.whl"), None)):
+            return _wheel(pin, kept)
+        wheel = self.pinned(Origin(pin.source, pin.name, pin.hashes), python, lambda: lock)
+        if wheel.pin != pin:
+            raise MachineError(f"{pin.source} has changed since it was locked. Run again.")
+        return wheel
+
+    def _of_folder(
+        self, label: str, folder: Path, python: str, stack: Callable[[], Lock]
+    ) -> tuple[Path, str]:
+        """Named by what the wheel holds, so that editing a file which is not installed changes no lock."""
+        tree, stamp = self._trees(
+            folder, lambda: (tree := WorkingTree(folder, self._folder.parent), tree.stamp())
+        )
+        place = self._folder / f"tree-{stamp}"
+        path = self._builder.wheel(label, partial(tree.copied, place), place, python, stack)
+        if self._builder.uses_torch(place):  # then there is a wheel for each torch
+            return path, stamp
+        with zipfile.ZipFile(path) as archive:
+            names = sorted(name for name in archive.namelist() if name.endswith(".dist-info/RECORD"))
+            content = digest([path.name, [sorted(archive.read(name).splitlines()) for name in names]])
+        if not (kept := self._folder / content / path.name).exists():
+            write_atomic(kept, path.read_bytes())
+        os.utime(kept)
+        return kept, content
+
+    def _archive(self, origin: Origin, address: str) -> File:
+        file = File(unquote(urlsplit(address).path).rpartition("/")[2], "", "", address.partition("#")[0])
+        for known in (file._replace(sha256=sha256) for sha256 in origin.hashes):
+            if self._place(known).exists():
+                return known
+        if (path := local_path(address)) and not path.is_file():
+            raise InputError(f"{origin.source} does not exist. Restore it, or correct the path.")
+        if not file.filename.endswith((".whl", ".tar.gz", ".zip")) or "subdirectory=" in address:
+            raise InputError(
+                f"{origin.source} is not a wheel, or an archive with a package at its top. Use git+URL."
+            )
+        if origin.hashes and self._index.sha256(file) not in origin.hashes:
+            raise InputError(f"{origin.source} does not have the hash that is locked. Lock it again.")
+        return file._replace(sha256=self._index.sha256(file))
 
     def _place(self, file: File) -> Path:
         return self._folder / self._index.sha256(file)[:16] / file.filename
 
-    def _wheel(self, pin: Pin, file: File, lock: Lock) -> Wheel:
+    def _of_file(self, label: str, file: File, python: str, stack: Callable[[], Lock]) -> Path:
         path = self._place(file)
         path.parent.mkdir(parents=True, exist_ok=True)
         with locked(self._folder.parent / f".{self._folder.name}-{path.parent.name[:2]}.lock"):
             if not path.exists():
                 self._download(file, path)
             os.utime(path)  # for eviction
-            if path.suffix == ".whl":
-                return Wheel(pin, path, self._index.sha256(file))
-            built = self._build(path, lock.python or RUNNING_PYTHON)
-            return Wheel(pin, built, file_sha256(built))
+        if file.is_wheel:
+            return path
+        return self._builder.wheel(label, lambda: nullcontext(path), path.parent, python, stack)
 
     def _download(self, file: File, path: Path) -> None:
-        partial, hasher = path.with_name("partial"), hashlib.sha256()
+        def check_stopped() -> None:
+            if self._stopped.is_set():
+                raise MachineError("the download was interrupted.", "terminated")
+
+        partial = path.with_name("partial")
         try:
-            with partial.open("wb") as target:
-                for chunk in self._index.client.chunks(file.url):
-                    if self._stopped.is_set():
-                        raise MachineError("the download was interrupted.", "terminated")
-                    hasher.update(chunk)
-                    target.write(chunk)
-            if hasher.hexdigest() != self._index.sha256(file):
+            with partial.open("w+b") as target:
+                found = self._index.archives.download(file, target, check_stopped)
+            if found != self._index.sha256(file):
                 raise MachineError(f"{file.filename} does not have the hash that is locked. Check the index.")
             partial.replace(path)
         finally:
             partial.unlink(missing_ok=True)
 
-    def _build(self, archive: Path, python: str) -> Path:
-        """Building needs the index, for the build's own requirements; images and offline runs have none."""
-        folder = archive.parent / f"python{python}"
-        if not any(folder.glob("*.whl")):
-            with tempfile.TemporaryDirectory(dir=archive.parent) as scratch:
-                options: tuple[str | Path, ...] = (
-                    "--wheel",
-                    "--python",
-                    self._uv.python(python),
-                    "--out-dir",
-                    scratch,
-                    *self._uv.sources,
-                )
-                result = self._uv("build", archive, *options)
-                if result.returncode:
-                    raise machine_error(f"could not build {archive.name}", result.stderr)
-                folder.mkdir(exist_ok=True)
-                for wheel in Path(scratch).glob("*.whl"):
-                    wheel.replace(folder / wheel.name)
-        return next(folder.glob("*.whl"))
+
+def _wheel(pin: Pin, path: Path) -> Wheel:
+    is_as_locked = pin.hashes and path.parent.name == pin.hashes[0][:16]
+    return Wheel(pin, path, pin.hashes[0] if is_as_locked else file_sha256(path))

@@ -2,23 +2,24 @@
 
 import difflib
 import re
-import tomllib
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NoReturn
 
 from compat.errors import InputError
-from compat.files import read_text
+from compat.files import TOML_TEXT, parse_toml, read_text
 from compat.redact import without_credentials
 
 _TITLE = re.compile(r"""[^=\[\]"']*|\s*=+\s*""")
+_NAME_AND_VALUE = re.compile(
+    r"(?:- )?(?P<name>(?i:as of|cpu ranks)|[A-Za-z][\w-]*)(?:(?:\s*(?P<colon>:)\s*|\s+|$)(?P<value>[^#]*?))\s*(?:#.*)?"
+)
+_VALUE = re.compile(r"[^\s,]+(?:(?:, *| +(?=\d))[^\s,]+)*")
 
 # What comes along when a matrix is pasted from a web page or a chat.
 _CLOSING_FENCE = re.compile(r"\n```\s*\Z")
-_TEXT_OR_HARD_SPACE = re.compile(
-    r"""("{3}[\s\S]*?"{3}|'{3}[\s\S]*?'{3}|"(?:\\.|[^"\\\n])*"?|'[^'\n]*'|#.*)|\xa0"""
-)
+_TEXT_OR_HARD_SPACE = re.compile(rf"{TOML_TEXT}|\xa0")
 
 
 def _spelling(key: str) -> str:
@@ -32,14 +33,14 @@ def suggestion(word: str, known: Iterable[str]) -> str:
 
 
 @dataclass(frozen=True)
-class Node:
+class TomlValue:
     value: Any
     path: Path
     source: str
     keys: tuple[str | int, ...] = ()
 
-    def child(self, key: str | int, value: object) -> "Node":
-        return Node(value, self.path, self.source, (*self.keys, key))
+    def child(self, key: str | int, value: object) -> "TomlValue":
+        return TomlValue(value, self.path, self.source, (*self.keys, key))
 
     def refuse(self, problem: str) -> NoReturn:
         name = ".".join(key for key in self.keys if isinstance(key, str))
@@ -60,7 +61,7 @@ class Node:
                 position = found.start()
         return self.source.count("\n", 0, position) + 1
 
-    def entries(self) -> Iterator[tuple[str, "Node"]]:
+    def entries(self) -> Iterator[tuple[str, "TomlValue"]]:
         if not isinstance(self.value, dict):
             self.refuse(f"must be a table. Write it under a [{self.keys[0]}] heading")
         seen = set()
@@ -71,7 +72,7 @@ class Node:
             seen.add(key)
             yield key, node
 
-    def fields(self, readers: Mapping[str, Callable[["Node"], object]]) -> dict[str, Any]:
+    def fields(self, readers: Mapping[str, Callable[["TomlValue"], object]]) -> dict[str, Any]:
         """Keyword arguments for a dataclass."""
         found = {}
         for key, node in self.entries():
@@ -80,7 +81,7 @@ class Node:
             found[key.replace("-", "_")] = readers[key](node)
         return found
 
-    def items(self) -> list["Node"]:
+    def items(self) -> list["TomlValue"]:
         """A single value stands for a list of one."""
         values = self.value if isinstance(self.value, list) else [self.value]
         return [self.child(position, value) for position, value in enumerate(values)]
@@ -115,20 +116,46 @@ class Node:
         return float(self.value)
 
 
-def load(path: Path, *, limit: int, keys: Iterable[str]) -> Node:
-    """`keys` are the top-level ones: a first line that starts with one is a mistake, not a title."""
-    text = _CLOSING_FENCE.sub("", read_text(path, limit=limit))
+def _as_setting(line: str, keys: Collection[str]) -> str | None:
+    """How to write a line such as `asof: 2024-10-01` or `rank 8`. None if it reads as a title."""
+    found = _NAME_AND_VALUE.fullmatch(line.strip()[:200])
+    if found is None:
+        return None
+    name, value = _spelling(found["name"].replace(" ", "-")), found["value"] or ""
+    close = difflib.get_close_matches(name, keys, n=1, cutoff=0.75)
+    is_value = bool(_VALUE.fullmatch(value))
+    is_lower = found["name"].islower()
+    if name in keys:
+        is_setting = is_value or is_lower or bool(found["colon"])
+    else:
+        # A title can be "Notes: draft", or "Matrix 2".
+        is_setting = (
+            is_value and bool(close or is_lower) and (value[0].isdigit() or (is_lower and bool(close)))
+        )
+    if not is_setting:
+        return None
+    words = [word if word.isdecimal() else f'"{word}"' for word in re.findall(r"[^,\s]+", value)] or ["..."]
+    written = words[0] if len(words) == 1 else f"[{', '.join(words)}]"
+    return f"{close[0]} = {written}" if close else f"{name} = {written} under its heading, such as [axes]"
+
+
+def load(path: Path, *, limit: int, keys: Collection[str], encoding: str | None = None) -> TomlValue:
+    """`keys` are the top-level ones. A title above them is skipped, but not a mistyped setting."""
+    text = _CLOSING_FENCE.sub("", read_text(path, limit=limit, encoding=encoding))
     lines = _TEXT_OR_HARD_SPACE.sub(lambda found: found[1] or " ", text).split("\n")
     for number, line in enumerate(lines):
         if line.lstrip().startswith("#"):
             continue
-        if not _TITLE.fullmatch(line) or _spelling(re.split(r"[:\s]", line.strip())[0]) in keys:
+        if not _TITLE.fullmatch(line):
             break
+        if setting := _as_setting(line, keys):
+            problem = f"{line.strip()[:200]!r} is not a setting. Write {setting}, or start a title with #."
+            raise InputError(without_credentials(f"{path}, line {number + 1}: {problem}"))
         lines[number] = ""
     source = "\n".join(lines)
     try:
         # Floats stay as they were written: 2.10 is not 2.1.
-        return Node(tomllib.loads(source, parse_float=str), path, source)
+        return TomlValue(parse_toml(source, parse_float=str), path, source)
     except RecursionError:
         raise InputError(f"{path}: nested too deeply to be a matrix.") from None
     except ValueError as error:

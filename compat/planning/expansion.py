@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from compat.errors import InputError
 from compat.planning import forms
-from compat.planning.matrix import Axes, Include, Matrix
+from compat.planning.matrix import Axes, Include, Matrix, split_extras
 from compat.planning.pairwise import cover
 from compat.planning.selection import Selection
 from compat.planning.space import Rule, Space
@@ -34,18 +34,29 @@ class Grid:
     extra: tuple[str, ...]
     as_of: str
     required: bool = False
+    axis_extras: tuple[str, ...] = ()
+    base: str = ""
 
     def stack(self, choice: Mapping[str, str]) -> Stack:
-        return Stack.of(choice, self.extra, self.as_of, self.required)
+        extras = [
+            each for each in self.axis_extras if choice.get(split_extras(each)[0], forms.NONE) != forms.NONE
+        ]
+        return Stack.of(choice, (*self.extra, *extras), self.as_of, self.required, self.base)
 
 
 def expand(matrix: Matrix, choose: Chooser, only: Selection) -> list[Stack]:
-    """The stacks of the grid, all in the order of the file or enough to cover its pairs; then the includes."""
+    """The stacks of the grid, all in the order of the file or enough to cover its pairs; then the includes.
+
+    A frontier chooses its stacks as it runs. Here it has one for each Python, with the last value of each axis.
+    """
+    if matrix.strategy == "frontier":
+        last = [replace(g, axes={a: v[-1:] for a, v in g.axes.items()}) for g in grids(matrix, choose, only)]
+        return merge([*_stacks(matrix, last), *included(matrix, choose, only)], matrix, only)
     if matrix.strategy == "pairwise" and (found := grids(matrix, choose, only)):
         covering = map(found[0].stack, cover(space_of(matrix, found)))
         return merge([*covering, *included(matrix, choose, only)], matrix, only)
     # Counted first with ranges as one version each, so that a huge matrix never reaches the index.
-    if not any(value == forms.LATEST or forms.exact(a, value) is None for a, value in only.conditions):
+    if not any(forms.exact(a, value) is None for a, value in only.conditions):
         _choices(matrix, grids(matrix, as_written, only))
     return merge(
         [*_stacks(matrix, grids(matrix, choose, only)), *included(matrix, choose, only)], matrix, only
@@ -70,8 +81,15 @@ def space_of(matrix: Matrix, found: Sequence[Grid]) -> Space:
 
 
 def included(matrix: Matrix, choose: Chooser, only: Selection) -> list[Stack]:
-    found = [grid for include in matrix.include for grid in _grids(matrix, include, (), choose, only)]
+    """With a base, that is one of them."""
+    includes = (*([base_include(matrix)] if matrix.base else []), *matrix.include)
+    found = [grid for include in includes for grid in _grids(matrix, include, (), choose, only)]
     return _stacks(matrix, found)
+
+
+def base_include(matrix: Matrix) -> Include:
+    """The base itself, on each Python of the matrix."""
+    return Include({axis: values for axis, values in matrix.axes.items() if axis == "python"})
 
 
 def merge(stacks: Sequence[Stack], matrix: Matrix, only: Selection) -> list[Stack]:
@@ -88,23 +106,25 @@ def merge(stacks: Sequence[Stack], matrix: Matrix, only: Selection) -> list[Stac
 
 def grids(matrix: Matrix, choose: Chooser, only: Selection) -> list[Grid]:
     """The grids of [axes]: one for each Python, since the newest release depends on it."""
-    if not matrix.axes and (matrix.include or not matrix.extra):
+    if not matrix.axes and (matrix.include or not (matrix.extra or matrix.project)):
         return []
-    return list(_grids(matrix, Include(matrix.axes), matrix.exclude, choose, only))
+    return list(
+        _grids(matrix, Include(matrix.axes, axis_extras=matrix.axis_extras), matrix.exclude, choose, only)
+    )
 
 
 def _grids(
     matrix: Matrix, part: Include, excludes: Sequence[Axes], choose: Chooser, only: Selection
 ) -> Iterator[Grid]:
     as_of = part.as_of or matrix.as_of
-    for python in part.axes.get("python", (forms.RUNNING_PYTHON,)):
+    for python in part.axes.get("python", (matrix.python or forms.RUNNING_PYTHON,)):
 
         def chosen(axis: str, value: str, python: str = python) -> Sequence[str]:
             version = forms.exact(axis, value)
             return [version] if version else choose(axis, value, python, as_of)
 
         def meeting(axis: str, value: str, choices: Sequence[str]) -> frozenset[str]:
-            if value == forms.LATEST and set(choices) - {forms.NONE, forms.DEFAULT}:
+            if value in (forms.LATEST, forms.PRE) and set(choices) - {forms.NONE, forms.DEFAULT}:
                 return frozenset(chosen(axis, value)).intersection(choices)
             return frozenset(choice for choice in choices if forms.matches(value, choice))
 
@@ -122,7 +142,8 @@ def _grids(
             {a: frozenset().union(*(meeting(a, v, axes[a]) for v in values)) for a, values in exclude.items()}
             for exclude in excludes
         )
-        yield Grid(axes, rules, (*matrix.extra, *part.extra), as_of, part.required)
+        extra = (*matrix.extra, *part.extra)
+        yield Grid(axes, rules, extra, as_of, part.required, part.axis_extras, matrix.base_label)
 
 
 def _stacks(matrix: Matrix, found: Sequence[Grid]) -> list[Stack]:

@@ -7,21 +7,29 @@ from collections.abc import Iterable
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import InvalidVersion, Version
 
-from compat.versions import cuda_of_build
+from compat.planning.addresses import Git, is_git
+from compat.versions import CANDIDATE, PSEUDO, cuda_of_build
 
 NONE, LATEST, DEFAULT = "none", "latest", "default"
+PRE = "pre"  # the newest release, pre-releases included
+COMPATIBLE = "compatible"  # the newest that resolves with the rest of the stack, which only locking can tell
+CHANNELS = ("nightly", "test")  # of PyTorch's index, where a torch is before its release
 RUNNING_PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 _SERIES = re.compile(r"\d+(\.\d+)?")
 
 
 def normalise(axis: str, written: str) -> str:
     """One spelling for each meaning. Raises ValueError, with the fix, for what is not a version."""
+    if is_git(written.strip()) and axis not in PSEUDO:
+        return str(Git.parse(written.strip()))
     value = "".join(written.lower().split())
     if axis == "python":
         return _python(value)
     if axis == "cuda":
         return _cuda(value)
     if value == LATEST or value == (DEFAULT if axis == "nccl" else NONE):
+        return value
+    if (axis == "torch" and value in CHANNELS) or (axis != "nccl" and value in (PRE, COMPATIBLE)):
         return value
     value = re.sub(r"^(?:==)?(\d+(?:\.\d+)?)\.[*x]$", r"\1", value)
     value = re.sub(r"^(?:==)?(\d+(?:\.\d+)+)\.[*x]$", r"==\1.*", value)  # 0.4.9.* holds 0.4.9.2
@@ -34,10 +42,12 @@ def normalise(axis: str, written: str) -> str:
             return f"=={plain}" if _SERIES.fullmatch(plain) else plain
         return str(specifiers)
     except (InvalidVersion, InvalidSpecifier):
-        last = DEFAULT if axis == "nccl" else NONE
+        last = (
+            f'"{DEFAULT}"' if axis == "nccl" else f'"{NONE}"; or "{PRE}", "{COMPATIBLE}" or "git+https://..."'
+        )
         raise ValueError(
             f'"{written}" is not a version. Write "2.6.0", a series such as "2.6", a range such as ">=2.4,<2.7", '
-            f'"latest" or "{last}"'
+            f'"latest" or {last}' + ('; or a channel, "nightly" or "test"' if axis == "torch" else "")
         ) from None
 
 
@@ -70,8 +80,10 @@ def _cuda(value: str) -> str:
 
 def exact(axis: str, value: str) -> str | None:
     """The one choice that a value stands for, or None if only the index can tell."""
-    if axis in ("python", "cuda") or value in (NONE, DEFAULT):
+    if axis in ("python", "cuda") or value in (NONE, DEFAULT, COMPATIBLE):
         return value
+    if is_git(value):
+        return value if Git.parse(value).is_locked else None
     if re.fullmatch(r"==[^,*=]+", value):
         return value[2:]
     return None if value == LATEST or _SERIES.fullmatch(value) or not value[0].isdigit() else value
@@ -87,6 +99,8 @@ def _specifier(value: str) -> SpecifierSet:
 
 def choose(value: str, releases: Iterable[Version]) -> list[str]:
     """The newest release that fits; for a range, the newest of each series in it."""
+    if value == PRE:
+        return [str(version) for version in sorted(releases)[-1:]]
     fitting = sorted(_specifier(value).filter(releases))
     if value == LATEST or _SERIES.fullmatch(value):
         return [str(version) for version in fitting[-1:]]
@@ -100,10 +114,18 @@ def condition(axis: str, written: str) -> str:
 
 
 def matches(value: str, chosen: str) -> bool:
-    """Whether a choice meets a condition other than "latest"."""
+    """Whether a choice meets a condition other than "latest" and "pre"."""
     if value == chosen:
         return True
-    if value in (NONE, DEFAULT, LATEST, "cpu"):
+    if value in CHANNELS:
+        return ".dev" in chosen if value == "nightly" else chosen.endswith(CANDIDATE)
+    if is_git(value):  # a branch stands for whichever of its repository's commits was chosen
+        return (
+            not exact("", value)
+            and is_git(chosen)
+            and Git.parse(value).repository == Git.parse(chosen).repository
+        )
+    if value in (NONE, DEFAULT, LATEST, PRE, COMPATIBLE, "cpu"):
         return False
     try:
         return _specifier(value).contains(Version(chosen), prereleases=True)

@@ -1,7 +1,7 @@
 """A plan written down, so that shards on other machines, and at later hours, work on the same stacks."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from datetime import UTC, date, datetime
 from pathlib import Path
@@ -11,7 +11,9 @@ from packaging.requirements import Requirement
 from compat.errors import InputError
 from compat.files import read_text
 from compat.planning import forms
+from compat.planning.addresses import Git, is_git
 from compat.planning.expansion import STACK_LIMIT
+from compat.planning.matrix import Include, Matrix
 from compat.planning.reader import PACKAGE_NAME
 from compat.planning.stack import Stack
 
@@ -24,29 +26,36 @@ class FrozenPlan:
     stacks: Sequence[Stack]
     planned_at: str  # no upload after this moment enters a lock
 
-    def document(self) -> dict[str, object]:
+    def document(self, held: Callable[[Stack], dict[str, str]] = lambda stack: {}) -> dict[str, object]:
+        """`held` gives the main versions that a stack takes from its base."""
         stacks = [
             {
                 "id": stack.id,
-                "versions": stack.versions,
+                "versions": held(stack) | stack.versions,
                 "axes": stack.axes,
                 "extra": stack.extra,
                 "as_of": stack.as_of,
                 "required": stack.required,
+                **({"base": stack.base} if stack.base else {}),
             }
             for stack in self.stacks
         ]
         return {"format": FORMAT, "planned_at": self.planned_at, "stacks": stacks}
 
 
-def read_plan(path: Path) -> FrozenPlan:
+def read_plan(path: Path, matrix: Matrix | None = None) -> FrozenPlan:
+    """A plan may come from elsewhere, so only `matrix` can say from which addresses packages are built."""
+    parts: list[Matrix | Include] = [matrix, *matrix.include] if matrix else []
+    addresses = {Requirement(text).url or "" for part in parts for text in part.extra}
+    values = (value for part in parts for values in part.axes.values() for value in values)
+    addresses |= {Git.parse(value).repository for value in values if is_git(value)}
     try:
         document = json.loads(read_text(path, limit=_SIZE_LIMIT))
         if document["format"] > FORMAT:
             raise InputError(f"{path}: format {document['format']} is from a newer compat. Upgrade compat.")
         moment = datetime.fromisoformat(document["planned_at"])
         moment = moment.astimezone(UTC) if moment.tzinfo else moment
-        stacks = [_stack(**entry) for entry in document["stacks"]]
+        stacks = [_stack(addresses, **entry) for entry in document["stacks"]]
         if len(stacks) > STACK_LIMIT:
             raise InputError(f"{path}: holds more stacks than the limit of {STACK_LIMIT:,}. Plan fewer.")
         return FrozenPlan(stacks, moment.strftime("%Y-%m-%dT%H:%M:%S.%fZ"))
@@ -57,16 +66,27 @@ def read_plan(path: Path) -> FrozenPlan:
         ) from None
 
 
-def _stack(axes: dict[str, str], extra: list[str], as_of: str, required: bool, **_: object) -> Stack:
+def _stack(
+    addresses: Collection[str],
+    /,
+    axes: dict[str, str],
+    extra: list[str],
+    as_of: str,
+    required: bool,
+    base: str = "",
+    **_: object,
+) -> Stack:
     for axis, value in axes.items():
         if not PACKAGE_NAME.fullmatch(axis):
             raise ValueError(f"{axis!r} is not an axis")
         written = f"=={value}" if value[:1].isdigit() else value
         if forms.exact(axis, forms.normalise(axis, written)) != value:
             raise ValueError(f"{value!r} is not one version of {axis}")
+        if is_git(value) and Git.parse(value).repository not in addresses:
+            raise ValueError(f"{axis} has an address that the matrix does not give")
     if as_of not in ("latest", "release"):
         as_of = date.fromisoformat(as_of).isoformat()
     requirements = [Requirement(text) for text in extra]
-    if any(requirement.url for requirement in requirements):
-        raise ValueError("an extra requirement has an address")
-    return Stack.of(axes, map(str, requirements), as_of, bool(required))
+    if any(requirement.url not in (None, *addresses) for requirement in requirements):
+        raise ValueError("an extra requirement has an address that the matrix does not give")
+    return Stack.of(axes, map(str, requirements), as_of, bool(required), str(base))

@@ -58,7 +58,10 @@ class Selection:
         return all(met) and self.has_id(stack)
 
     def has_id(self, stack: Stack) -> bool:
-        return not self.ids or stack.id.startswith(self.ids)
+        """The word "required" stands for the id of each required stack."""
+        if not self.ids or (stack.required and "required" in self.ids):
+            return True
+        return stack.id.startswith(self.ids) or stack.first_id.startswith(self.ids)
 
 
 def parse_shard(text: str) -> tuple[int, int]:

@@ -8,11 +8,13 @@ from functools import cached_property
 from packaging.requirements import Requirement
 
 from compat.digest import digest
-from compat.planning.forms import DEFAULT, NONE, RUNNING_PYTHON
+from compat.planning.addresses import Git, is_git
+from compat.planning.forms import COMPATIBLE, DEFAULT, NONE, RUNNING_PYTHON
+from compat.records.model import StackRecord
 from compat.versions import PSEUDO
 
-# The order in which axes are shown, with their short names in an id. Any other follows, by name.
-_SHORT = {
+# The main packages, in the order in which they are shown, with their short names in an id.
+_MAIN = {
     "python": "py",
     "torch": "torch",
     "cuda": "cuda",
@@ -21,12 +23,17 @@ _SHORT = {
     "torchao": "ao",
     "transformers": "hf",
     "lm-eval": "eval",
+    "peft": "peft",
+    "trl": "trl",
 }
-_ORDER = {axis: position for position, axis in enumerate(_SHORT)}
+MAIN_PACKAGES = tuple(name for name in _MAIN if name not in PSEUDO)
+_POSITION = {axis: position for position, axis in enumerate(_MAIN)}
+_LONGEST_ID = 72  # without its digest
 
 
-def in_order(axes: Iterable[str]) -> list[str]:
-    return sorted(axes, key=lambda axis: (_ORDER.get(axis, len(_ORDER)), axis))
+def in_order(packages: Iterable[str]) -> list[str]:
+    """The main packages, and then the others by name."""
+    return sorted(packages, key=lambda name: (_POSITION.get(name, len(_POSITION)), name))
 
 
 @dataclass(frozen=True)
@@ -35,6 +42,7 @@ class Stack:
     extra: tuple[str, ...] = ()
     as_of: str = "release"
     required: bool = False
+    base: str = ""  # the matrix's `base` and `project`, as written
 
     @classmethod
     def of(
@@ -43,11 +51,16 @@ class Stack:
         extra: Iterable[str] = (),
         as_of: str = "release",
         required: bool = False,
+        base: str = "",
     ) -> "Stack":
         """Spelling out a default, or writing axes in another order, gives the same stack."""
         chosen = {"python": RUNNING_PYTHON} | {axis: v for axis, v in axes.items() if v != DEFAULT}
         choices = tuple((axis, chosen[axis]) for axis in in_order(chosen))
-        return cls(choices, tuple(sorted(set(extra))), as_of, required)
+        return cls(choices, tuple(sorted(set(extra))), as_of, required, base)
+
+    @classmethod
+    def recorded(cls, record: StackRecord) -> "Stack":
+        return cls.of(record.axes, record.extra, record.as_of, base=record.base)
 
     @cached_property
     def axes(self) -> dict[str, str]:
@@ -59,11 +72,16 @@ class Stack:
 
     @property
     def versions(self) -> dict[str, str]:
-        return {axis: v for axis, v in self.choices if v != NONE and (axis, v) != ("cuda", "cpu")}
+        return {axis: _shown(v) for axis, v in self.choices if v != NONE and (axis, v) != ("cuda", "cpu")}
 
     @property
     def packages(self) -> dict[str, str]:
-        return {axis: version for axis, version in self.versions.items() if axis not in PSEUDO}
+        """The releases that it names."""
+        return {
+            axis: value
+            for axis, value in self.choices
+            if axis not in PSEUDO and value not in (NONE, COMPATIBLE) and not is_git(value)
+        }
 
     @cached_property
     def extra_requirements(self) -> tuple[Requirement, ...]:
@@ -72,18 +90,41 @@ class Stack:
     @property
     def named(self) -> list[str]:
         """The packages that the user asked for, on an axis or as an extra."""
-        return in_order({*self.packages, *(requirement.name for requirement in self.extra_requirements)})
+        on_axes = self.versions.keys() - {*PSEUDO}
+        return in_order({*on_axes, *(requirement.name for requirement in self.extra_requirements)})
 
     @cached_property
     def id(self) -> str:
-        """Safe as a file name and as an image tag."""
-        words = []
-        for axis, version in self.choices:
-            short = _SHORT.get(axis, axis)
-            if version != NONE:
-                words.append(version if version == "cpu" else f"{short}{'_' * short[-1].isdigit()}{version}")
-        readable = re.sub(r"[^a-z0-9._-]", "_", "-".join(words))
-        identity = digest([self.choices, self.extra, self.as_of])
-        if len(readable) > 72:
-            return f"{readable[:66].rstrip('.-_')}-{identity[:12]}"
+        """Safe as a file name and as an image tag. One that must be cut short still shows peft and trl."""
+        first = self.first_id
+        main = [choice for choice in self.choices if choice[0] in _MAIN]
+        if all(_words([choice]) in first for choice in main if choice[0] in ("peft", "trl")):
+            return first
+        return f"{_words(main)[:110]}-{first[-12:]}"
+
+    @cached_property
+    def first_id(self) -> str:
+        """The id in format 1, where peft and trl stood among the other packages. It stays valid."""
+        ahead = [choice for choice in self.choices if choice[0] in _MAIN.keys() - {"peft", "trl"}]
+        choices = [*ahead, *sorted(set(self.choices).difference(ahead))]
+        readable, identity = (
+            _words(choices),
+            digest([choices, self.extra, self.as_of, *filter(None, [self.base])]),
+        )
+        readable += "-base" * bool(self.base and len(choices) == 1)
+        if len(readable) > _LONGEST_ID:
+            return f"{readable[: _LONGEST_ID - 6].rstrip('.-_')}-{identity[:12]}"
         return f"{readable}-{identity[:6]}"
+
+
+def _shown(value: str) -> str:
+    return f"git.{Git.parse(value).ref[:7]}" if is_git(value) else value
+
+
+def _words(choices: Iterable[tuple[str, str]]) -> str:
+    words = []
+    for axis, version in choices:
+        short, version = _MAIN.get(axis, axis), _shown(version)
+        if version != NONE:
+            words.append(version if version == "cpu" else f"{short}{'_' * short[-1].isdigit()}{version}")
+    return re.sub(r"[^a-z0-9._-]", "_", "-".join(words))

@@ -3,7 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-FORMAT = 1
+FORMAT = 2
+FORMAT_1_CHECKS = ("imports", "finetune", "torchtune", "eval", "distributed")  # any other name was the user's
 
 Device = Literal["cpu", "cuda"]
 Outcome = Literal["pass", "fail", "error", "skipped"]
@@ -22,6 +23,8 @@ class Hardware:
 
 @dataclass(frozen=True)
 class Suite:
+    """What a matrix asked for. The checks that applied to a stack are those of its slots."""
+
     checks: tuple[str, ...]
     workload: str  # readable: "tiny-llama"
     workload_digest: str  # of the model, the tasks and the steps
@@ -31,9 +34,9 @@ class Suite:
 class Setting:
     """How checks were started. Variables are kept as digests, since their values hold paths and hosts."""
 
-    runner: Literal["venv", "docker", "existing"] = "venv"
+    runner: str = "venv"  # any name opens, since a later release may have more runners and executors
     base: str | None = None  # the base image's digest
-    executor: Literal["local", "slurm"] = "local"
+    executor: str = "local"
     variables: tuple[tuple[str, str], ...] = ()  # NCCL_*, TORCH_* and LD_*
 
 
@@ -42,11 +45,14 @@ class Slot:
     """One cell of a row: a check, or one part of it, at one size."""
 
     check: str
-    code: str  # a digest of the program; for a user's check, of its command and inputs
+    code: str  # the check's version: a digest of the code that it uses; for a user's check, of its command
     ranks: int = 1  # on each node
     nodes: int = 1
     part: str | None = None
     uses_workload: bool = False
+    is_own: bool = False  # a [[check]] of the user's matrix
+    is_rehearsal: bool = False  # code for GPUs, run on CPU ranks. It can give a warning, and never a verdict
+    against: str = ""  # for a check that compares: a digest of the base's lock and of what the project uses
 
 
 @dataclass(frozen=True)
@@ -85,6 +91,18 @@ class Measurements:
 
 
 @dataclass(frozen=True)
+class ProjectState:
+    """Digests of what a user's check depended on outside its stack. Its result holds while they stay the same."""
+
+    inputs: str  # the files that it declares
+    variables: str  # those that its `pass-env` matches
+    trace: str | None = None  # names the list of files that it really used; None if that is not known
+    contents: str | None = None  # of those that it read
+    listings: str | None = None  # of the folders that it listed, and of whether the files it looked for exist
+    is_complete: bool = False  # False if it may have used others too, as under a shell or before a crash
+
+
+@dataclass(frozen=True)
 class CheckRecord:
     """What one check did, on one lock, on one kind of hardware."""
 
@@ -106,7 +124,12 @@ class CheckRecord:
     reused_from: str | None = None  # the id of the record of the run behind this one
     trace: str | None = None  # names the list of what the check touched; None if that is incomplete
     answers: str | None = None  # a digest of what the environment held at those places
+    used: tuple[str, ...] | None = None  # the lock's packages that it loaded; None without a trace
     contradicts: tuple[str, ...] = ()  # runs on other locks that met the same things, and ended otherwise
+    supersedes: tuple[str, ...] = ()  # earlier records that no longer count, now that this one exists
+    limits: tuple[float, ...] = ()  # that it ran under: time, no progress and collective timeout, in seconds
+    project: ProjectState | None = None  # for a user's check
+    is_warning: bool = False  # a failure that must change no status, so its outcome is "skipped"
 
 
 @dataclass(frozen=True)
@@ -115,6 +138,16 @@ class Skip:
     ranks: int
     nodes: int
     reason: str
+    part: str | None = None
+
+
+@dataclass(frozen=True)
+class Superseded:
+    """What a row said before `--retest` ran it again."""
+
+    date: str
+    status: str
+    reason: str | None
 
 
 @dataclass(frozen=True)
@@ -133,7 +166,7 @@ class StackRecord:
     versions: dict[str, str]  # python, cuda, nccl, the named packages and their companions
     state: Literal["planned", "locked", "unresolvable", "error"] = "planned"
     reason: str | None = None  # the resolver's, or the machine's
-    lock: str | None = None  # the lock's name: locks/<name>.txt
+    lock: str | None = None  # the lock's name
     install: str | None = None  # the command that installs the lock, from the output folder
     slots: tuple[Slot, ...] = ()
     skips: tuple[Skip, ...] = ()
@@ -141,3 +174,16 @@ class StackRecord:
     repairs: str | None = None  # the id of the broken stack that this one mends
     repair_pins: tuple[str, ...] = ()  # ("torchao==0.15.0",)
     pushed: str | None = None  # a pullable image: repository@sha256:...
+    matrix: str | None = None  # the name of the matrix file, whose later versions can drop or change a check
+    retest_of: Superseded | None = None  # if set, the row's earlier records on this lock no longer count
+    base: str = ""  # the matrix's `base` and `project`, as written
+
+    @property
+    def conditions(self) -> tuple[str, Hardware]:
+        """A stack has one row for each workload and kind of hardware."""
+        return self.suite.workload_digest, self.hardware
+
+    def key(self, slot: Slot) -> Key:
+        assert self.lock
+        workload = self.suite.workload_digest if slot.uses_workload else ""
+        return Key(self.lock, slot, workload, self.hardware, self.setting)

@@ -3,14 +3,39 @@
 import asyncio
 import resource
 import signal
-from collections.abc import Coroutine, Iterable
+from collections.abc import AsyncIterator, Coroutine, Hashable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager
 from typing import Any, TypeVar
 
 from compat import processes
 
 T = TypeVar("T")
 _THREADS = 512  # each running job waits in one; they are made only as needed
+
+
+class Turns:
+    """A lock for each name, kept only while it is taken."""
+
+    def __init__(self) -> None:
+        self._taken: dict[Hashable, asyncio.Event] = {}
+
+    def is_taken(self, name: Hashable) -> bool:
+        return name in self._taken
+
+    async def wait(self, name: Hashable) -> None:
+        """Until its present holder lets go."""
+        await self._taken[name].wait()
+
+    @asynccontextmanager
+    async def take(self, name: Hashable) -> AsyncIterator[None]:
+        while self.is_taken(name):
+            await self.wait(name)
+        self._taken[name] = asyncio.Event()
+        try:
+            yield
+        finally:
+            self._taken.pop(name).set()
 
 
 async def gather(work: Iterable[Coroutine[Any, Any, T]]) -> list[T]:

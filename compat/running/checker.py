@@ -1,243 +1,216 @@
-"""Settles one task on one lock: from its records, from a twin's, or by running it."""
+"""Settles the parts of one task on one lock: from its records, from a twin's, or by running it."""
 
 import asyncio
 from collections import Counter
-from collections.abc import AsyncIterator, Hashable
-from contextlib import asynccontextmanager
-from dataclasses import astuple, dataclass, replace
-from functools import partial
-from pathlib import Path
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
-from compat.digest import digest
 from compat.environments.manifests import Contents
 from compat.errors import MachineError
-from compat.harness import probes
-from compat.records.model import CheckRecord, Key, Measurements
+from compat.locking.source_builds import BuildFailed
+from compat.records.model import CheckRecord, Key, Measurements, Outcome
 from compat.records.store import Store
-from compat.running import preflight
-from compat.running.executor import Executor
-from compat.running.job import Job, passed_settings
-from compat.running.judge import VERSION_CAUSES, Verdict, judge
+from compat.running.asynchrony import Turns
+from compat.running.attempts import Attempt, Attempts, label
+from compat.running.check import Task
+from compat.running.controls import Controls
+from compat.running.environments import Environments, LockedStack
+from compat.running.exchange import Exchange
+from compat.running.judge import VERSION_CAUSES, Judgement
 from compat.running.progress import Progress
 from compat.running.recorder import Recorder
-from compat.running.remains import Remains, read_remains
-from compat.running.reuse import Donors, experiment, may_be_chance
-from compat.running.subjects import Environments, Subject
-from compat.running.tasks import IMPORTS, Task
-from compat.running.warm_starts import WarmStarts
-from compat.running.workload import Workload
-from compat.table.rows import key_of, size_text
+from compat.running.reuse.donors import Donors
+from compat.running.settled import Policy, Settled
+from compat.table.facts import IMPORTS
 
 
-@dataclass(frozen=True)
-class Policy:
-    repeat: int = 1  # how many real runs each key should have
-    fresh: bool = False  # run everything, whatever is recorded
+@dataclass
+class Checker:
+    _store: Store
+    _settled: Settled
+    _donors: Donors
+    _attempts: Attempts
+    _exchange: Exchange
+    _controls: Controls
+    _environments: Environments
+    _recorder: Recorder
+    _policy: Policy
+    _admission: asyncio.Semaphore  # for the jobs that are handed to the executor at once
+    _progress: Progress
+
+    def __post_init__(self) -> None:
+        self._turns = Turns()  # two stacks may have one lock
+        self._counts: Counter[str] = Counter()
 
     @property
-    def reuses(self) -> bool:
-        return self.repeat == 1 and not self.fresh
+    def counts(self) -> dict[str, int]:
+        """Of this run: jobs that ran, results that were reused, and controls."""
+        return {
+            "ran": self._counts["ran"],
+            "reused": self._counts["reused"],
+            "controls": self._controls.count,
+        }
 
+    def is_due_again(self, key: Key) -> bool:
+        """Whether what the run has learnt since calls for settling it anew: its donor has come into doubt."""
+        return self._store.evidence.has_lapsed(key) and key not in self._settled
 
-@dataclass(frozen=True)
-class Materials:
-    programs: Path
-    workload: Workload
-    scratch: Path  # on the disk where checks write
-    hub_cache: Path
+    def can_now_decide(self, key: Key) -> bool:
+        return self._controls.can_now_decide(key)
 
-
-class Checker:
-    def __init__(
-        self,
-        store: Store,
-        recorder: Recorder,
-        environments: Environments,
-        executor: Executor,
-        warm_starts: WarmStarts,
-        materials: Materials,
-        policy: Policy,
-        progress: Progress,
-    ) -> None:
-        self._store = store
-        self._recorder = recorder
-        self._environments = environments
-        self._executor = executor
-        self._warm_starts = warm_starts
-        self._materials = materials
-        self._policy = policy
-        self._progress = progress
-        self._donors = Donors(store)
-        self._admission = asyncio.Semaphore(executor.width)
-        self._claims: dict[Hashable, asyncio.Event] = {}
-        self._unfollowed: set[Key] = set()  # experiments whose last run left nothing to reuse
-        self.made: dict[Key, list[CheckRecord]] = {}  # in this run
-        self.counts: Counter[str] = Counter()
-
-    def is_settled(self, key: Key) -> bool:
-        made = self.made.get(key, [])
-        if made and made[-1].outcome in ("error", "skipped"):
-            return True
-        runs = made if self._policy.fresh else self._store.evidence.runs(key)
-        if runs:
-            return len(runs) >= self._policy.repeat and not may_be_chance(runs)
-        standing = self._store.evidence.standing(key)
-        return self._policy.reuses and any(
-            r.reused_from or (r.outcome == "skipped" and r.log) for r in standing
-        )
-
-    def has_lapsed(self, key: Key) -> bool:
-        """Whether it was answered by reuse, from a run that has since come into doubt."""
-        return self._store.evidence.has_lapsed(key) and not self.is_settled(key)
-
-    async def settle(self, subject: Subject, task: Task) -> None:
-        key = key_of(subject.record, task.slot)
-        if self.is_settled(key):
+    async def settle(self, locked: LockedStack, task: Task) -> None:
+        if not self._due(locked, task).slots:
             return
-        async with self._claim(key):  # two stacks may have one lock
+        async with self._turns.take(_turn(locked, task)):
             try:
-                await self._settle(subject, task, key)
+                await self._settle(locked, task)
             except MachineError as error:
-                self.add_unrun(subject, key, Verdict("error", error.cause, str(error)))
+                self.add_unrun(locked, self._due(locked, task), _unbuilt(error))
 
-    async def confirm(self, subject: Subject, task: Task) -> None:
-        """One more run on a quiet machine, to tell a difference from noise."""
+    async def run_once(self, locked: LockedStack, task: Task, *, controlled: bool = True) -> None:
+        """Whatever is recorded, and on a quiet machine."""
         try:
-            contents = await self._environments.contents(subject)
-            await self._run(subject, task, key_of(subject.record, task.slot), contents, alone=True)
+            if obstacle := await self._obstacle_in_base(locked, task):
+                self.add_unrun(locked, task, obstacle)
+                return
+            contents = await self._environments.contents(locked)
+            await self._run(locked, task, contents, alone=True, controlled=controlled)
         except MachineError as error:
-            self._progress.say(f"could not confirm a measurement of {subject.stack.id}: {error}")
+            if (judgement := _unbuilt(error)).outcome == "fail":
+                self.add_unrun(locked, task, judgement)
+            else:
+                self._progress.say(f"could not run {label(locked, task, self._progress)}: {error}")
 
-    def add_unrun(self, subject: Subject, key: Key, verdict: Verdict) -> None:
-        self._took(subject, self._recorder.unrun(key, verdict))
+    def add_unrun(self, locked: LockedStack, task: Task, judgement: Judgement) -> None:
+        drafts = [self._recorder.unrun(locked.record.key(slot), judgement) for slot in task.slots]
+        records = [self._add(draft) for draft in drafts]
+        if records and judgement.outcome != "skipped":
+            self._announce(locked, task, records)
 
-    async def _settle(self, subject: Subject, task: Task, key: Key) -> None:
-        if self.is_settled(key):
+    def _due(self, locked: LockedStack, task: Task) -> Task:
+        return task.only([slot for slot in task.slots if locked.record.key(slot) not in self._settled])
+
+    async def _settle(self, locked: LockedStack, task: Task) -> None:
+        if not (task := self._due(locked, task)).slots:
             return
-        machine, versions = self._executor.machine, subject.record.versions
-        if "cuda" not in versions and subject.lock.build != "cpu":
-            versions = {}  # a conda or vendor build does not show its CUDA; the check will find out
-        need = self._need(task)
-        if obstacle := preflight.obstacle(machine, need, versions=versions, scratch=self._materials.scratch):
-            self.add_unrun(subject, key, Verdict(obstacle.outcome, obstacle.cause, obstacle.reason))
+        if obstacle := self._attempts.obstacle(locked, task) or await self._obstacle_in_base(locked, task):
+            self.add_unrun(locked, task, obstacle)
             return
-        contents = await self._environments.contents(subject)
-        if not (contents and self._policy.reuses) or self._store.evidence.runs(key):
+        contents = await self._environments.contents(locked)
+        key = locked.record.key(task.slots[0])
+        if not (contents and self._policy.reuses) or self._settled.runs(key):
             async with self._admission:
-                await self._run_until_settled(subject, task, key, contents)
+                await self._run_until_settled(locked, task, contents)
             return
-        # Before any trace exists, the packages that the check is about stand for one.
-        guess = [probes.dist(name) for name in ("torch", task.slot.part or task.imports_part) if name]
-        while not self._reuse(subject, key, contents):
-            twins: Hashable = (experiment(key), self._donors.likely_answers(key, contents, guess))
-            if experiment(key) in self._unfollowed:
-                twins = object()
-            elif twins in self._claims:
-                await self._claims[twins].wait()
-                continue
-            async with self._claim(twins), self._admission:
-                if not self._reuse(subject, key, contents):
-                    await self._run_until_settled(subject, task, key, contents)
-                    is_followed = self._donors.find(key, contents) is not None
-                    (self._unfollowed.discard if is_followed else self._unfollowed.add)(experiment(key))
-            return
+        async with self._donors.after_twins(key, contents, task.check.imports_part or key.slot.part):
+            if self._reuse(locked, task, contents):
+                return
+            async with self._admission:
+                self._reuse(locked, task, contents)  # a twin may have finished while this one waited
+                await self._run_until_settled(locked, task, contents)
 
-    @asynccontextmanager
-    async def _claim(self, what: Hashable) -> AsyncIterator[None]:
-        while what in self._claims:
-            await self._claims[what].wait()
-        self._claims[what] = asyncio.Event()
-        try:
-            yield
-        finally:
-            self._claims.pop(what).set()
+    async def _obstacle_in_base(self, locked: LockedStack, task: Task) -> Judgement | None:
+        """Settles the base's side of a check that compares. Only what passed there can count against a stack."""
+        if not (base := await self._exchange.base_for(locked, task)):
+            return None
+        await self.settle(base, task)
+        for key in map(base.record.key, task.slots):
+            standing = self._store.evidence.standing(key)
+            if not any(record.outcome == "pass" for record in standing):
+                last = standing[-1]
+                if last.outcome == "error":
+                    return Judgement("error", last.cause, f"the base could not be tested: {last.reason}")
+                why = "it already fails in the base: " if last.outcome == "fail" else ""
+                return Judgement("skipped", None, f"{why}{last.reason}")
+        return None
 
-    def _reuse(self, subject: Subject, key: Key, contents: Contents) -> bool:
-        if donor := self._donors.find(key, contents):
-            self._took(subject, self._recorder.reused(key, donor))
-        return donor is not None
+    def _reuse(self, locked: LockedStack, task: Task, contents: Contents) -> bool:
+        """Whether that left nothing to run."""
+        for key in map(locked.record.key, self._due(locked, task).slots):
+            if not self._settled.runs(key) and (donor := self._donors.find(key, contents)):
+                self._add(self._recorder.reused(key, donor))
+                self._counts["reused"] += 1
+        return not self._due(locked, task).slots
 
-    def _need(self, task: Task) -> preflight.Need:
-        parameters = self._materials.workload.parameters if task.slot.uses_workload else None
-        device = self._executor.machine.hardware.device
-        return preflight.estimate(parameters, task.slot.ranks, task.memory_per_rank, device=device)
-
-    async def _run_until_settled(
-        self, subject: Subject, task: Task, key: Key, contents: Contents | None
-    ) -> None:
-        while not self.is_settled(key):
-            await self._run(subject, task, key, contents)
+    async def _run_until_settled(self, locked: LockedStack, task: Task, contents: Contents | None) -> None:
+        """Again for a failure that may be chance, for `--repeat`, and for the parts behind a crash."""
+        while (due := self._due(locked, task)).slots:
+            is_first = not any(self._settled.runs(locked.record.key(slot)) for slot in task.slots)
+            await self._run(locked, due, contents, warm=is_first and self._policy.reuses)
 
     async def _run(
-        self, subject: Subject, task: Task, key: Key, contents: Contents | None, *, alone: bool = False
-    ) -> None:
-        async with self._environments.open(subject) as environment:
-            job = Job(
-                name=digest([astuple(key), len(self._store.evidence.runs(key))]),
-                task=task,
-                environment=environment,
-                programs=self._materials.programs,
-                workload=self._materials.workload,
-                device=key.hardware.device,
-                need=self._need(task),
-                versions=subject.record.versions,
-                settings=passed_settings(),
-                traced=contents is not None,
-                hub_cache=self._materials.hub_cache,
-            )
-            warm = None
-            if contents and self._policy.reuses and not self._store.evidence.runs(key):
-                warm = self._warm_starts.offer(job, contents, partial(self._environments.hold, subject))
-            job = replace(job, environment=warm or environment)
-            ending: tuple[Remains, Verdict] | None = None
-            try:
-                while not ending:
-                    async with self._executor.run(job, label=_label(subject, key), alone=alone) as work:
-                        remains = read_remains(work, task.slot.nodes, task.slot.ranks)
-                        ending = remains, judge(remains, task, subject.lock)
-                        if ending := warm.review(*ending) if warm else ending:
-                            draft = self._recorder.draft(key, job, work, *ending, contents)
-                            compared = self._donors.compared(draft, contents) if contents else draft
-                            self._took(subject, self._store.add(compared), contents)
-            except OSError as error:
-                raise MachineError.of(error) from None
-        self._answer_for_imports(subject, task, draft, remains)
-
-    def _answer_for_imports(
-        self, subject: Subject, task: Task, record: CheckRecord, remains: Remains
-    ) -> None:
-        """A check begins with its part of `imports`, so its run is that part's run too."""
-        slots = [t.slot for t in subject.tasks if (t.slot.check, t.slot.part) == (IMPORTS, task.imports_part)]
-        key = key_of(subject.record, slots[0]) if slots else None
-        if key is None or key in self._claims or self.is_settled(key):
-            return
-        part = replace(record, key=key, notes=(), seconds=0, measurements=Measurements())
-        if task.imports_part not in remains.report.imported:
-            if record.outcome == "fail" and record.cause in VERSION_CAUSES:
-                self._took(subject, self._store.add(part), is_free=True)
-        elif record.outcome == "pass":
-            self._took(subject, self._store.add(part), is_free=True)
-
-    def _took(
         self,
-        subject: Subject,
-        record: CheckRecord,
-        contents: Contents | None = None,
+        locked: LockedStack,
+        task: Task,
+        contents: Contents | None,
         *,
-        is_free: bool = False,
+        warm: bool = False,
+        alone: bool = False,
+        controlled: bool = True,
     ) -> None:
-        self.made.setdefault(record.key, []).append(record)
+        async with self._exchange.run(locked, task, contents, warm=warm, alone=alone) as attempt:
+            doubts = [draft for draft in attempt.unclear if controlled and self._needs_control(draft)]
+            records = [self._add(draft, contents) for draft in attempt.drafts if draft not in doubts]
+            self._answer_for_imports(locked, task, attempt)
+            if doubts:
+                records += [
+                    self._add(each, contents) for each in await self._controls.review(locked, task, doubts)
+                ]
+        self._announce(locked, task, records)
+
+    def _needs_control(self, failure: CheckRecord) -> bool:
+        """A repeat needs none: one passed, or none was to be had, before the first failure counted."""
+        has_failed = any(run.outcome == "fail" for run in self._settled.runs(failure.key))
+        return not has_failed and not failure.key.slot.is_rehearsal
+
+    def _answer_for_imports(self, locked: LockedStack, task: Task, attempt: Attempt) -> None:
+        """A check begins by loading its package as `imports` does, so its run answers for that part too."""
+        package = task.check.imports_part
+        imports = next((t for t in locked.tasks if t.check.name == IMPORTS and t.parts == (package,)), None)
+        if not imports or task.slots[0].is_rehearsal or self._turns.is_taken(_turn(locked, imports)):
+            return
+        if package in attempt.imported:
+            shown = [draft for draft in attempt.drafts if draft.outcome == "pass"]
+        elif attempt.has_begun_parts:
+            shown = []
+        else:
+            shown = [
+                draft for draft in attempt.drafts if draft.outcome == "fail" and draft.cause in VERSION_CAUSES
+            ]
+        key = locked.record.key(imports.slots[0])
+        if shown and key not in self._settled:
+            self._add(replace(shown[0], key=key, notes=(), seconds=0, measurements=Measurements(), limits=()))
+
+    def _add(self, draft: CheckRecord, contents: Contents | None = None) -> CheckRecord:
+        draft = replace(draft, supersedes=self._settled.superseded_by(draft))
+        record = self._store.add(self._donors.compared(draft, contents) if contents else draft)
+        self._settled.note(record)
         self._donors.add(record, contents)
-        if record.reused_from:
-            self.counts["reused"] += 1
-        elif not is_free and record.outcome != "skipped":
-            self.counts["ran"] += 1
-            detail = f": {record.reason}" if record.reason else ""
-            self._progress.say(
-                f"{record.outcome:5} {_label(subject, record.key)} ({record.seconds:.0f} s){detail}"
-            )
+        self._controls.add(record)
+        return record
+
+    def _announce(self, locked: LockedStack, task: Task, records: Sequence[CheckRecord]) -> None:
+        """One line for the parts that ended alike."""
+        endings: dict[tuple[str, str | None], list[CheckRecord]] = {}
+        for record in records:
+            if record.is_warning or record.outcome != "skipped":
+                word = "warn" if record.is_warning else record.outcome
+                endings.setdefault((word, record.reason), []).append(record)
+        self._counts["ran"] += bool(endings)
+        for (outcome, reason), alike in endings.items():
+            slots = [r.key.slot for r in (alike if len(endings) > 1 else records)]
+            what = label(locked, task.only(slots), self._progress)
+            seconds = sum(record.seconds for record in alike)
+            self._progress.say(f"{outcome:5} {what} ({seconds:.0f} s){f': {reason}' if reason else ''}")
 
 
-def _label(subject: Subject, key: Key) -> str:
-    slot = key.slot
-    return f"{slot.check} {slot.part or 'on ' + size_text(slot.ranks, slot.nodes)} in {subject.stack.id}"
+def _unbuilt(error: MachineError) -> Judgement:
+    if not isinstance(error, BuildFailed):
+        return Judgement("error", error.cause, str(error))
+    outcome: Outcome = "error" if error.lacks_toolchain else "fail"
+    return Judgement(outcome, "build-failed", str(error), notes=(error.output,))
+
+
+def _turn(locked: LockedStack, task: Task) -> tuple[object, ...]:
+    package = task.parts if task.check.name == IMPORTS else ()
+    return locked.lock.name, task.check.name, task.ranks, task.nodes, task.slots[0].is_rehearsal, package

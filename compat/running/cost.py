@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from compat.planning.forms import NONE
 from compat.planning.stack import Stack
-from compat.running.tasks import Checklist
+from compat.running.checklist import Checklist
 
 # Of the torch 2.6.0 stack. Other CUDA builds are close to it.
 _DOWNLOAD_GB, _DISK_GB = 3, 6
@@ -34,5 +35,12 @@ def cost(stacks: Sequence[Stack], checklist: Checklist) -> Cost:
         {f"{torch} (CUDA {cuda})".replace("CUDA cpu", "CPU") if cuda else torch for torch, cuda, _ in builds}
     )
     large = sum(cuda != "cpu" for _, cuda, _ in builds)
-    checks = sum(len(checklist.of(stack, stack.named)[0]) for stack in stacks)
+    companions = {name for check in checklist.checks.values() for name in check.companions}
+    likely = (
+        {*stack.named, *checklist.also_named, *(name for name in companions if stack.axes.get(name) != NONE)}
+        for stack in stacks
+    )
+    checks = sum(
+        len(checklist.of(stack, installed)[0]) for stack, installed in zip(stacks, likely, strict=True)
+    )
     return Cost(len(stacks), checks, names, large * _DOWNLOAD_GB, large * _DISK_GB)

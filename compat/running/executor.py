@@ -6,18 +6,18 @@ import shutil
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from pathlib import Path
-from typing import Literal, Protocol
+from typing import Protocol
 
 from compat.flocks import locked
-from compat.running.hardware import Machine
+from compat.machine.hardware import Machine
+from compat.machine.pool import Demand, Pool
 from compat.running.job import Job, Placement, launch
-from compat.running.pool import Demand, Pool
 from compat.running.progress import Progress
 
 
 class Executor(Protocol):
     @property
-    def name(self) -> Literal["local", "slurm"]: ...
+    def name(self) -> str: ...
 
     @property
     def machine(self) -> Machine:
@@ -39,7 +39,7 @@ class Executor(Protocol):
 
 
 class LocalExecutor:
-    name: Literal["local"] = "local"
+    name = "local"
 
     def __init__(self, machine: Machine, area: Path, jobs: int | None, progress: Progress) -> None:
         self.machine = machine
@@ -54,13 +54,14 @@ class LocalExecutor:
 
     @asynccontextmanager
     async def run(self, job: Job, *, label: str, alone: bool = False) -> AsyncIterator[Path]:
-        demand = Demand(job.task.slot.ranks, job.need.memory)
+        demand = Demand(job.task.ranks, job.need.memory)
         work = self._area / os.urandom(6).hex()
         with locked(work.with_suffix(".owner")):
             try:
                 async with self._pool.alone(demand) if alone else self._pool.hold(demand) as grant:
                     with self._progress.doing(label):
-                        await self._launch(job, work, Placement(grant.gpus, grant.port))
+                        gpus = tuple(gpu for gpu in self.machine.gpus if gpu.uuid in grant.gpus)
+                        await self._launch(job, work, Placement(gpus, grant.port))
                 yield work
             finally:
                 _remove(work)
@@ -74,7 +75,7 @@ class LocalExecutor:
                 running = asyncio.ensure_future(asyncio.to_thread(launch, job, work, placement, lifeline))
                 await asyncio.shield(running)
         except asyncio.CancelledError:
-            if running:  # the lifeline is cut; the cards are free only when the warden has ended the job
+            if running:  # the lifeline is cut; the cards are free only when the supervisor has ended the job
                 await asyncio.gather(running, return_exceptions=True)
             raise
 

@@ -2,7 +2,7 @@
 
 events/  stacks/  trace/     written by the check's processes, on every node
 scratch/                     where a built-in check runs
-node-N/                      the warden's order, log and observation
+node-N/                      the supervisor's order, log and observation
 """
 
 import json
@@ -12,10 +12,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from compat.checks.common import sides
 from compat.environments.base import Environment, Launch
+from compat.machine.gpus import Gpu
+from compat.machine.preflight import Need
+from compat.planning.matrix import SET_BY_COMPAT
 from compat.records.model import Device
-from compat.running.preflight import Need
-from compat.running.tasks import Task
+from compat.running.check import Task
+from compat.running.project import passed_variables
 from compat.running.workload import Workload
 
 _PYTHON = re.compile(r"python(3(\.\d+)?)?")
@@ -36,11 +40,13 @@ class Job:
     settings: Mapping[str, str]  # the caller's NCCL_*, TORCH_* and LD_*
     traced: bool
     hub_cache: Path  # for a workload whose data comes from the hub
+    side: sides.Side | None = None  # for a check that compares
+    uses: str | None = None  # the project's, as JSON, for the check that reads them
 
 
 @dataclass(frozen=True)
 class Placement:
-    gpus: tuple[str, ...]  # UUIDs
+    gpus: tuple[Gpu, ...]
     port: int
     node: int = 0
     master: str = "127.0.0.1"
@@ -54,6 +60,10 @@ def node_folder(work: Path, node: int) -> Path:
     return work / f"node-{node}"
 
 
+def scratch_folder(work: Path) -> Path:
+    return work / "scratch"
+
+
 def trace_folder(work: Path) -> Path:
     return work / "trace"
 
@@ -61,43 +71,47 @@ def trace_folder(work: Path) -> Path:
 def launch(job: Job, work: Path, placement: Placement, lifeline: Path | None) -> None:
     """Runs this node's part of a job to its end. Once nobody holds a lock on `lifeline`, the job is ended."""
     task, folder = job.task, node_folder(work, placement.node)
-    for made in (work / "events", work / "stacks", trace_folder(work), work / "scratch", folder):
+    for made in (work / "events", work / "stacks", trace_folder(work), scratch_folder(work), folder):
         made.mkdir(parents=True, exist_ok=True)
+    check = task.check
     order = {
         "command": _command(job, folder, placement),
-        "cwd": str(task.folder or work / "scratch"),
-        "path": [str(Path(job.environment.python).parent)],
+        "cwd": str(check.folder or scratch_folder(work)),
+        "path": [str(Path(job.environment.python).parent), *filter(None, [dict(check.env).get("PATH")])],
         "variables": _variables(job, work, placement),
-        "timeout": task.timeout,
-        "no_progress": task.no_progress,
-        "world": task.slot.ranks * task.slot.nodes,
+        "timeout": check.limits.timeout,
+        "no_progress": check.limits.no_progress,
+        "world": task.world,
         "lifeline": lifeline and str(lifeline),
     }
     (folder / "order.json").write_text(json.dumps(order))
-    uses_hub = task.slot.uses_workload and job.workload.needs_network
+    if job.uses:
+        (scratch_folder(work) / sides.USES).write_text(job.uses)
+    given = [job.side.given] if job.side and job.side.given else []
+    uses_hub = check.uses_workload and job.workload.needs_network
     job.environment.supervise(
         Launch(
             programs=job.programs,
             folder=folder,
-            writable=(work, *filter(None, [task.folder]), *([job.hub_cache] if uses_hub else [])),
-            readable=(job.programs, *(job.workload.folders if task.slot.uses_workload else ())),
-            gpus=placement.gpus,
-            ranks=task.slot.ranks,
-            network=uses_hub or task.slot.nodes > 1,
+            writable=(work, *filter(None, [check.folder]), *([job.hub_cache] if uses_hub else [])),
+            readable=(job.programs, *given, *(job.workload.folders if check.uses_workload else ())),
+            gpus=tuple(gpu.uuid for gpu in placement.gpus),
+            ranks=task.ranks,
+            network=uses_hub or task.nodes > 1,
         )
     )
 
 
 def _command(job: Job, folder: Path, placement: Placement) -> list[str]:
-    python, slot = job.environment.python, job.task.slot
+    python = job.environment.python
     program, *arguments = job.task.command
     command = [python if _PYTHON.fullmatch(program) else program, *arguments]
     if not job.task.torchrun:
         return command
     # A static rendezvous on a port of ours: --standalone takes a fixed one in old releases.
     options = {
-        "nnodes": slot.nodes,
-        "nproc_per_node": slot.ranks,
+        "nnodes": job.task.nodes,
+        "nproc_per_node": job.task.ranks,
         "node_rank": placement.node,
         "master_addr": placement.master,
         "master_port": placement.port,
@@ -110,30 +124,49 @@ def _command(job: Job, folder: Path, placement: Placement) -> list[str]:
 
 
 def _variables(job: Job, work: Path, placement: Placement) -> dict[str, str]:
-    task = job.task
-    variables = {
-        "PYTHONPATH": str(job.programs),
-        "PYTHONFAULTHANDLER": "1",
-        "PYTHONUNBUFFERED": "1",
+    check = job.task.check
+    passed = {
+        name: value for name, value in passed_variables(check).items() if not SET_BY_COMPAT.fullmatch(name)
+    }
+    own = passed | dict(check.env)
+    variables = {"PYTHONFAULTHANDLER": "1", "PYTHONUNBUFFERED": "1", **job.settings}
+    if job.task.nodes == 1 and "GLOO_SOCKET_IFNAME" not in os.environ:
+        variables["GLOO_SOCKET_IFNAME"] = "lo"
+    variables |= own | _cards(placement.gpus, is_contained=job.environment.image is not None)
+    variables |= {
+        "PYTHONPATH": os.pathsep.join(filter(None, [str(job.programs), own.get("PYTHONPATH")])),
         "COMPAT_EVENTS": str(work / "events"),
         "COMPAT_STACKS": str(work / "stacks"),
         "COMPAT_DEVICE": job.device,
-        "COMPAT_COLLECTIVE_TIMEOUT": str(max(1, round(task.collective_timeout))),
-        "CUDA_VISIBLE_DEVICES": ",".join(placement.gpus),
+        "COMPAT_COLLECTIVE_TIMEOUT": str(max(1, round(check.limits.collective_timeout))),
     }
     if job.traced:
         variables["COMPAT_TRACE"] = str(trace_folder(work))
-    if task.slot.nodes == 1 and "GLOO_SOCKET_IFNAME" not in os.environ:
-        variables["GLOO_SOCKET_IFNAME"] = "lo"
-    if task.is_built_in:
-        variables |= {
-            "COMPAT_WORKLOAD": job.workload.to_json(),
-            "OMP_NUM_THREADS": "1",
-            "PYTHONHASHSEED": "0",
-        }
-        if task.slot.uses_workload and job.workload.needs_network:
-            variables["HF_DATASETS_CACHE"] = str(job.hub_cache / job.versions.get("datasets", "any"))
-        else:
-            variables |= {"HF_HOME": str(work / "hub"), "HF_DATASETS_CACHE": str(work / "hub" / "datasets")}
-            variables |= {"HF_HUB_OFFLINE": "1", "HF_DATASETS_OFFLINE": "1"}
-    return variables | dict(job.settings)
+    if job.side:
+        variables[sides.VARIABLE] = job.side.to_json()
+    if check.uses_workload or not check.is_own:
+        variables["COMPAT_WORKLOAD"] = job.workload.to_json()
+    if check.is_own:
+        variables |= {"COMPAT_TRACE_PROJECT": str(check.folder)} if job.traced else {}
+        variables |= {"COMPAT_MODEL": str(job.workload.model_folder)} if check.uses_workload else {}
+        return variables
+    variables |= {"OMP_NUM_THREADS": "1", "PYTHONHASHSEED": "0"}
+    if check.uses_workload and job.workload.needs_network:
+        return variables | {"HF_DATASETS_CACHE": str(job.hub_cache / job.versions.get("datasets", "any"))}
+    variables |= {"HF_HOME": str(work / "hub"), "HF_DATASETS_CACHE": str(work / "hub" / "datasets")}
+    return variables | {"HF_HUB_OFFLINE": "1", "HF_DATASETS_OFFLINE": "1"}
+
+
+def _cards(gpus: tuple[Gpu, ...], *, is_contained: bool) -> dict[str, str]:
+    """By number where that is sure to mean the same card, since releases of vLLM and DeepSpeed take no UUID."""
+    uuids = ",".join(gpu.uuid for gpu in gpus)
+    variables = {"COMPAT_GPUS": uuids, "CUDA_VISIBLE_DEVICES": uuids}
+    if not gpus or any(gpu.is_slice or (gpu.number is None and not is_contained) for gpu in gpus):
+        return variables
+    numbers = (
+        range(len(gpus)) if is_contained else [gpu.number for gpu in gpus]
+    )  # a container sees only its own
+    return variables | {
+        "CUDA_VISIBLE_DEVICES": ",".join(map(str, numbers)),
+        "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
+    }

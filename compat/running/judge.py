@@ -3,105 +3,157 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from packaging.version import InvalidVersion, Version
 
+from compat.checks.common.events import PART_MARK
 from compat.diagnosis.diagnose import diagnose_text
 from compat.diagnosis.model import Observed
 from compat.diagnosis.rules import rulebook
 from compat.locking.lockfile import Lock
-from compat.records.model import Outcome
-from compat.running.remains import Remains
-from compat.running.tasks import Task
+from compat.records.model import Outcome, Slot
+from compat.redact import Redactor, Secrets
+from compat.running.check import Task
+from compat.running.job_output import JobOutput
+from compat.running.report import Report
 from compat.versions import derived
 
-# These say nothing of the stack: the outcome is an error, and the next run tries again.
-MACHINE_CAUSES = {
-    "disk-full",
-    "host-oom",
-    "shm-too-small",
-    "gpu-oom",
-    "gpu-fault",
-    "terminated",
-    "rendezvous",
-}
 # The same versions fail the same way every time.
 VERSION_CAUSES = {
     *("api-mismatch", "missing-dependency", "binary-abi-mismatch", "cuda-library-mismatch"),
     *("resolution-conflict", "driver-too-old", "gpu-arch-unsupported"),
 }
+# Longer limits might have let these pass.
+TIME_CAUSES = {"killed-by-timeout", "hang", "collective-timeout"}
 _SENDERS = {
     "time-limit": "compat: time limit",
     "no-progress": "compat: no progress",
     "exit": "compat: hung on exit",
 }
 _STILL = 30  # seconds without output or event
+_SUSPENDED = 1  # seconds; clocks of the libraries and of peers run on meanwhile
 _KILLED = re.compile(r"SIGKILL|exit ?code\W{0,4}(-9|137)\b|return code = -9|\bKilled\b|terminated abruptly")
 
 
 @dataclass(frozen=True)
-class Verdict:
+class Judgement:
     outcome: Outcome
     cause: str | None = None
     reason: str | None = None
     packages: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
     signalled_by: str | None = None
+    is_unclear: bool = False  # a failure whose log cannot say whether the stack or the machine is at fault
 
 
-def judge(remains: Remains, task: Task, lock: Lock) -> Verdict:
-    report = remains.report
-    if remains.not_started:
+@dataclass(frozen=True)
+class FinishedJob:
+    output: JobOutput
+    judgements: Mapping[Slot, Judgement]  # without the parts that the process did not live to begin
+    redact: Redactor  # knows the job's folders and hosts
+    work: Path
+
+    @property
+    def is_clean(self) -> bool:
+        return all(each.outcome in ("pass", "skipped") for each in self.judgements.values())
+
+
+def judge(output: JobOutput, task: Task, lock: Lock, secrets: Secrets) -> dict[Slot, Judgement]:
+    """A part that ran to its end is judged alone. How the process ended is put down to the part that it was in."""
+    whole = output.report
+    if output.not_started:
         # It may be a script that the stack lacks or a tool that the machine lacks; nothing tells which.
-        return Verdict("error", None, f"{remains.not_started}. Check the command of {task.slot.check}.")
-    if remains.stopped_for == "outside":
-        sender = remains.signalled_by or "a process outside"
-        return Verdict("error", "terminated", f"stopped from outside ({sender})", signalled_by=sender)
-    if report.failure and report.failure[0] in ("unsupported", "machine"):
-        return Verdict("error", None, report.failure[1])
-    if report.failure and report.failure[0] not in rulebook().causes.keys() - {"healthy"}:
-        report = replace(report, failure=("wrong-result", report.failure[1]))
-    hung_on_exit = remains.stopped_for == "exit"
-    reported = report.failure or _mismatch(report.loaded, lock)
-    if not reported and (hung_on_exit or (remains.exit_code == 0 and not remains.stopped_for)):
+        reason = f"{output.not_started}. Check the command of {task.check.name}."
+        return dict.fromkeys(task.slots, Judgement("error", None, reason))
+    mismatch = _mismatch(whole.loaded, lock)
+    if not whole.parts or mismatch:
+        unreported = ("wrong-result", "the check ran none of its parts") if task.reported_parts else None
+        failure = whole.failure or mismatch or (None if whole.skip or output.exit_code else unreported)
+        return dict.fromkeys(task.slots, _of_process(output, task, replace(whole, failure=failure), secrets))
+
+    preamble, *logs = output.own_log.split(PART_MARK)
+    at_its_end = replace(output, own_log=preamble + "".join(logs[-1:]))
+    parts = {slot: whole.parts.get(slot.part or "", Report()) for slot in task.slots}
+    unfinished = [slot for slot, part in parts.items() if len(part.done) < task.world]
+    judged = {}
+    for slot in (slot for slot in parts if slot not in unfinished):
+        traceback = parts[slot].traceback or ""
+        alone = replace(output, own_log=preamble + traceback, exit_code=int(bool(traceback)))
+        judged[slot] = _of_process(
+            replace(alone, stopped_for=None, stuck_ranks=()), task, parts[slot], secrets
+        )
+    if unfinished and judged and output.stopped_for == "time-limit":
+        pass  # earlier parts used up its time, so the unfinished ones get a process and a limit of their own
+    elif unfinished:
+        # One rank may fail in a part while a slower one is still in the part before.
+        slot = next(
+            (slot for slot in unfinished if parts[slot].failure or parts[slot].traceback), unfinished[0]
+        )
+        if task.world > 1:  # each rank marks its parts, so the last mark says nothing
+            at_its_end = output
+        failed = replace(parts[slot], failure=parts[slot].failure or whole.failure)
+        judged[slot] = _of_process(at_its_end, task, failed, secrets)
+    elif passed := [slot for slot, each in judged.items() if each.outcome == "pass"]:
+        # A crash on the way out counts against the last part that had passed.
+        ending = _of_process(at_its_end, task, replace(whole, notes=[]), secrets)
+        judged[passed[-1]] = replace(ending, notes=(*judged[passed[-1]].notes, *ending.notes))
+    first = next(iter(judged))
+    return judged | {first: replace(judged[first], notes=(*whole.notes, *judged[first].notes))}
+
+
+def _of_process(output: JobOutput, task: Task, report: Report, secrets: Secrets) -> Judgement:
+    if output.stopped_for == "outside":
+        sender: str | None = output.signalled_by or "a process outside"
+        return Judgement("error", "terminated", f"stopped from outside ({sender})", signalled_by=sender)
+    reported = report.failure
+    if reported and reported[0] in ("unsupported", "machine"):
+        return Judgement("error", None, reported[1])
+    if reported and reported[0] not in rulebook().causes.keys() - {"healthy"}:
+        reported = ("wrong-result", reported[1])
+    hung_on_exit = output.stopped_for == "exit"
+    if not reported and (hung_on_exit or (output.exit_code == 0 and not output.stopped_for)):
         if report.skip:
-            return Verdict("skipped", None, report.skip)
-        shortfall = report.shortfall(task.slot.ranks * task.slot.nodes, task.is_built_in)
+            return Judgement("skipped", None, report.skip)
+        shortfall = report.shortfall(task.world, must_finish=not task.check.is_own)
         if not shortfall:
             note = ["all its work was reported, then it hung on exit and was ended"] if hung_on_exit else []
-            return Verdict(
-                "pass", notes=(*report.notes, *note), signalled_by=_SENDERS.get(remains.stopped_for or "")
-            )
+            sender = _SENDERS.get(output.stopped_for or "")
+            return Judgement("pass", notes=(*report.notes, *note), signalled_by=sender)
         reported = ("wrong-result", shortfall)
-    return _failure(remains, task, reported)
+    return replace(_failure(output, task, reported, secrets), notes=tuple(report.notes))
 
 
-def _failure(remains: Remains, task: Task, reported: tuple[str, str] | None) -> Verdict:
+def _failure(output: JobOutput, task: Task, reported: tuple[str, str] | None, secrets: Secrets) -> Judgement:
     # The kernel's count also rises for other processes of the machine, so one of ours must have been killed.
-    exit_code = None if remains.stopped_for else remains.exit_code  # or it is our own signal's
-    was_killed = exit_code in (-9, 137) or bool(_KILLED.search(remains.own_log))
+    exit_code = None if output.stopped_for else output.exit_code  # or it is our own signal's
+    was_killed = exit_code in (-9, 137) or bool(_KILLED.search(output.own_log))
     # In a job that is merely slow, some rank is always outside the collective that another has reached.
-    was_moving = remains.stopped_for == "time-limit" and remains.silent_seconds < min(
-        _STILL, task.timeout / 4
-    )
+    still = min(_STILL, task.check.limits.timeout / 4)
+    was_moving = output.stopped_for == "time-limit" and output.silent_seconds < still
     observed = Observed(
         exit_code=exit_code,
-        disk_full=remains.disk_full,
-        shm_full=remains.shm_full,
-        oom_killed=remains.oom_kills > 0 and was_killed,
-        stuck_ranks=() if was_moving else remains.stuck_ranks,
+        disk_full=output.disk_full,
+        shm_full=output.shm_full,
+        oom_killed=output.oom_kills > 0 and was_killed,
+        stuck_ranks=() if was_moving else output.stuck_ranks,
         reported=reported,
+        built_in=not task.check.is_own,
     )
-    if remains.stopped_for == "time-limit":
+    if output.stopped_for == "time-limit":
         observed = replace(observed, stopped_for="time-limit")
-    elif remains.stopped_for == "no-progress":
+    elif output.stopped_for == "no-progress":
         observed = replace(observed, stopped_for="no-progress")
-    found = diagnose_text(remains.own_log, observed)
-    sender = "the kernel: out of memory" if observed.oom_killed else _SENDERS.get(remains.stopped_for or "")
+    found = diagnose_text(output.own_log, observed, secrets)
+    sender = "the kernel: out of memory" if observed.oom_killed else _SENDERS.get(output.stopped_for or "")
     if not sender and (exit_code in (-1, -2, -9, -15) or found.cause == "terminated"):
         sender = "not compat"
-    outcome: Outcome = "error" if found.cause in MACHINE_CAUSES else "fail"
-    return Verdict(outcome, found.cause, found.summary, found.packages, tuple(remains.report.notes), sender)
+    if found.blame == "unclear" and output.suspended_seconds >= _SUSPENDED:
+        reason = f"it was suspended for {output.suspended_seconds:.0f} s, and then failed: {found.summary}"
+        return Judgement("error", found.cause, reason, signalled_by=sender)
+    outcome: Outcome = "error" if found.blame == "machine" else "fail"
+    is_unclear = found.blame == "unclear"
+    return Judgement(outcome, found.cause, found.summary, found.packages, (), sender, is_unclear)
 
 
 def _mismatch(loaded: Mapping[str, str], lock: Lock) -> tuple[str, str] | None:

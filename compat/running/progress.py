@@ -4,11 +4,15 @@ import re
 import sys
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
+
+from compat.planning.names import StackNames
+from compat.planning.stack import Stack
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
-_MOST_SHOWN = 10
+_MOST_SHOWN, _MOST_NAMED = 10, 3
+_SILENCE = 30.0  # seconds
 
 
 class Progress:
@@ -20,10 +24,17 @@ class Progress:
         self.seconds: dict[str, float] = {}  # spent on each kind of work, summed over what ran side by side
         self._doing: dict[object, tuple[str, float]] = {}
         self._guard = threading.Lock()
+        self._last_said = time.monotonic()
+        self.name = StackNames()
 
     def say(self, line: str) -> None:
         with self._guard, suppress(OSError):  # a closed terminal must not end the run
             print(_CONTROL.sub(" ", line), file=sys.stderr, flush=True)
+            self._last_said = time.monotonic()
+
+    def expect(self, stacks: Sequence[Stack]) -> None:
+        self.total += len(stacks)
+        self.name.introduce(stacks)
 
     @contextmanager
     def doing(self, label: str) -> Iterator[None]:
@@ -38,9 +49,30 @@ class Progress:
                 kind = label.partition(" ")[0]
                 self.seconds[kind] = self.seconds.get(kind, 0) + time.monotonic() - started
 
+    @contextmanager
+    def _breaking_silence(self) -> Iterator[None]:
+        """In a CI log, a long download would otherwise look like a hang."""
+        ended = threading.Event()
+
+        def watch() -> None:
+            while not ended.wait(max(self._last_said + _SILENCE - time.monotonic(), _SILENCE / 10)):
+                now, doing = time.monotonic(), list(self._doing.values())
+                if doing and now - self._last_said >= _SILENCE:
+                    listed = "; ".join(
+                        f"{label} ({now - since:.0f} s)" for label, since in doing[:_MOST_NAMED]
+                    )
+                    more = f"; and {len(doing) - _MOST_NAMED} more" if doing[_MOST_NAMED:] else ""
+                    self.say(f"still running: {listed}{more}")
+
+        threading.Thread(target=watch, daemon=True).start()
+        try:
+            yield
+        finally:
+            ended.set()
+
     def shown(self) -> AbstractContextManager[object]:
         if not sys.stderr.isatty():
-            return nullcontext()
+            return self._breaking_silence()
         from rich.console import Console
         from rich.live import Live
         from rich.text import Text

@@ -5,41 +5,48 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from compat import clock
+from compat.environments.base import Runner
 from compat.environments.containers.runner import ContainerRunner
-from compat.errors import CompatError
-from compat.locking.lockfile import Lock
+from compat.errors import CompatError, MachineError
 from compat.records.model import StackRecord
 from compat.records.store import Store
-from compat.running.engine import Engine, Tested
+from compat.running.engine import Tested
+from compat.running.environments import stored_lock
+from compat.running.progress import Progress
 
 
-async def push_good(engine: Engine, tested: Sequence[Tested], repository: str) -> list[Tested]:
+async def push_good(
+    tested: Sequence[Tested], repository: str, runner: Runner, store: Store, progress: Progress
+) -> list[Tested]:
     """One after another, so that a layer which stacks share is sent once."""
+    assert isinstance(runner, ContainerRunner)
     return [
-        await _push(engine, each, repository) if each.row["status"] == "good" else each for each in tested
+        await _push(each, repository, runner, store, progress) if each.row["status"] == "good" else each
+        for each in tested
     ]
 
 
-async def _push(engine: Engine, tested: Tested, repository: str) -> Tested:
-    runner, stack = engine.runner, tested.stack
-    assert isinstance(runner, ContainerRunner)
+async def _push(
+    tested: Tested, repository: str, runner: ContainerRunner, store: Store, progress: Progress
+) -> Tested:
+    stack, lock = tested.stack, stored_lock(store, tested.record.lock)
     try:
-        lock = Lock((engine.store.folder / f"locks/{tested.record.lock}.txt").read_text())
-        with engine.progress.doing(f"pushing {stack.id}"):
+        if lock is None:
+            raise MachineError("its lock is missing or altered. Run the stack again.")
+        with progress.doing(f"pushing {progress.name(stack)}"):
             pushed = await asyncio.to_thread(runner.push, lock, stack, repository)
     except (CompatError, OSError) as error:
-        engine.progress.say(f"error {stack.id}: {error}")
+        progress.say(f"error {progress.name(stack)}: {error}")
         return replace(tested, was_hindered=True)
-    engine.progress.say(f"pushed {stack.id}: {pushed}")
-    _record(engine.store, tested.record, pushed)
+    progress.say(f"pushed {progress.name(stack)}: {pushed}")
+    _record(store, tested.record, pushed)
     return replace(tested, row={**tested.row, "image": pushed})
 
 
 def _record(store: Store, record: StackRecord, pushed: str) -> None:
-    row = (record.suite, record.hardware, record.lock)
-    earlier = [
-        r.pushed for r in store.stacks[record.stack] if r.pushed and (r.suite, r.hardware, r.lock) == row
-    ]
+    record = replace(record, retest_of=None)
+    row = (record.conditions, record.lock)
+    earlier = [r.pushed for r in store.stacks[record.stack] if r.pushed and (r.conditions, r.lock) == row]
     if earlier[-1:] != [pushed]:
         store.add(replace(record, id="", time=clock.now(), pushed=pushed))
         # A rerun adds nothing if the newest record is what it would write, which is one without a push.

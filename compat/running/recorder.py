@@ -8,12 +8,12 @@ from pathlib import Path
 from compat import clock
 from compat.digest import digest
 from compat.environments.manifests import Contents
-from compat.records.model import CheckRecord, Key
+from compat.records.model import CheckRecord, Key, StackRecord
 from compat.records.store import Store
-from compat.redact import Redactor
+from compat.redact import Redactor, Secrets
 from compat.running.job import Job
-from compat.running.judge import Verdict
-from compat.running.remains import Remains
+from compat.running.job_output import JobOutput
+from compat.running.judge import FinishedJob, Judgement
 
 _LONGEST_REASON = 400
 _LONGEST_NAME = 100
@@ -34,69 +34,96 @@ class Recorder:
         text = " ".join(_CONTROL.sub(" ", (redact or self._redact)(text)).split())
         return text if len(text) <= longest else f"{text[: longest - 1]}…"
 
-    def unrun(self, key: Key, verdict: Verdict) -> CheckRecord:
+    def unrun(self, key: Key, judgement: Judgement) -> CheckRecord:
         """For a check that was never started."""
-        text = verdict.reason or ""
-        log = self._log(key, self._redact(text) + "\n") if verdict.outcome != "skipped" else None
-        return self._store.add(
-            CheckRecord("", clock.now(), key, verdict.outcome, verdict.cause, self.line(text), log=log)
-        )
+        text = judgement.reason or ""
+        whole = "\n".join([*judgement.notes, text, ""])
+        log = self._log(key, self._redact(whole)) if judgement.outcome != "skipped" else None
+        return CheckRecord("", clock.now(), key, judgement.outcome, judgement.cause, self.line(text), log=log)
 
     def reused(self, key: Key, donor: CheckRecord) -> CheckRecord:
-        fields = (donor.outcome, donor.cause, donor.reason, donor.packages)
-        return self._store.add(
-            CheckRecord("", clock.now(), key, *fields, log=donor.log, reused_from=donor.id)
-        )
+        """It keeps the donor's limits and project, so that it lapses with them even if the donor is run again."""
+        said = CheckRecord("", clock.now(), key, donor.outcome, donor.cause, donor.reason, donor.packages)
+        said = replace(said, is_warning=donor.is_warning)
+        return replace(said, log=donor.log, reused_from=donor.id, limits=donor.limits, project=donor.project)
 
-    def draft(
-        self, key: Key, job: Job, work: Path, remains: Remains, verdict: Verdict, contents: Contents | None
-    ) -> CheckRecord:
-        """Stores the log and the trace. The record is for the caller to store."""
+    def redactor(self, job: Job, work: Path, output: JobOutput) -> Redactor:
         places = {"work": work, "env": Path(job.environment.python).parent.parent, "compat": job.programs}
         if len(places["env"].parts) <= 2:  # a system interpreter's /usr is no place of ours
             del places["env"]
-        redact = Redactor({**self._places, **places}, self._indexes, remains.hosts)
-        ending = f"\n[compat] {verdict.outcome}" + "".join(
-            f": {x}" for x in (verdict.cause, verdict.reason) if x
-        )
-        stacks = remains.stacks if remains.stopped_for or remains.stuck_ranks else ""
-        command = " ".join(job.task.command)
+        return Redactor({**self._places, **places}, self._indexes, output.hosts, dict(job.task.check.env))
+
+    def secrets(self, job: Job) -> Secrets:
+        return Secrets(dict(job.task.check.env), self._indexes)
+
+    def drafts(
+        self, stack: StackRecord, job: Job, finished: FinishedJob, contents: Contents | None
+    ) -> list[CheckRecord]:
+        """One for each part that was judged. Stores the log and the trace, which they share."""
+        output, redact, whole = finished.output, finished.redact, finished.output.report
 
         def name(text: str) -> str:
             return self.line(text, _LONGEST_NAME, redact)
 
-        report = remains.report
-        record = CheckRecord(
+        shared = CheckRecord(
             id="",
             time=clock.now(),
-            key=key,
-            outcome=verdict.outcome,
-            cause=verdict.cause,
-            reason=verdict.reason and self.line(verdict.reason, redact=redact),
-            packages=verdict.packages,
-            notes=tuple(self.line(note, redact=redact) for note in verdict.notes),
-            seconds=round(remains.seconds, 2),
-            log=self._log(key, redact(f"[compat] {command}\n{remains.log}{stacks}{ending}\n")),
-            loaded={name(package): name(version) for package, version in report.loaded.items()},
-            measurements=replace(
-                report.measurements(name),
-                peak_memory=remains.peak_memory or None,
-                processor=self._processor,
-                cpu_wait=remains.cpu_wait,
-            ),
-            signalled_by=verdict.signalled_by,
+            key=stack.key(job.task.slots[0]),
+            outcome="pass",
+            log=self._log(stack.key(job.task.slots[0]), redact(_log_text(job, finished))),
+            loaded={name(package): name(version) for package, version in whole.loaded.items()},
             image=job.environment.image,
-            transport=report.transport and name(report.transport),
+            transport=whole.transport and name(whole.transport),
+            limits=tuple(job.task.check.limits),
         )
-        if contents and remains.trace:
+        if contents and output.trace:
             # The program may be one of the environment's scripts, which another stack need not have.
             program = job.task.command[0]
-            trace = tuple(
-                sorted({*remains.trace.probes, *([] if "/" in program else [f"top:bin/{program}"])})
+            trace = tuple(sorted({*output.trace.probes, *([] if "/" in program else [f"top:bin/{program}"])}))
+            shared = replace(
+                shared,
+                trace=self._store.add_trace(trace),
+                answers=contents.answers(trace),
+                used=contents.packages(trace),
             )
-            return replace(record, trace=self._store.add_trace(trace), answers=contents.answers(trace))
-        return record
+        # Starting and importing count towards the first part, so that the parts add up to the job.
+        starting = max(0, output.seconds - sum(part.seconds for part in whole.parts.values()))
+        drafts: list[CheckRecord] = []
+        for slot, judgement in finished.judgements.items():
+            report = whole.parts.get(slot.part or "", whole)
+            measured = replace(
+                report.measurements(name),
+                peak_memory=output.peak_memory or None,
+                peak_gpu_memory=whole.gpu_memory or None,
+                processor=self._processor,
+                cpu_wait=output.cpu_wait,
+            )
+            drafts.append(
+                replace(
+                    shared,
+                    key=stack.key(slot),
+                    outcome=judgement.outcome,
+                    cause=judgement.cause,
+                    reason=judgement.reason and self.line(judgement.reason, redact=redact),
+                    packages=judgement.packages,
+                    notes=tuple(self.line(note, redact=redact) for note in judgement.notes),
+                    seconds=round(report.seconds + (0 if drafts else starting), 2),
+                    measurements=measured,
+                    signalled_by=judgement.signalled_by,
+                )
+            )
+        return drafts
 
     def _log(self, key: Key, text: str) -> str:
         name = re.sub(r"[^a-z0-9]+", "-", key.slot.check.lower()).strip("-")[:40] or "check"
         return self._store.add_file(f"logs/{name}-{digest(text, 12)}.log", text)
+
+
+def _log_text(job: Job, finished: FinishedJob) -> str:
+    output, endings = finished.output, []
+    for slot, judgement in finished.judgements.items():
+        part = slot.part if job.task.reported_parts else None
+        endings.append(": ".join(filter(None, (part, judgement.outcome, judgement.cause, judgement.reason))))
+    stacks = output.stacks if output.stopped_for or output.stuck_ranks else ""
+    ending = "".join(f"\n[compat] {line}" for line in endings)
+    return f"[compat] {' '.join(job.task.command)}\n{output.log}{stacks}{ending}\n"

@@ -4,7 +4,7 @@ import json
 import math
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -12,11 +12,12 @@ from typing import Any
 from compat.records.model import Measurements
 from compat.records.statistics import rate
 
-_LONGEST_LINE = 100_000
+_LONGEST_LINE = 300_000
 _MOST_STEPS = 100_000  # that are kept for each phase; all are counted
 _CURVE_POINTS = 200
 _MOST_NAMES = 1000  # of phases, of scores and of collectives
 _LARGEST = 1e100  # so that sums stay finite
+_OF_THE_PROCESS = ("loaded", "imported", "transport", "gpu_memory", "done")  # even while a part is running
 
 
 @dataclass
@@ -37,6 +38,9 @@ class Report:
     scores: dict[str, float] = field(default_factory=dict)
     bandwidth: dict[str, float] = field(default_factory=dict)
     gpu_memory: int = 0
+    parts: dict[str, "Report"] = field(default_factory=dict)  # those that began, in order
+    traceback: str | None = None  # of a part that a library's error ended, while the process went on
+    seconds: float = 0  # that a part took
 
     def take(self, rank: int, event: dict[str, Any]) -> None:
         phase = str(event.get("phase", "main"))
@@ -46,7 +50,7 @@ class Report:
             case "imported":
                 self.imported.add(event["part"])
             case "note" if len(self.notes) < 20 and event["text"] not in self.notes:
-                self.notes.append(str(event["text"])[:500])
+                self.notes.append(str(event["text"]))
             case "skip":
                 self.skip = str(event["reason"])
             case "failed":
@@ -55,6 +59,11 @@ class Report:
                 self.transport = str(event["name"])
             case "done":
                 self.done.add(rank)
+            case "part_end":
+                self.done.add(rank)
+                self.seconds = max(self.seconds, _number(event["seconds"]))
+            case "raised":
+                self.traceback = str(event["traceback"])
             case "expect":
                 self.expected[rank, phase] = int(event["steps"])
             case "step":
@@ -97,7 +106,6 @@ class Report:
         }
         return Measurements(
             throughput=next(filter(None, rates), None),
-            peak_gpu_memory=self.gpu_memory or None,
             losses={named(phase): curve for phase, curve in curves.items() if curve},
             scores={named(name): value for name, value in self.scores.items()},
             bus_bandwidth={named(name): value for name, value in self.bandwidth.items()},
@@ -110,16 +118,23 @@ def _number(value: Any) -> float:
     return number
 
 
-def read_report(folder: Path) -> Report:
-    report = Report()
+def read_report(folder: Path, parts: Collection[str] = ()) -> Report:
+    """Each of `parts` that began gets a report of its own, with the events from its beginning to its end."""
+    whole = Report()
     for path in sorted(folder.glob("rank-*.jsonl")):
-        rank = re.fullmatch(r"rank-(\d+)", path.stem)
+        rank, current = re.fullmatch(r"rank-(\d+)", path.stem), whole
         for line in _lines(path) if rank else ():
             try:
-                report.take(int(rank[1]) if rank else 0, json.loads(line))
+                event = json.loads(line)
+                if event["event"] == "part" and event["name"] in parts:
+                    current = whole.parts.setdefault(event["name"], Report())
+                (whole if event["event"] in _OF_THE_PROCESS else current).take(
+                    int(rank[1]) if rank else 0, event
+                )
+                current = whole if event["event"] == "part_end" else current
             except (ValueError, KeyError, TypeError, AttributeError, OverflowError, RecursionError):
                 continue  # a process that is killed leaves half a line
-    return report
+    return whole
 
 
 def _lines(path: Path) -> Iterator[bytes]:

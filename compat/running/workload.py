@@ -1,26 +1,26 @@
 """A matrix's `[workload]` made ready for the checks: files on this machine, and a name for their content."""
 
 import json
-import math
 import re
+import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from compat.checks.workload import DEFAULT_STEPS
+from compat.checks.common import tiny_llama
+from compat.checks.common.workload import DEFAULT_STEPS
 from compat.digest import digest, file_sha256, tree_digest
 from compat.errors import InputError, MachineError
 from compat.files import read_text, write_atomic
 from compat.flocks import locked
+from compat.machine.model_size import HUB_NAME, PICKLED_WEIGHTS, count_parameters, model_files
 
 TINY_MODEL = "tiny-llama"
 
-_HUB_NAME = re.compile(r"(?P<repo>\w[\w.-]*(/\w[\w.-]*)?)(@(?P<revision>\w[\w./-]*))?", re.ASCII)
 _TASK_NAME = re.compile(r"\w[\w.+-]*")
 _MODEL_FILES = ["*.json", "*.safetensors", "*.model", "*.txt", "*.jinja", "*.tiktoken"]
-_PICKLED_WEIGHTS = "pytorch_model*.bin"
 _LOCAL_LOADERS = {"json", "csv", "text", "parquet", "arrow"}
-_TEXT_LIMIT = 100_000_000  # also the most that the safetensors format allows for a header
+_TEXT_LIMIT = 100_000_000
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,11 @@ class Workload:
     steps: int
     needs_network: bool  # some task takes its data from the hub
     parameters: int | None
+    tiny_model: Path | None = None  # written out, for users' checks; the built-in ones write their own
+
+    @property
+    def model_folder(self) -> Path | None:
+        return self.model or self.tiny_model
 
     @property
     def is_real(self) -> bool:
@@ -42,9 +47,9 @@ class Workload:
     def folders(self) -> tuple[Path, ...]:
         """What a container must mount, each at its own path."""
         if self.model is None:
-            return self.task_folders
+            return (*filter(None, [self.tiny_model]), *self.task_folders)
         # A snapshot in the hub's cache is links to files elsewhere.
-        homes = {file.resolve().parent for file in _model_files(self.model)}
+        homes = {file.resolve().parent for file in model_files(self.model)}
         return tuple(dict.fromkeys((self.model, *sorted(homes), *self.task_folders)))
 
     def to_json(self) -> str:
@@ -96,20 +101,14 @@ def prepare(
     )
 
 
-def count_parameters(folder: Path) -> int | None:
-    """From the safetensors headers alone. None for a model in another format."""
-    counts = []
-    for path in _model_files(folder):
-        # Some repositories hold the same weights twice, the second time as "consolidated".
-        if path.suffix != ".safetensors" or path.name.startswith("consolidated"):
-            continue
-        try:
-            with path.open("rb") as file:
-                header = json.loads(file.read(min(int.from_bytes(file.read(8), "little"), _TEXT_LIMIT)))
-            counts += [math.prod(entry["shape"]) for key, entry in header.items() if key != "__metadata__"]
-        except (OSError, ValueError, KeyError, TypeError, AttributeError):
-            raise InputError(f"{path}: not a readable safetensors file. Download the model again.") from None
-    return sum(counts) or None
+def with_tiny_model(workload: Workload, store: Path) -> Workload:
+    if workload.model:
+        return workload
+    folder = store / f"{TINY_MODEL}-{file_sha256(Path(tiny_llama.__file__))[:8]}"
+    with tempfile.TemporaryDirectory(dir=store) as scratch:
+        for file in tiny_llama.write(Path(scratch)).iterdir():  # each time, in case a check has changed them
+            write_atomic(folder / file.name, file.read_bytes())
+    return replace(workload, tiny_model=folder)
 
 
 def _find_tasks(tasks: Sequence[str], base: Path) -> tuple[tuple[str, ...], tuple[Path, ...], bool]:
@@ -142,7 +141,7 @@ def _values(key: str, yaml: str) -> set[str]:
 
 def _find_model(model: str, base: Path, store: Path, offline: bool) -> tuple[str, Path]:
     path = base / Path(model).expanduser()
-    hub_name = _HUB_NAME.fullmatch(model)
+    hub_name = HUB_NAME.fullmatch(model)
     if model and path.is_dir():
         label, folder = path.resolve().name, path.resolve()
     elif hub_name and not ("/" in hub_name["repo"] and path.parent.is_dir()):
@@ -154,14 +153,14 @@ def _find_model(model: str, base: Path, store: Path, offline: bool) -> tuple[str
         )
     if not (folder / "config.json").is_file() or not _has_weights(folder):
         raise InputError(
-            f"workload.model: {model!r} lacks config.json or weights (*.safetensors, {_PICKLED_WEIGHTS}). "
+            f"workload.model: {model!r} lacks config.json or weights (*.safetensors, {PICKLED_WEIGHTS}). "
             "Give a causal language model as transformers saves it."
         )
     return label, folder
 
 
 def _has_weights(folder: Path) -> bool:
-    return any(folder.glob("*.safetensors")) or any(folder.glob(_PICKLED_WEIGHTS))
+    return any(folder.glob("*.safetensors")) or any(folder.glob(PICKLED_WEIGHTS))
 
 
 def _from_hub(repo: str, revision: str | None, store: Path, offline: bool) -> Path:
@@ -191,7 +190,7 @@ def _download(repo: str, revision: str | None, folder: Path) -> None:
         info = HfApi().model_info(repo, revision=revision, timeout=30)
         offered = [Path(file.rfilename) for file in info.siblings or () if "/" not in file.rfilename]
         has_safetensors = any(file.suffix == ".safetensors" for file in offered)
-        patterns = _MODEL_FILES if has_safetensors else [*_MODEL_FILES, _PICKLED_WEIGHTS]
+        patterns = _MODEL_FILES if has_safetensors else [*_MODEL_FILES, PICKLED_WEIGHTS]
         for file in offered:
             if any(map(file.match, patterns)) and not file.name.startswith("consolidated"):
                 hf_hub_download(repo, file.name, revision=info.sha, local_dir=folder)
@@ -217,14 +216,9 @@ def _download_error(repo: str, error: BaseException) -> InputError | MachineErro
     )
 
 
-def _model_files(folder: Path) -> list[Path]:
-    """Loading reads only the top of the folder; checkpoints and git's data may lie below it."""
-    return sorted(file for file in folder.iterdir() if file.is_file() and not file.name.startswith("."))
-
-
 def _model_digest(folder: Path, store: Path) -> str:
     """Weights take minutes to hash, so the result is kept for as long as no file changes."""
-    stats = {file: file.stat() for file in _model_files(folder)}
+    stats = {file: file.stat() for file in model_files(folder)}
     state = [(file, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for file, stat in stats.items()]
     kept = store / ".digests" / digest(state)
     if not kept.exists():

@@ -1,4 +1,4 @@
-"""A first matrix: the stack that someone has today, and the upgrades that they are likely to try."""
+"""A first matrix where there is no lock: the stack that someone has today, and its likely upgrades."""
 
 import json
 from collections.abc import Mapping
@@ -12,20 +12,21 @@ from compat.locking.builds import FAMILY
 from compat.planning import forms
 from compat.planning.reader import PACKAGE_NAME
 from compat.planning.stack import in_order
+from compat.running.user_locks.reading import NOTABLE
 from compat.versions import PSEUDO
 
 _MAIN = ("torch", "torchtune", "transformers", "lm-eval")  # each is upgraded alone
 _SUPPORTING = ("torchvision", "torchaudio", "torchao", "peft", "accelerate", "datasets", "trl", "numpy")
 _WITHOUT_ANY = ("torch", "transformers", "lm-eval")
 _SHORT_LIST = 8  # with none of the main packages, a list this short is itself the stack
-_HEAD = """\
+HEAD = """\
 # `compat plan` lists these stacks, and `nox -s matrix` tests them.
 
 as-of = "latest"       # resolve anew each time, to catch drift in packages that nobody pinned
 ranks = [1, 2, 4, 8]   # counts above the cards present are skipped
 cpu-ranks = [1, 2]     # in place of ranks where there is no GPU
 """
-_TAIL = """\
+TAIL = """\
 # Your own program, run in every stack:
 # [[check]]
 # name = "our-training"
@@ -73,6 +74,11 @@ def today_of(listing: Listing) -> Today:
             today.notes.append(
                 f"The {listing.build} build of torch cannot be tested, so the default one stands in."
             )
+    if today.names and (others := {*listing.versions, *listing.ranges} - {*today.names, *PSEUDO}):
+        today.notes.append(
+            f"The other {len(others)} packages are not held. To hold every pin, save the listing in your repository, "
+            'and add base = "FILE" to the matrix.'
+        )
     if not today.names:
         today.notes.append(
             f"None of {', '.join(_MAIN)} was found, so the matrix tests the newest releases only. "
@@ -86,7 +92,7 @@ def _chosen(listing: Listing) -> list[str]:
         n for n in (*listing.versions, *listing.ranges) if n not in PSEUDO and PACKAGE_NAME.fullmatch(n)
     ]
     if any(name in listed for name in _MAIN):
-        return [name for name in (*_MAIN, *_SUPPORTING) if name in listed]
+        return [name for name in listed if not listing.complete or name in (*_MAIN, *_SUPPORTING, *NOTABLE)]
     return listed if len(listed) <= _SHORT_LIST else []
 
 
@@ -108,10 +114,10 @@ def matrix_text(today: Today) -> str:
     upgradable = [name for name in today.names if name in _MAIN] or today.names
     # The supporting packages are left to the resolver: the newest of each is often above another's cap.
     newest = {"python": today.axes["python"]} | dict.fromkeys(upgradable or _WITHOUT_ANY, forms.LATEST)
-    blocks = [_HEAD, _block("[axes]", "the newest of everything", {axis: [v] for axis, v in newest.items()})]
+    blocks = [HEAD, block("[axes]", "the newest of everything", {axis: [v] for axis, v in newest.items()})]
     if today.names:
         fields = _fields(today.axes, today.ranges) | {"required": True}
-        blocks.append(_block("[[include]]", "today's stack. The run fails unless it is good", fields))
+        blocks.append(block("[[include]]", "today's stack. The run fails unless it is good", fields))
     for name in upgradable if len(today.names) > 1 else ():
         axes, ranges = today.axes | {name: forms.LATEST}, today.ranges.copy()
         ranges.pop(name, None)
@@ -120,8 +126,9 @@ def matrix_text(today: Today) -> str:
             followers = [other for other in FAMILY[1:] if other in today.names and other != "torchao"]
             axes = {axis: value for axis, value in axes.items() if axis not in followers}
             ranges |= dict.fromkeys(followers, "")
-        blocks.append(_block("[[include]]", f"the same, with the newest {name}", _fields(axes, ranges)))
-    return "\n".join([*blocks, _TAIL])
+            axes |= dict.fromkeys(axes.keys() & {*NOTABLE}, forms.COMPATIBLE)
+        blocks.append(block("[[include]]", f"the same, with the newest {name}", _fields(axes, ranges)))
+    return "\n".join([*blocks, TAIL])
 
 
 def _fields(axes: Mapping[str, str], ranges: Mapping[str, str]) -> dict[str, object]:
@@ -130,6 +137,6 @@ def _fields(axes: Mapping[str, str], ranges: Mapping[str, str]) -> dict[str, obj
     return fields | ({"extra": [name + ranges[name] for name in in_order(ranges)]} if ranges else {})
 
 
-def _block(heading: str, comment: str, fields: Mapping[str, object]) -> str:
+def block(heading: str, comment: str, fields: Mapping[str, object]) -> str:
     lines = [f"{heading:<22} # {comment}", *(f"{key} = {json.dumps(value)}" for key, value in fields.items())]
     return "\n".join(lines) + "\n"

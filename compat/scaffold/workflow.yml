@@ -2,6 +2,8 @@
 #   COMPAT_GPU_RUNNER  the label of your GPU runners. Without it, checks run on GitHub's CPUs
 #   COMPAT_SHARDS      the shards, as a list: [1, 2, 3]
 #   COMPAT_PAGES       "true" makes the table this repository's Pages site, in place of any other
+#   COMPAT_KEEP        "false" stops keeping the results on the branch compat-results
+#   COMPAT_KEEP_LOGS   for how many days logs that the table does not link to are kept: 30
 #   COMPAT_SOURCE      what pip installs compat from, such as git+https://example.org/compat.git@main
 name: compat
 
@@ -26,12 +28,7 @@ jobs:
       contents: read
     steps:
       @INSTALL@
-      - name: Bring the earlier results
-        uses: actions/cache/restore@v5
-        with:
-          path: compat-out
-          key: compat-results-${{ github.run_id }}-${{ github.run_attempt }}
-          restore-keys: compat-results-
+      @HISTORY@
       - name: Freeze the plan
         run: compat plan @MATRIX@ --json > compat-plan.json
       - uses: actions/upload-artifact@v7
@@ -41,7 +38,7 @@ jobs:
             compat-plan.json
             compat-out
           overwrite: true
-          retention-days: 3
+          retention-days: 7
 
   shard:
     needs: plan
@@ -79,7 +76,7 @@ jobs:
           name: shard-${{ matrix.shard }}
           path: compat-shards
           overwrite: true
-          retention-days: 3
+          retention-days: 7
 
   merge:
     needs: [plan, shard]
@@ -93,16 +90,21 @@ jobs:
       - uses: actions/download-artifact@v8
         with:
           name: plan
+      # On a rerun, later nights have added to the results that the plan started from.
+      @HISTORY@
       - uses: actions/download-artifact@v8
         with:
           pattern: shard-*
           merge-multiple: true
           path: compat-shards
       - name: Merge, and say what changed
+        env:
+          KEEP_LOGS: ${{ vars.COMPAT_KEEP_LOGS || '30' }}
         run: >-
           compat table compat-shards/* --allow-missing --plan compat-plan.json
-          --out compat-out --summary "$GITHUB_STEP_SUMMARY"
+          --out compat-out --keep-logs "$KEEP_LOGS" --summary "$GITHUB_STEP_SUMMARY"
       - name: Keep the results for the next night
+        if: ${{ @SHARED@ }}
         uses: actions/cache/save@v5
         with:
           path: compat-out
@@ -112,15 +114,47 @@ jobs:
           name: results
           path: compat-out
           overwrite: true
-      - uses: actions/upload-pages-artifact@v5
-        if: (vars.COMPAT_PAGES || '@PAGES@') == 'true'
-        with:
-          path: compat-out
 
-  # The only job that may write. It runs none of the code under test.
+  # The only job that may write to the repository. It runs none of the code under test.
+  keep:
+    needs: merge
+    if: ${{ !cancelled() && needs.merge.result == 'success' && vars.COMPAT_KEEP != 'false' && @SHARED@ }}
+    runs-on: ubuntu-latest
+    timeout-minutes: 20
+    permissions:
+      contents: write
+    steps:
+      - uses: actions/download-artifact@v8
+        with:
+          name: results
+          path: compat-out
+      - name: Replace the data branch's one commit
+        env:
+          @GIT@
+          RUN: ${{ github.run_id }}
+        run: |
+          git init --quiet --bare results.git
+          export GIT_DIR="$PWD/results.git"
+          tip=$(git ls-remote "$REMOTE" refs/heads/compat-results)
+          if [ -n "$tip" ]; then
+            git fetch --quiet --depth 1 "$REMOTE" refs/heads/compat-results
+            last=$(git log -1 --format=%s FETCH_HEAD | sed -n 's/^Results of run \([0-9]*\)$/\1/p')
+            : "${last:?The branch compat-results has a commit that is not from this workflow. Rename the branch}"
+            if [ "$last" -gt "$RUN" ]; then
+              echo "The branch holds the results of a later run."
+              exit 0
+            fi
+          fi
+          git --work-tree compat-out add --all --force
+          commit=$(git -c user.name=compat -c user.email=compat@example.invalid \
+            commit-tree -m "Results of run $RUN" "$(git write-tree)")
+          git push --quiet --force-with-lease="compat-results:${tip%%[[:space:]]*}" \
+            "$REMOTE" "$commit:refs/heads/compat-results"
+
+  # The only job that may write to Pages. It runs none of the code under test either.
   publish:
     needs: merge
-    if: ${{ !cancelled() && needs.merge.result == 'success' && (vars.COMPAT_PAGES || '@PAGES@') == 'true' }}
+    if: ${{ !cancelled() && needs.merge.result == 'success' && vars.COMPAT_PAGES == 'true' && @SHARED@ }}
     runs-on: ubuntu-latest
     timeout-minutes: 20
     permissions:
@@ -130,11 +164,21 @@ jobs:
       name: github-pages
       url: ${{ steps.pages.outputs.page_url }}
     steps:
+      - uses: actions/download-artifact@v8
+        with:
+          name: results
+          path: compat-out
+      - uses: actions/upload-pages-artifact@v5
+        with:
+          name: pages-${{ github.run_attempt }}  # a rerun would find two of one name, and refuse both
+          path: compat-out
       - id: pages
         uses: actions/deploy-pages@v5
+        with:
+          artifact_name: pages-${{ github.run_attempt }}
 
   regressions:
-    needs: [merge, publish]
+    needs: [merge, keep, publish]
     if: ${{ !cancelled() && needs.merge.result == 'success' }}
     runs-on: ubuntu-latest
     timeout-minutes: 20

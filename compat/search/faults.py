@@ -7,7 +7,7 @@ _VARYING = re.compile(r"0x[0-9a-f]+|(?<![\w.])v?\d[\w.+]*|\(?[^\s'\"(]*/[^\s'\"]
 
 
 @dataclass(frozen=True)
-class Fault:
+class Symptom:
     """Two are equal if they are the same failure, whatever versions, numbers and paths their messages hold."""
 
     cause: str | None
@@ -17,7 +17,7 @@ class Fault:
     touched: frozenset[str] | None = field(default=None, compare=False)  # the probes of its trace, if known
     log: str | None = field(default=None, compare=False)
 
-    def is_akin_to(self, other: "Fault") -> bool:
+    def is_akin_to(self, other: "Symptom") -> bool:
         """The same two packages disagree in the same way, though over another name."""
         return len(self.packages) == 2 and (self.cause, self.packages) == (other.cause, other.packages)
 

@@ -2,62 +2,60 @@
 
 from collections.abc import Iterable
 
-from packaging.version import Version
-
-from compat.environments.manifests import wheel_id
+from compat.environments.manifests import Manifests, wheel_id
 from compat.errors import MachineError
 from compat.harness import probes
 from compat.locking.lockfile import Lock
-from compat.locking.target import Target
 from compat.records.evidence import is_mixed
-from compat.records.model import CheckRecord
-from compat.running.assembly import Workshop
+from compat.records.model import CheckRecord, Slot
+from compat.records.store import Store
 from compat.running.engine import Engine
-from compat.running.subjects import Subject
-from compat.running.tasks import IMPORTS, Task
-from compat.search.faults import Fault, gist
-from compat.table.rows import key_of
+from compat.running.environments import LockedStack
+from compat.search.faults import Symptom, gist
+from compat.table.facts import IMPORTS, Cell
+from compat.table.standing import cell_of
 
-FLAKY = Fault("flaky", "", "it both passes and fails")
-NOT_RUN = Fault("skipped", "", "the check does not apply")
-
-Cell = tuple[str, str | None, int, int]  # check, part, ranks, nodes
+FLAKY = Symptom("flaky", "", "it both passes and fails")
+NOT_RUN = Symptom("skipped", "", "the check does not apply")
 
 
-def cell_of(task: Task) -> Cell:
-    return task.slot.check, task.slot.part, task.slot.ranks, task.slot.nodes
-
-
-def cheapest_first(tasks: Iterable[Task]) -> list[Task]:
-    return sorted(tasks, key=lambda task: (task.slot.check != IMPORTS, task.slot.ranks * task.slot.nodes))
+def cheapest_first(locked: LockedStack) -> list[Slot]:
+    """The parts that decide a stack's status."""
+    slots = (slot for slot in locked.record.slots if not slot.is_rehearsal)
+    return sorted(slots, key=lambda slot: (slot.check != IMPORTS, slot.ranks * slot.nodes))
 
 
 class Trials:
-    def __init__(self, workshop: Workshop, engine: Engine) -> None:
-        self._workshop = workshop
+    def __init__(self, engine: Engine, store: Store, manifests: Manifests) -> None:
         self._engine = engine
+        self._store = store
+        self._manifests = manifests
 
-    def recorded(self, subject: Subject, task: Task) -> list[CheckRecord]:
-        return self._engine.store.evidence.standing(key_of(subject.record, task.slot))
+    def recorded(self, locked: LockedStack, slot: Slot) -> list[CheckRecord]:
+        return self._engine.results(locked.record, slot)
 
-    async def fault(self, subject: Subject, cell: Cell, *, once: bool = False) -> Fault | None:
+    async def check_all(self, locked: LockedStack) -> None:
+        await self._engine.check(locked, [task for task in locked.tasks if not task.slots[0].is_rehearsal])
+
+    async def fault(self, locked: LockedStack, cell: Cell, *, once: bool = False) -> Symptom | None:
         """None for a pass. Raises MachineError for an error. With `once`, a failure is not run again."""
-        task = next((task for task in subject.tasks if cell_of(task) == cell), None)
-        if task is None:
+        slot = next((slot for slot in cheapest_first(locked) if cell_of(slot) == cell), None)
+        if slot is None:
             return NOT_RUN
+        (task,) = (task.only([slot]) for task in locked.tasks if slot in task.slots)
         if not once:
-            await self._engine.check(subject, [task])
-        elif all(record.outcome == "error" for record in self.recorded(subject, task)):
-            await self._engine.checker.confirm(subject, task)
-        records = self.recorded(subject, task)
+            await self._engine.check(locked, [task])
+        elif all(record.outcome == "error" for record in self.recorded(locked, slot)):
+            await self._engine.check_once(locked, task)
+        records = self.recorded(locked, slot)
         if not records:
             raise MachineError(f"{cell[0]} could not be run.")
         if records[-1].outcome == "error":
             raise MachineError(f"{cell[0]} could not be run: {records[-1].reason}", records[-1].cause)
         return self.fault_in(records)
 
-    def fault_in(self, records: list[CheckRecord]) -> Fault | None:
-        last, store = records[-1], self._engine.store
+    def fault_in(self, records: list[CheckRecord]) -> Symptom | None:
+        last, store = records[-1], self._store
         if is_mixed(records):
             return FLAKY
         if last.outcome != "fail":
@@ -65,19 +63,14 @@ class Trials:
         origin = (store.evidence.behind(last) or records)[-1]
         trace = store.trace(origin.trace) if origin.trace else None
         reason = last.reason or ""
-        return Fault(
+        return Symptom(
             last.cause, gist(reason), reason, last.packages, frozenset(trace) if trace else None, last.log
         )
 
-    def touches(self, fault: Fault, name: str, locks: Iterable[Lock]) -> bool:
+    def touches(self, fault: Symptom, name: str, locks: Iterable[Lock]) -> bool:
         """Whether the failing run may have met this package, as any of the locks has it."""
         if fault.touched is None or probes.ALL in fault.touched:
             return True
         wheels = [wheel_id(lock.pins[name], lock) for lock in locks if name in lock.pins]
-        manifests = list(map(self._workshop.manifests.get, wheels))
+        manifests = list(map(self._manifests.get, wheels))
         return not wheels or any(not each or not fault.touched.isdisjoint(each.answers) for each in manifests)
-
-    def releases(self, name: str, python: str, until: str | None = None) -> list[Version]:
-        """Final releases, oldest first."""
-        found = self._workshop.index.available(name, Target(python), until)
-        return sorted({Version(version.public) for version in found if not version.is_prerelease})

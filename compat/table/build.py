@@ -1,7 +1,7 @@
 """The table of an output folder."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import lru_cache
@@ -12,12 +12,18 @@ from packaging.version import InvalidVersion, Version
 from compat.locking.lockfile import Lock
 from compat.planning.stack import in_order
 from compat.records.model import Key
+from compat.records.packing import drop_logs, pack_old_records, remove_packed, unpack
+from compat.records.scopes import add_scopes, read_scopes
 from compat.records.store import Store
-from compat.table.incompatibilities import derive
+from compat.table.facts import PinReader, checks_digest, identity
+from compat.table.findings import add_findings
+from compat.table.links import linked_files, without_logs
+from compat.table.lock_index import LockIndex
 from compat.table.notes import notes
 from compat.table.render.publish import publish
-from compat.table.rows import Built, build_rows, identity
+from compat.table.rows import Built, build_rows
 from compat.table.schema import FORMAT, Row, Table
+from compat.table.standing import is_earlier_version
 
 
 @dataclass(frozen=True)
@@ -26,15 +32,14 @@ class Compiled:
     to_confirm: set[Key]  # runs whose speed or loss stands out, and that one more run would settle
 
 
-def pins_in(folder: Path) -> Callable[[Row], Mapping[str, str]]:
+def pins_in(store: Store) -> PinReader:
     """Reads a row's whole lock, when asked."""
 
-    @lru_cache(maxsize=256)
+    @lru_cache(maxsize=4096)
     def read(path: str) -> Mapping[str, str]:
-        try:
-            return {name: pin.public for name, pin in Lock((folder / path).read_text()).pins.items()}
-        except (OSError, ValueError):
-            return {}
+        lock = Lock(store.text(path) or "")
+        versions = lock.versions if lock.belongs_at(path) else {}
+        return {name: version.partition("+")[0] for name, version in versions.items()}
 
     return lambda row: read(row["lock"]) if row["lock"] else {}
 
@@ -49,32 +54,49 @@ def _position(built: Built) -> tuple[object, ...]:
     return versions, identity(row)
 
 
-def compile_rows(store: Store) -> Compiled:
-    built = sorted(build_rows(store.stacks.values(), store.evidence), key=_position, reverse=True)
+def recorded_rows(store: Store) -> list[Row]:
+    """Without notes, and in no order."""
+    index = LockIndex(store)
+    built = build_rows(store.stacks.values(), store.evidence, index)
+    index.save()
+    return [each.row for each in built]
+
+
+def compile_rows(store: Store, index: LockIndex | None = None, *, history: bool = True) -> Compiled:
+    built = build_rows(store.stacks.values(), store.evidence, index, history=history)
+    built.sort(key=_position, reverse=True)
     rows = [each.row for each in built]
     runs = {
-        (number, *cell): [run for run in store.evidence.behind(parts[0][-1]) if run.outcome == "pass"]
+        (number, cell): [run for run in store.evidence.behind(records[-1]) if run.outcome == "pass"]
         for number, each in enumerate(built)
         if each.row["status"] == "good"
-        for cell, parts in each.records.items()
-        if len(parts) == 1 and parts[0][-1].outcome == "pass"
+        for cell, records in each.records.items()
+        if records[-1].outcome == "pass"
     }
     found, suspects = notes(rows, runs)
     for number, row_notes in found.items():
         rows[number]["notes"] = row_notes
-    return Compiled(rows, {runs[suspect][0].key for suspect in suspects})
+    keys = {runs[suspect][0].key for suspect in suspects}
+    return Compiled(rows, {key for key in keys if not is_earlier_version(key.slot)})
 
 
-def publish_folder(store: Store) -> Table:
+def publish_folder(store: Store, drop_logs_before: str | None = None) -> Table:
+    """Also packs old records. Wherever it is killed, the files that the published table links to exist."""
     with _one_publisher(store.folder):
         store.refresh()
-        rows = compile_rows(store).rows
-        table: Table = {
-            "format": FORMAT,
-            "rows": rows,
-            "incompatibilities": derive(rows, pins_in(store.folder)),
-        }
-        publish(table, store.folder)
+        pack_old_records(store)
+        index = LockIndex(store)
+        rows = compile_rows(store, index).rows
+        index.save()
+        linked = linked_files(rows)
+        without_logs(rows, unpack(store, linked))
+        table: Table = {"format": FORMAT, "checks_digest": checks_digest(), "rows": rows}
+        add_scopes(store.folder)
+        add_findings(table, read_scopes(store.folder), pins := pins_in(store))
+        publish(table, store.folder, pins)
+        remove_packed(store, linked)
+        if drop_logs_before:
+            drop_logs(store, drop_logs_before, linked)
     return table
 
 

@@ -24,7 +24,7 @@ _SPREADS = 3
 
 
 @dataclass(frozen=True)
-class Difference:
+class MeasuredDifference:
     text: str
     rerun_ours: bool
     rerun_theirs: bool
@@ -34,7 +34,7 @@ class Difference:
         return not (self.rerun_ours or self.rerun_theirs)
 
 
-def slower(ours: Sequence[Rate], theirs: Sequence[Rate]) -> Difference | None:
+def slower(ours: Sequence[Rate], theirs: Sequence[Rate]) -> MeasuredDifference | None:
     """Runs come oldest first. Other jobs only ever slow a run down, so the best runs are what count."""
     our_best, their_best = (max(rates, key=lambda rate: rate.mean) for rates in (ours, theirs))
     ratio = their_best.mean / our_best.mean
@@ -51,7 +51,7 @@ def slower(ours: Sequence[Rate], theirs: Sequence[Rate]) -> Difference | None:
     text = f"{ratio:.2f}× slower: {_figure(our_best.mean)} {unit}/s, not {_figure(their_best.mean)}"
     # Both sides are run again, or a run that had the machine alone would be held against one that had not.
     wanted = 3 if _rerun_disagrees(ours, theirs) else 2
-    return Difference(text, rerun_ours=len(ours) < wanted, rerun_theirs=len(theirs) < wanted)
+    return MeasuredDifference(text, rerun_ours=len(ours) < wanted, rerun_theirs=len(theirs) < wanted)
 
 
 def _rerun_disagrees(ours: Sequence[Rate], theirs: Sequence[Rate]) -> bool:
@@ -75,7 +75,9 @@ def _repeats(ours: Sequence[float], theirs: Sequence[float]) -> bool:
     return median(their_logs) - median(our_logs) >= max(math.log(_SLOWER_RATIO), _STANDARD_ERRORS * noise)
 
 
-def drift(ours: Sequence[Measurements], theirs: Sequence[Measurements], device: Device) -> Difference | None:
+def drift(
+    ours: Sequence[Measurements], theirs: Sequence[Measurements], device: Device
+) -> MeasuredDifference | None:
     """The first loss or score that moved. Seeded runs repeat, so a rerun of one side shows the noise."""
     our_series, their_series = _series(ours), _series(theirs)
     for name, a in our_series.items():
@@ -85,7 +87,7 @@ def drift(ours: Sequence[Measurements], theirs: Sequence[Measurements], device: 
             noise = _SPREADS * max(max(a) - min(a), max(b) - min(b))
             if gap > max(_DRIFT_FLOOR, _DRIFT_SHARE[device] * scale, noise):
                 text = f"{name} is {here:.5g}, not {there:.5g}"
-                return Difference(text, rerun_ours=len(ours) < 2, rerun_theirs=False)
+                return MeasuredDifference(text, rerun_ours=len(ours) < 2, rerun_theirs=False)
     return None
 
 

@@ -11,15 +11,17 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import combinations
 
-from compat.table.faults import HARDWARE_CAUSES, Fault, faults, mentioned
-from compat.table.grid import Grid, Pins, members, union
+from compat.planning.stack import in_order
+from compat.table.facts import IMPORTS, Cell, PinReader
+from compat.table.faults import HARDWARE_CAUSES, MISSING, RESOLVING, Fault, faults, mentioned
 from compat.table.ordering import ABSENT, between
-from compat.table.render import layout
-from compat.table.rows import size_text
+from compat.table.row_index import RowIndex, members, union
 from compat.table.schema import Incompatibility, Row
+from compat.table.wording import releases_text, size_text
 
 _MOST_RANGES = 12  # failures that need more statements than this are not explained by these packages
 _MOST_SEEDS = 200
+_MOST_PARTS = 4  # that a statement's text names
 _MOST_CANDIDATES = 10  # named packages that are tried in twos and threes
 _MOST_FRUITLESS = 3  # large groups searched in vain, after which only diagnosed packages are tried
 _UNEXPLAINED = 4  # what a failure left out costs, counted in packages named by statements
@@ -29,6 +31,7 @@ _UNEXPLAINED = 4  # what a failure left out costs, counted in packages named by 
 class _Group:
     first: Fault
     reasons: dict[int, str] = field(default_factory=dict)  # by row
+    sites: dict[int, list[Cell]] = field(default_factory=dict)  # everywhere that it showed, by row
 
 
 @dataclass(frozen=True)
@@ -37,13 +40,13 @@ class _Box:
     rows: int  # the failures in it
 
 
-def derive(rows: Sequence[Row], pins: Pins) -> list[Incompatibility]:
+def derive(rows: Sequence[Row], pins: PinReader) -> list[Incompatibility]:
     """Best supported first. `pins` gives a row's whole lock, and is called only where that matters."""
     statements: list[Incompatibility] = []
     for device in ("cpu", "cuda"):
         judged = [row for row in rows if row["device"] == device and row["status"] != "untested"]
         if any(row["status"] in ("broken", "unresolvable") for row in judged):
-            statements += _derive(Grid(sorted(judged, key=lambda row: row["id"]), pins))
+            statements += _derive(RowIndex(sorted(judged, key=lambda row: row["id"]), pins))
     return sorted(statements, key=lambda statement: (-len(statement["stacks"]), statement["text"]))
 
 
@@ -54,7 +57,7 @@ def holds(statement: Incompatibility, versions: Mapping[str, str]) -> bool:
     )
 
 
-def _derive(grid: Grid) -> Iterator[Incompatibility]:
+def _derive(grid: RowIndex) -> Iterator[Incompatibility]:
     found: list[tuple[_Group, _Box]] = []
     fruitless = 0
     for group in sorted(_groups(grid), key=lambda group: -len(group.reasons)):
@@ -78,8 +81,11 @@ def _derive(grid: Grid) -> Iterator[Incompatibility]:
     for group, box in kept:
         indexes = list(members(box.rows))
         reason = Counter(group.reasons[i] for i in indexes if i in group.reasons).most_common(1)[0][0]
+        sites = [site for index in indexes for site in group.sites.get(index, ()) if site.check != RESOLVING]
         yield Incompatibility(
-            text=f"{_describe(box.when, group.first)}: {reason}",
+            text=statement_text(box.when, group.first, sites, reason),
+            checks=list(dict.fromkeys(site.name for site in sites)),
+            reason=reason,
             when=box.when,
             cause=group.first.cause,
             device=grid.rows[0]["device"],
@@ -87,28 +93,31 @@ def _derive(grid: Grid) -> Iterator[Incompatibility]:
         )
 
 
-def _groups(grid: Grid) -> list[_Group]:
+def _groups(grid: RowIndex) -> list[_Group]:
     groups: dict[object, _Group] = {}
     for index, row in enumerate(grid.rows):
-        seen = set()
+        seen: dict[object, _Group] = {}
         for fault in faults(row) if row["status"] != "good" else ():
+            if fault.cause in HARDWARE_CAUSES:
+                continue
             kind = fault.cause, fault.blamed or re.sub(r"[\d.]+", "", fault.reason)
-            if kind not in seen and fault.cause not in HARDWARE_CAUSES:
-                seen.add(kind)
-                groups.setdefault((kind, fault.site), _Group(fault)).reasons[index] = fault.reason
+            if kind not in seen:
+                seen[kind] = groups.setdefault((kind, fault.site), _Group(fault))
+                seen[kind].reasons[index] = fault.reason
+            seen[kind].sites.setdefault(index, []).append(fault.site)
     return list(groups.values())
 
 
-def _explain(grid: Grid, group: _Group, *, search: bool) -> list[_Box]:
+def _explain(grid: RowIndex, group: _Group, *, search: bool) -> list[_Box]:
     fault = group.first
     failed = union(1 << index for index in group.reasons)
-    exempt = union(grid.lacking(name) for name in grid.needs(fault.site.check)) & grid.locked
+    exempt = union(grid.lacking(name) for name in grid.needs(fault.site.name)) & grid.locked
     against = (grid.cleared(fault.site) | exempt) & ~failed
     blamed = tuple(
         name
         for name in fault.blamed
         if failed & union(grid.releases(name).values())
-        or (fault.cause == "missing-dependency" and not failed & ~grid.lacking(name))
+        or (fault.cause == MISSING and not failed & ~grid.lacking(name))
     )
     best = _cover(grid, blamed, failed, against) if blamed else []
     if not search or _covered(best) == failed:
@@ -134,9 +143,9 @@ def _explain(grid: Grid, group: _Group, *, search: bool) -> list[_Box]:
     return best
 
 
-def _candidates(grid: Grid, fault: Fault, blamed: Sequence[str]) -> list[str]:
+def _candidates(grid: RowIndex, fault: Fault, blamed: Sequence[str]) -> list[str]:
     """The named packages that might matter, likeliest first."""
-    names = [name for name in layout.in_reading_order(grid.named | grid.chosen) if name not in blamed]
+    names = [name for name in in_order(grid.named | grid.chosen) if name not in blamed]
     names = [name for name in names if name not in ("cuda", "nccl") or not grid.follows(name, "torch")]
     varying = [name for name in names if len(grid.column(name)) > 1]
     hinted = mentioned(f"{fault.reason} {fault.site.check} {fault.site.part}", names)
@@ -144,7 +153,7 @@ def _candidates(grid: Grid, fault: Fault, blamed: Sequence[str]) -> list[str]:
 
 
 def _cheapest(
-    grid: Grid,
+    grid: RowIndex,
     blamed: tuple[str, ...],
     additions: Sequence[tuple[str, ...]],
     failed: int,
@@ -156,11 +165,13 @@ def _cheapest(
     tied: list[str] = []
     for addition in additions:
         boxes = _cover(grid, (*blamed, *addition), failed, against, budget=lowest)
+        if not boxes:  # saying nothing can cost less than a long statement, and explains nothing
+            continue
         cost = _cost(boxes, failed)
         if cost < lowest:
             best, lowest, tied = boxes, cost, list(addition)
         elif cost == lowest and tied and grid.chosen.issuperset(addition):
-            tied += addition
+            tied += (name for name in addition if failed & ~grid.lacking(name))
     packages = tuple(dict.fromkeys([*blamed, *tied]))
     if tied and len(packages) > len(best[0].when):
         return _cover(grid, packages, _covered(best), against) or best
@@ -175,7 +186,9 @@ def _cost(boxes: Sequence[_Box], failed: int) -> int:
     return sum(len(box.when) for box in boxes) + _UNEXPLAINED * (failed & ~_covered(boxes)).bit_count()
 
 
-def _cover(grid: Grid, packages: Sequence[str], failed: int, against: int, budget: int = 10**9) -> list[_Box]:
+def _cover(
+    grid: RowIndex, packages: Sequence[str], failed: int, against: int, budget: int = 10**9
+) -> list[_Box]:
     """Gives up once it would cost more than `budget`."""
     boxes: list[_Box] = []
     waiting = failed
@@ -201,7 +214,7 @@ def _cover(grid: Grid, packages: Sequence[str], failed: int, against: int, budge
     return boxes
 
 
-def _grow(grid: Grid, point: Mapping[str, str], order: Sequence[str], against: int) -> int:
+def _grow(grid: RowIndex, point: Mapping[str, str], order: Sequence[str], against: int) -> int:
     """Widens one package after the other, each way, up to the first row that speaks against it."""
     sides = {name: grid.within(name, version, version) for name, version in point.items()}
     for name in order:
@@ -218,31 +231,29 @@ def _grow(grid: Grid, point: Mapping[str, str], order: Sequence[str], against: i
     return _intersection(grid, list(sides.values()))
 
 
-def _span(grid: Grid, package: str, rows: int) -> list[str]:
+def _span(grid: RowIndex, package: str, rows: int) -> list[str]:
     seen = [version for version, holders in grid.column(package).items() if holders & rows]
     return [seen[0], seen[-1]]
 
 
-def _inside(grid: Grid, when: Mapping[str, Sequence[str]]) -> int:
+def _inside(grid: RowIndex, when: Mapping[str, Sequence[str]]) -> int:
     return _intersection(grid, [grid.within(name, *span) for name, span in when.items()])
 
 
-def _intersection(grid: Grid, sets: Sequence[int]) -> int:
+def _intersection(grid: RowIndex, sets: Sequence[int]) -> int:
     common = grid.everything
     for rows in sets:
         common &= rows
     return common
 
 
-def _describe(when: Mapping[str, Sequence[str]], fault: Fault) -> str:
-    present = [
-        f"{name} {lowest}" if lowest == highest else f"{name} {lowest} to {highest}"
-        for name, (lowest, highest) in when.items()
-        if lowest != ABSENT
-    ]
-    absent = [name for name, (lowest, _) in when.items() if lowest == ABSENT]
-    text = present[0] if present else "any stack"
-    text += f" with {' and '.join(present[1:])}" if present[1:] else ""
-    text += f" without {' or '.join(absent)}" if absent else ""
+def statement_text(
+    when: Mapping[str, Sequence[str]], fault: Fault, sites: Sequence[Cell], reason: str
+) -> str:
     ranks, nodes = fault.site.ranks, fault.site.nodes
-    return f"{text}, on {size_text(ranks, nodes)}" if ranks * nodes > 1 else text
+    size = f", on {size_text(ranks, nodes)}" if ranks * nodes > 1 else ""
+    checks = list(dict.fromkeys(site.name for site in sites))
+    # Where only some parts fail, the rest of the stack is of use, so the text names them.
+    is_narrow = 0 < len(checks) <= _MOST_PARTS and all(s.part and s.check != IMPORTS for s in sites)
+    where = f", in {', '.join(checks)}" if is_narrow else ""
+    return f"{releases_text(when)}{size}{where}: {reason}"

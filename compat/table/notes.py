@@ -3,21 +3,30 @@
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
-from pathlib import PurePosixPath
+from operator import ne, sub
 from typing import Literal
 
+from compat.locking.lockfile import lock_path
 from compat.records.model import CheckRecord, Rate
-from compat.table import differences, neighbours
-from compat.table.differences import Difference
+from compat.table import differences
+from compat.table.differences import MeasuredDifference
+from compat.table.facts import Cell
+from compat.table.ordering import ABSENT, version_key
 from compat.table.schema import Note, Row
 
-# The index in rows, the check, the ranks and the nodes.
-ResultKey = tuple[int, str, int, int]
+ResultKey = tuple[int, Cell]  # with the index in rows
 Kind = Literal["slower", "drift"]
 
 _NEWEST_RUNS = 10
 # A run that waited this long for a core could seem slower by half of the smallest gap that is noted.
 _CROWDED = 0.1
+
+# A stack as the place of each of its versions among those seen, one column a package.
+VersionPositions = tuple[int, ...]
+
+# Up to 45 stacks are all compared with each other. More are sorted once for each package, with that package
+# last, which puts stacks that differ in it alone side by side; each then looks only a short way back.
+_COMPARISONS = 2000
 
 
 @dataclass
@@ -39,11 +48,11 @@ def notes(
 
     `runs` holds the passing records that really ran behind each result, oldest first.
     """
-    points = neighbours.points([row["versions"] for row in rows])
+    points = version_positions([row["versions"] for row in rows])
     # A stack with extra requirements counts as the newer: it is the one that changed.
     ages = [(point, len(row.get("extra", ())), row["id"]) for point, row in zip(points, rows, strict=True)]
     good = sorted((key for key in runs if rows[key[0]]["status"] == "good"), key=lambda k: (ages[k[0]], k))
-    nearest = cache(neighbours.nearest)  # most checks ran on the same stacks
+    nearest = cache(nearest_before)  # most checks ran on the same stacks
     found: dict[int, list[Note]] = {}
     reruns: set[ResultKey] = set()
     for kind, group in _comparable(good, runs):
@@ -58,8 +67,15 @@ def notes(
                 reruns.add(_source(theirs, rows))
             if difference.confirmed:
                 against = rows[_source(theirs, rows)[0]]["id"]
-                for index, check, ranks, _ in ours.results:
-                    note = Note(kind=kind, check=check, ranks=ranks, against=against, text=difference.text)
+                for index, cell in ours.results:
+                    note = Note(
+                        kind=kind,
+                        check=cell.check,
+                        part=cell.part,
+                        ranks=cell.ranks,
+                        against=against,
+                        text=difference.text,
+                    )
                     found.setdefault(index, []).append(note)
     for listed in found.values():
         listed.sort(key=lambda note: (note["check"], note["ranks"], note["kind"], note["text"]))
@@ -88,7 +104,7 @@ def _comparable(
     return ((kind, list(group.values())) for (kind, _), group in groups.items() if len(group) > 1)
 
 
-def _compare(kind: Kind, ours: _Experiment, theirs: _Experiment) -> Difference | None:
+def _compare(kind: Kind, ours: _Experiment, theirs: _Experiment) -> MeasuredDifference | None:
     if kind == "slower":
         return differences.slower(ours.rates, theirs.rates)
     our_runs, their_runs = ([record.measurements for record in each.records] for each in (ours, theirs))
@@ -98,5 +114,38 @@ def _compare(kind: Kind, ours: _Experiment, theirs: _Experiment) -> Difference |
 def _source(experiment: _Experiment, rows: Sequence[Row]) -> ResultKey:
     """The result on whose own lock the runs were made, if its row is still there."""
     lock = experiment.records[-1].key.lock
-    own = (key for key in experiment.results if PurePosixPath(rows[key[0]]["lock"] or "").stem == lock)
+    own = (key for key in experiment.results if rows[key[0]]["lock"] == lock_path(lock))
     return next(own, experiment.results[0])
+
+
+def version_positions(stacks: Sequence[Mapping[str, str]]) -> list[VersionPositions]:
+    """A point sorts before another if its stack is no newer in any package."""
+    columns = []
+    for name in sorted({name for stack in stacks for name in stack}):
+        column = [stack.get(name, ABSENT) for stack in stacks]
+        place = {version: n for n, version in enumerate(sorted(set(column), key=version_key))}
+        if len(place) > 1:
+            columns.append([place[version] for version in column])
+    return list(zip(*columns, strict=True)) if columns else [()] * len(stacks)
+
+
+def nearest_before(stacks: Sequence[VersionPositions]) -> list[int]:
+    """For each of two or more sorted points, the position of the nearest one before it.
+
+    The first has none before it, and gets the nearest one after it.
+    """
+
+    def distance(one: int, other: int) -> tuple[int, int, int]:
+        a, b = stacks[one], stacks[other]
+        return sum(map(ne, a, b)), sum(map(abs, map(sub, a, b))), abs(one - other)
+
+    count = len(stacks)
+    reach = max(1, _COMPARISONS // count)
+    candidates = [set(range(max(0, position - reach), position)) for position in range(count)]
+    candidates[0] = set(range(1, count))
+    for column in range(len(stacks[0]) if reach < count - 1 else 0):
+        others = [point[:column] + point[column + 1 :] for point in stacks]
+        order = sorted(range(count), key=others.__getitem__)
+        for place, position in enumerate(order):
+            candidates[position].update(n for n in order[max(0, place - reach) : place] if n < position)
+    return [min((distance(one, other), other) for other in near)[1] for one, near in enumerate(candidates)]

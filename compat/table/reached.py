@@ -7,6 +7,7 @@ from pathlib import Path
 
 from compat.planning.frozen import FrozenPlan
 from compat.records.store import Store
+from compat.table.facts import stack_key
 from compat.table.schema import Row
 
 # What `compat run --json` printed. A stack whose lock did not move leaves no new record, so only this tells
@@ -24,20 +25,20 @@ class Unreached:
 def unreached(
     plan: FrozenPlan, folders: Iterable[Path], store: Store, rows: Sequence[Row]
 ) -> list[Unreached]:
-    reported = {stack: status for folder in folders for stack, status in _report(folder).items()}
-    newest = {row["id"]: row for row in sorted(rows, key=lambda row: row.get("date", ""))}
+    reported = {stack_key(stack): status for folder in folders for stack, status in _report(folder).items()}
+    newest = {stack_key(row["id"]): row for row in sorted(rows, key=lambda row: row.get("date", ""))}
     missed = []
     for stack in plan.stacks:
-        row = newest.get(stack.id)
+        row = newest.get(stack_key(stack.id))
         if row is None or row["status"] == "untested":
             missed.append(Unreached(stack.id, "untested", None))
             continue
         # A shard that was cut off printed nothing, but what it had finished counts.
         is_new = any(
             record.time >= plan.planned_at and record.state in ("locked", "unresolvable")
-            for record in store.stacks[stack.id]
+            for record in store.stacks[row["id"]]
         )
-        if not is_new and reported.get(stack.id, "untested") == "untested":
+        if not is_new and reported.get(stack_key(stack.id), "untested") == "untested":
             missed.append(Unreached(stack.id, row["status"], row.get("date")))
     return missed
 

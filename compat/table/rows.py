@@ -1,114 +1,242 @@
-"""Rows from records: one for each stack, suite and hardware."""
+"""Rows from records: one for each stack, workload and kind of hardware."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
+from compat.checks.catalog import specs
+from compat.locking.lockfile import lock_path
 from compat.records.evidence import Evidence
-from compat.records.model import CheckRecord, Key, Skip, Slot, StackRecord
-from compat.table.results import result_of, skipped
-from compat.table.schema import Past, Result, Row, Status
+from compat.records.model import CheckRecord, StackRecord
+from compat.table import wording
+from compat.table.facts import IMPORTS, VERDICTS, Cell, position, stack_key, with_outcome
+from compat.table.facts import identity as identity
+from compat.table.lock_index import LockIndex, LockSummary
+from compat.table.results import rehearsed, result_of, skipped
+from compat.table.schema import Past, Result, Row, Status, SuiteInfo
+from compat.table.standing import (
+    Answered,
+    LockEvidence,
+    OwnCommands,
+    cell_of,
+    evidence_for_lock,
+    own_commands,
+    own_states,
+)
+from compat.table.wording import size_text as size_text
 
-Cell = tuple[str, int, int]  # check, ranks, nodes
+_LATEST_KEPT = 5  # entries of a history that are shown even if they change nothing
+_STATUSES: dict[str, Status] = {
+    "good": "good",
+    "broken": "broken",
+    "flaky": "flaky",
+    "unresolvable": "unresolvable",
+}
 
 
 @dataclass(frozen=True)
 class Built:
     row: Row
-    records: dict[Cell, list[list[CheckRecord]]]  # behind each result, part by part
+    records: dict[Cell, list[CheckRecord]]  # behind each result, but for imports and rehearsals
 
 
-def key_of(record: StackRecord, slot: Slot) -> Key:
-    assert record.lock
-    workload = record.suite.workload_digest if slot.uses_workload else ""
-    return Key(record.lock, slot, workload, record.hardware, record.setting)
+def build_rows(
+    stacks: Iterable[Sequence[StackRecord]],
+    evidence: Evidence,
+    index: LockIndex | None = None,
+    *,
+    history: bool = True,
+) -> list[Built]:
+    """`stacks` holds every stack record of a folder, in lists such as `Store.stacks` has.
+
+    With an `index` the rows are the same, and the records of most older locks are not read.
+    """
+    records = sorted((record for each in stacks for record in each), key=lambda r: (r.time, r.id))
+    groups: dict[tuple[str, object], list[StackRecord]] = defaultdict(list)
+    plans = {}
+    for record in records:
+        if record.state == "planned":
+            plans[stack_key(record.stack)] = record
+        else:
+            groups[stack_key(record.stack), record.conditions].append(record)
+    # A plan is made before the hardware is known, so it gives way to any run of its stack.
+    tried = {stack for stack, _ in groups}
+    untried = [[plan] for stack, plan in plans.items() if stack not in tried]
+    commands = own_commands(records)
+    rows = [_RowRecords(group, evidence, commands) for group in (*groups.values(), *untried)]
+    if not history:
+        return [row.built() for row in rows]
+    older = [(group, row) for row in rows for group in row.older]
+    older.sort(key=lambda each: each[0][-1].time)  # as they lie in the packs
+    summaries = {group[-1].id: row.summary(group, index) for group, row in older}
+    return [_with_history(row, summaries, evidence) for row in rows]
 
 
-def identity(row: Row) -> tuple[str, ...]:
-    """What makes two rows the same row at different times."""
-    return tuple(
-        str(row.get(key)) for key in ("id", "suite", "device", "gpu", "capability", "driver", "arch")
-    )
+def row_of(records: Sequence[StackRecord], evidence: Evidence) -> Built:
+    """From the records of one stack, workload, hardware and lock, oldest first."""
+    return _on_one_lock(records, records, evidence, {})
 
 
-def size_text(ranks: int, nodes: int) -> str:
-    return f"{nodes} nodes × {ranks} ranks" if nodes > 1 else f"{ranks} rank{'s' * (ranks > 1)}"
+class _RowRecords:
+    """The stack records of one row, by lock."""
+
+    def __init__(self, records: Sequence[StackRecord], evidence: Evidence, commands: OwnCommands) -> None:
+        self._id, self._evidence, self._commands = records[-1].stack, evidence, commands
+        verdicts = [each for each in records if each.state in ("locked", "unresolvable")] or records[-1:]
+        by_lock: dict[str | None, list[StackRecord]] = {}
+        for record in verdicts:  # popped, so that the newest lock comes last
+            by_lock[record.lock] = [*by_lock.pop(record.lock, []), record]
+        self.newest, *self.older = reversed(by_lock.values())
+        # Only the last run that asked for the same checks can withdraw one from another lock.
+        # Packed records share their slots, so a year of nights leaves a few.
+        self._last_runs = {(each.matrix, each.suite.checks, id(each.slots)): each for each in verdicts}
+
+    def _whole_row(self, group: Sequence[StackRecord]) -> Sequence[StackRecord]:
+        if not any(slot.is_own for record in group for slot in record.slots):
+            return ()
+        distinct = {record.id: record for record in (*self._last_runs.values(), *group)}
+        return sorted(distinct.values(), key=lambda record: (record.time, record.id))
+
+    def built(self) -> Built:
+        built = _on_one_lock(self.newest, self._whole_row(self.newest), self._evidence, self._commands)
+        built.row["id"] = self._id
+        return built
+
+    def on_older_lock(self, group: Sequence[StackRecord]) -> tuple[Row, bool]:
+        """What was last found out about it, and whether that still counts."""
+        whole_row = self._whole_row(group)
+        row = _on_one_lock(group, whole_row, self._evidence, self._commands).row
+        if row["status"] != "untested":
+            return row, True
+        return _on_one_lock(group, whole_row, self._evidence.as_last_known(), self._commands).row, False
+
+    def summary(self, group: Sequence[StackRecord], index: LockIndex | None) -> LockSummary:
+        def read() -> LockSummary:
+            row, is_tested = self.on_older_lock(group)
+            cells = frozenset(map(Cell.of, with_outcome(row, *VERDICTS)))
+            return LockSummary(row["date"], row["status"], row["reason"], is_tested, cells)
+
+        if not index:
+            return read()
+        whole_row = self._whole_row(group)
+        return index.summary(group, own_states(group, whole_row, self._commands) if whole_row else [], read)
 
 
-def build_rows(stacks: Iterable[Sequence[StackRecord]], evidence: Evidence) -> list[Built]:
-    """Each of `stacks` holds the records of one stack id, oldest first."""
-    rows = []
-    for records in stacks:
-        groups = defaultdict(list)
-        tried = {record.suite for record in records if record.state != "planned"}
-        # A plan is made before the hardware is known, so it gives way to a run on any.
-        plans = {record.suite: record for record in records if record.suite not in tried}
-        for record in (*plans.values(), *(record for record in records if record.state != "planned")):
-            groups[record.suite, record.hardware].append(record)
-        rows += [_with_history(group, evidence) for group in groups.values()]
-    return rows
-
-
-def _with_history(records: Sequence[StackRecord], evidence: Evidence) -> Built:
-    verdicts = [record for record in records if record.state in ("locked", "unresolvable")] or records[-1:]
-    by_lock: dict[str | None, list[StackRecord]] = {}
-    for record in verdicts:
-        by_lock[record.lock] = [
-            *by_lock.pop(record.lock, []),
-            record,
-        ]  # popped, so that the newest comes last
-    built, *older = (row_of(group, evidence) for group in reversed(by_lock.values()))
-    if older:
-        built.row["history"] = [_past(past.row) for past in older]
+def _with_history(records: _RowRecords, summaries: Mapping[str, LockSummary], evidence: Evidence) -> Built:
+    built, newest = records.built(), records.newest
+    history: list[Past] = []
+    judged = _judged(built.row)
+    if built.row["status"] == "untested" and (last := _last_tested(newest, evidence.as_last_known())):
+        history.append(_past(last) | _evidence_of(last))
+    elif built.row["status"] == "good" and newest[1:]:
+        history += _failed_with_withdrawn_checks(newest, evidence)
+    history += _retested(newest)
+    is_open = built.row["status"] in ("good", "untested")
+    for group in records.older:
+        said, lock = summaries[group[-1].id], group[-1].lock
+        past: Past = {
+            "date": said.date,
+            "status": said.status,
+            "lock": lock and lock_path(lock),
+            "reason": said.reason,
+        }
+        if not said.judged <= judged:
+            past |= _evidence_of(records.on_older_lock(group)[0])
+            if is_open and said.is_tested:
+                past["stands"] = True
+            judged |= said.judged | {cell.whole for cell in said.judged}
+        history += [past, *_retested(group)]
+        # A newer lock's failure is what the stack resolves to, and no older pass may soften it.
+        is_open = is_open and said.status in ("good", "untested")
+    if history:
+        built.row["history"] = _thinned(history)
     return built
+
+
+def _thinned(history: Sequence[Past]) -> list[Past]:
+    """The latest entries, those with results, and the first and last of each stretch with one status."""
+    kept: list[Past] = []
+    for number, past in enumerate(history):
+        is_inside = _LATEST_KEPT <= number < len(history) - 1 and (
+            history[number - 1]["status"] == past["status"] == history[number + 1]["status"]
+        )
+        if is_inside and "results" not in past:
+            kept[-1]["omitted"] = kept[-1].get("omitted", 0) + 1
+        else:
+            kept.append(past)
+    return kept
+
+
+def _judged(row: Row) -> set[Cell]:
+    cells = {Cell.of(result) for result in with_outcome(row, *VERDICTS)}
+    return cells | {cell.whole for cell in cells}
+
+
+def _last_tested(records: Sequence[StackRecord], evidence: Evidence) -> Row | None:
+    """What a lock's row said before a check was added or changed, so that no regression hides behind that."""
+    counted = _since_retest(records)
+    rows = (row_of(counted[:end], evidence).row for end in range(len(counted), 0, -1))
+    return next((row for row in rows if row["status"] != "untested"), None)
+
+
+def _failed_with_withdrawn_checks(records: Sequence[StackRecord], evidence: Evidence) -> list[Past]:
+    """A failure stays on record when the user drops or changes the check that found it."""
+    withdrawn = evidence_for_lock(_since_retest(records), records, evidence, {}).withdrawn
+    rows = (row_of([record], evidence).row for record in {each.id: each for each in withdrawn}.values())
+    return next(([_past(row)] for row in rows if row["status"] in ("broken", "flaky")), [])
 
 
 def _past(row: Row) -> Past:
     return {"date": row["date"], "status": row["status"], "lock": row["lock"], "reason": row["reason"]}
 
 
-def _standing(records: Sequence[StackRecord], evidence: Evidence) -> dict[Cell, list[list[CheckRecord]]]:
-    """Runs on one lock add up: other rank counts join, and an error under another runner hides no verdict."""
-    newest = records[-1]
-    current = {(slot.check, slot.part): slot.code for slot in newest.slots}
-    found: dict[Slot, list[CheckRecord]] = {}
-    for record in reversed(records):
-        for slot in record.slots:
-            if current.get((slot.check, slot.part)) != slot.code:
-                continue
-            standing = evidence.standing(key_of(record, slot))
-            has_verdict = bool(standing) and standing[-1].outcome in ("pass", "fail")
-            is_open = not found.get(slot) or found[slot][-1].outcome == "error"
-            if record is newest or (has_verdict and is_open):
-                found[slot] = standing
-    cells = defaultdict(list)
-    for slot, standing in found.items():
-        cells[slot.check, slot.ranks, slot.nodes].append(standing)
-    return cells
+def _evidence_of(row: Row) -> Past:
+    results = [result.copy() for result in row["results"]]
+    for result in results:
+        result.pop("measurements", None)
+        result.pop("loaded", None)
+    return {
+        **_past(row),
+        "results": results,
+        "versions": row["versions"],
+        "suite": row["suite"],
+        "install": row["install"],
+        "image": row["image"],
+    }
 
 
-def row_of(records: Sequence[StackRecord], evidence: Evidence) -> Built:
-    """From the records of one stack, suite, hardware and lock, oldest first."""
+def _retested(records: Sequence[StackRecord]) -> list[Past]:
+    return [
+        {
+            "date": said.date,
+            "status": _STATUSES.get(said.status, "untested"),
+            "lock": record.lock and lock_path(record.lock),
+            "reason": said.reason,
+            "retested": True,
+        }
+        for record in reversed(records)
+        if (said := record.retest_of)
+    ]
+
+
+def _since_retest(records: Sequence[StackRecord]) -> Sequence[StackRecord]:
+    return records[max((n for n, record in enumerate(records) if record.retest_of), default=0) :]
+
+
+def _on_one_lock(
+    records: Sequence[StackRecord],
+    whole_row: Sequence[StackRecord],
+    evidence: Evidence,
+    commands: OwnCommands,
+) -> Built:
     record = records[-1]
-    cells = _standing(records, evidence)
-    waiting = [cell for cell, parts in cells.items() if not all(parts)]
-    cells = {cell: list(filter(None, parts)) for cell, parts in cells.items() if any(parts)}
-    results = [result_of(parts, evidence) for parts in cells.values()]
-    # A check of which some parts are still to run has not passed.
-    results = [
-        r for r, cell in zip(results, cells, strict=True) if cell not in waiting or r["outcome"] != "pass"
-    ]
-    results += [skipped(skip) for skip in record.skips if _cell(skip) not in cells]
-    order = {check: position for position, check in enumerate(record.suite.checks)}
-    results.sort(key=lambda result: (order.get(result["check"], 0), result["nodes"], result["ranks"]))
-    status, reason = _status(record, results, waiting)
+    found = evidence_for_lock(records, whole_row, evidence, commands)
+    suite = _suite(record, found)
+    results = _results(found, evidence)
+    status, reason = _status(record, results, found)
+    real = [each for each in found.cells if not each.slot.is_rehearsal]
     # If every verdict comes from earlier runs, the row must not claim the runner that gave none.
-    settings = [
-        part[-1].key.setting
-        for parts in cells.values()
-        for part in parts
-        if part[-1].outcome in ("pass", "fail")
-    ]
+    settings = [each.records[-1].key.setting for each in real if each.has_verdict]
     setting = record.setting if record.setting in settings or not settings else settings[0]
     row: Row = {
         "id": record.stack,
@@ -119,50 +247,93 @@ def row_of(records: Sequence[StackRecord], evidence: Evidence) -> Built:
         "capability": record.hardware.capability,
         "driver": record.hardware.driver,
         "arch": record.hardware.arch,
-        "lock": record.lock and f"locks/{record.lock}.txt",
+        "lock": record.lock and lock_path(record.lock),
         "reason": reason,
         "date": max((result["date"] for result in results if "date" in result), default=record.time[:10]),
         "axes": record.axes,
         "extra": list(record.extra),
         "as_of": record.as_of,
-        "suite": {
-            "checks": list(record.suite.checks),
-            "workload": record.suite.workload,
-            "workload_digest": record.suite.workload_digest,
-        },
+        "suite": suite,
         "runner": setting.runner,
         "executor": setting.executor,
         "install": record.install,
         "image": next((past.pushed for past in reversed(records) if past.pushed), None),
         "required": record.required,
         "results": results,
+        "used": _used(real, evidence),
     }
     if record.repairs:
         row["repair"] = {"of": record.repairs, "pins": list(record.repair_pins)}
-    return Built(row, cells)
+    if warnings := wording.warnings(row):
+        row["warnings"] = warnings
+    return Built(row, {cell_of(e.slot): e.records for e in real if e.records and e.slot.check != IMPORTS})
 
 
-def _cell(skip: Skip) -> Cell:
-    return skip.check, skip.ranks, skip.nodes
+def _used(cells: Sequence[Answered], evidence: Evidence) -> list[str] | None:
+    runs = [run for each in cells if each.has_verdict for run in evidence.behind(each.records[-1])[-1:]]
+    if not runs or any(run.used is None for run in runs):
+        return None
+    return sorted({name for run in runs for name in run.used or ()})
 
 
-def _status(
-    record: StackRecord, results: Sequence[Result], waiting: Sequence[Cell]
-) -> tuple[Status, str | None]:
+def _suite(record: StackRecord, found: LockEvidence) -> SuiteInfo:
+    slots = [each.slot for each in found.cells if not each.slot.is_rehearsal]
+    applied = sorted({*(slot.check for slot in slots), *found.changed}, key=position)
+    runs = [record, *(each.asked_by for each in found.cells if each.has_verdict)]
+    asked = {name.partition("/")[0] for run in runs for name in run.suite.checks}
+    return {
+        "checks": applied,
+        "workload": record.suite.workload,
+        "workload_digest": record.suite.workload_digest,
+        "on_workload": sorted({slot.check for slot in slots if slot.uses_workload}, key=position),
+        "asked": sorted({*applied, *(asked & specs().keys()), *record.suite.checks}, key=position),
+    }
+
+
+def _results(found: LockEvidence, evidence: Evidence) -> list[Result]:
+    results = []
+    imports: list[Answered] = []
+    for each in found.cells:
+        if each.slot.is_rehearsal:
+            results.append(rehearsed(each.slot, each.records, evidence))
+        elif each.slot.check == IMPORTS:
+            imports.append(each)
+        elif each.records:
+            results.append(result_of([each.records], evidence))
+    unloaded = [skip for skip in found.skips if skip.check == IMPORTS and skip.part]
+    if ran := [each.records for each in imports if each.records]:
+        result = result_of(ran, evidence, unloaded)
+        # While some package is still to be imported, the check has not passed.
+        results += [result] if len(ran) == len(imports) or result["outcome"] != "pass" else []
+    results += [skipped(skip) for skip in found.skips if not (ran and skip in unloaded)]
+
+    def order(result: Result) -> tuple[object, ...]:
+        *check, part = position(result["check"], result["part"])
+        return check, result["nodes"], result["ranks"], part
+
+    return sorted(results, key=order)
+
+
+def _status(record: StackRecord, results: Sequence[Result], found: LockEvidence) -> tuple[Status, str | None]:
     if record.state == "unresolvable":
         return "unresolvable", record.reason
     if record.state != "locked":
         return "untested", record.reason or "planned, and not run"
     first = {result["outcome"]: result for result in reversed(results)}
     if failed := first.get("fail"):
-        return "broken", f"{failed['check']}: {failed['reason']}"
+        return "broken", f"{Cell.of(failed).name}: {failed['reason']}"
     if flaky := first.get("flaky"):
-        return (
-            "flaky",
-            f"{flaky['check']} passed {flaky['passes']} of {flaky['runs']} runs: {flaky['reason']}",
-        )
+        share = f"passed {flaky['passes']} of {flaky['runs']} runs"
+        return "flaky", f"{Cell.of(flaky).name} {share}: {flaky['reason']}"
     if erred := first.get("error"):
-        return "untested", f"{erred['check']}: {erred['reason']}"
-    if waiting:
-        return "untested", f"{waiting[0][0]} on {size_text(*waiting[0][1:])} has not run"
+        return "untested", f"{Cell.of(erred).name}: {erred['reason']}"
+    if found.changed:
+        return (
+            "untested",
+            f"the command of {found.changed[0]} has changed, and this stack has not run it since",
+        )
+    for each in found.cells:
+        if not each.records and not each.slot.is_rehearsal:
+            cell = cell_of(each.slot)
+            return "untested", f"{cell.name} on {size_text(cell.ranks, cell.nodes)} has not run"
     return ("good", None) if "pass" in first else ("untested", "no check was run")

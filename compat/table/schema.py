@@ -1,4 +1,7 @@
-"""The shape of table.json. Readers rely only on the required keys; the rest may be absent."""
+"""The shape of table.json. Readers rely only on the required keys; the rest may be absent.
+
+Paths are relative to the table's folder. A number that is not finite is null.
+"""
 
 from typing import Literal, NotRequired, TypedDict
 
@@ -6,6 +9,7 @@ FORMAT = 1
 
 Status = Literal["good", "broken", "flaky", "unresolvable", "untested"]
 ResultOutcome = Literal["pass", "fail", "flaky", "error", "skipped"]
+Declared = dict[str, dict[str, dict[str, str]]]  # {"vllm": {"0.10.0": {"torch": "==2.7.1"}}}
 
 
 class Throughput(TypedDict):
@@ -36,8 +40,24 @@ class Failure(TypedDict):
     log: str | None
 
 
+class Unloaded(TypedDict):
+    """A package that `imports` had to skip, as for want of a GPU."""
+
+    part: str
+    reason: str
+
+
+class Rehearsal(TypedDict):
+    """How code for GPUs fared on CPU ranks. It is no verdict: the result that holds it is `skipped`."""
+
+    outcome: ResultOutcome | None  # None if it has not run
+    cause: str | None
+    reason: str | None
+
+
 class Result(TypedDict):
     check: str
+    part: NotRequired[str | None]  # None for a check without parts, and for `imports`
     ranks: int  # on each node
     outcome: ResultOutcome
     evidence: Literal["ran", "reused"]
@@ -46,6 +66,12 @@ class Result(TypedDict):
     nodes: NotRequired[int]
     reason: NotRequired[str | None]  # one line: why it failed, erred or was skipped
     failures: NotRequired[list[Failure]]  # one for each part that failed
+    unloaded: NotRequired[list[Unloaded]]
+    rehearsal: NotRequired[Rehearsal]
+    warning: NotRequired[bool]  # it failed in a way that changes no status, so its outcome is `skipped`
+    version: NotRequired[str]  # of a built-in check; for `imports`, `versions` has one for each package
+    versions: NotRequired[dict[str, str]]
+    earlier_version: NotRequired[bool]  # an earlier version of the check gave this result
     notes: NotRequired[list[str]]
     date: NotRequired[str]
     seconds: NotRequired[float]
@@ -63,24 +89,36 @@ class Note(TypedDict):
 
     kind: Literal["slower", "drift"]
     check: str
+    part: NotRequired[str | None]
     ranks: int
     against: str  # the neighbour's stack id
     text: str
 
 
+class SuiteInfo(TypedDict):
+    checks: list[str]  # those that applied to the stack
+    workload: str
+    workload_digest: str
+    on_workload: NotRequired[list[str]]  # those of them that use the workload
+    asked: NotRequired[list[str]]  # what the runs asked for, whether or not it applied
+
+
 class Past(TypedDict):
-    """An older lock of the same row."""
+    """What a row said before: of an older lock, before a retest, or before a check was added, changed or dropped."""
 
     date: str
     status: Status
     lock: str | None
     reason: str | None
-
-
-class SuiteInfo(TypedDict):
-    checks: list[str]
-    workload: str
-    workload_digest: str
+    retested: NotRequired[bool]
+    omitted: NotRequired[int]  # how many entries with this status are left out between this one and the next
+    stands: NotRequired[bool]  # it still answers, since no newer lock has failed or been tested as far
+    # The rest is kept while it holds the last verdict on some check.
+    results: NotRequired[list[Result]]
+    versions: NotRequired[dict[str, str]]
+    suite: NotRequired[SuiteInfo]
+    install: NotRequired[str | None]
+    image: NotRequired[str | None]
 
 
 class Repair(TypedDict):
@@ -113,6 +151,9 @@ class Row(TypedDict):
     notes: NotRequired[list[Note]]
     history: NotRequired[list[Past]]  # newest first
     repair: NotRequired[Repair]
+    used: NotRequired[list[str] | None]  # the lock's packages that the checks loaded; None if not traced
+    warnings: NotRequired[list[str]]  # rehearsals that failed, and the reasons of results with `warning`
+    is_earlier_lock: NotRequired[bool]  # never stored: `facts.earlier_locks` made this row from `history`
 
 
 class Incompatibility(TypedDict):
@@ -122,10 +163,47 @@ class Incompatibility(TypedDict):
     when: dict[str, list[str]]  # for each package, the lowest and highest version; ["none", "none"] if absent
     cause: str | None
     device: Literal["cpu", "cuda"]
+    checks: NotRequired[list[str]]  # that fail: ["finetune/resume"]
     stacks: list[str]  # the ids of the rows that it rests on
+    reason: NotRequired[str]  # the error, as the end of `text`
+    fix: NotRequired[str | None]  # "transformers 4.52.1 or peft 0.17.1": the nearest releases that work
+
+
+class Layer(TypedDict):
+    """A line for each release of a pair's first package, with a letter for each release of the second.
+
+    G passed in a run, and g is expected to. B failed, and b is expected to. "-" lacks the feature. "." is unknown.
+    """
+
+    checks: list[str]  # the checks and parts that it holds for
+    grid: list[str]
+
+
+class MappedPair(TypedDict):
+    packages: list[str]  # two, by name
+    layers: list[Layer]
+
+
+class Map(TypedDict):
+    """Where pairs of releases work together, on one Python, kind of hardware and workload."""
+
+    python: str
+    device: Literal["cpu", "cuda"]
+    gpu: str | None
+    surveyed: bool  # a frontier run chose its pairs; otherwise it has every two packages that met in a stack
+    stacks: int  # how many it rests on
+    date: str
+    releases: dict[str, list[str]]  # oldest first
+    passed: dict[str, list[str]]  # those of them that passed more than `imports`
+    needs: dict[str, list[str]]  # for each check, the packages without which it does not apply
+    used: list[str]  # the packages that its checks loaded
+    pairs: list[MappedPair]
 
 
 class Table(TypedDict):
     format: int
+    checks_digest: NotRequired[str]  # of the built-in checks' files, in the compat that wrote the table
     rows: list[Row]
     incompatibilities: NotRequired[list[Incompatibility]]
+    maps: NotRequired[list[Map]]
+    declared: NotRequired[Declared]

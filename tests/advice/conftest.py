@@ -16,6 +16,7 @@ def world():
 def compat(world, tmp_path, capsys, monkeypatch):
     """Runs a command against the world's table. `have` is the text of a file for --from."""
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("UV_OFFLINE", "1")
     monkeypatch.setattr(tables, "SHIPPED", (tmp_path / "shipped",))
 
     def run(*arguments, have=None, complete=False):

@@ -93,7 +93,8 @@ def test_good_and_broken_rows_name_the_deciding_pin_and_the_repair(world, compat
     mended = world.add(f"{TUNE} torchao==0.15.0", repair={"of": broken["id"], "pins": ["torchao==0.15.0"]})
     answer = compat("check", TUNE)
     assert verdict(answer) == "unknown"
-    assert "torchao decides: good with torchao==0.15.0" in answer["reasons"][0]
+    assert "torchao decides: the newest fails, and torchao<0.18.0 should work" in answer["reasons"][0]
+    assert answer["predicted"] is None
     assert verdict(compat("check", TUNE, "torchao==0.15.0")) == "good"
     answer = compat("check", TUNE, "torchao==0.18.0")
     assert verdict(answer) == "broken"
@@ -174,7 +175,7 @@ def test_bad_specs_are_refused(compat, specs):
 def test_text_from_a_table_cannot_drive_the_terminal(world, tmp_path, capsys):
     world.add(BASE, fault("imports", reason="bad\x1b[2J\nnews"))
     assert main(["check", BASE, "--table", str(world.write(tmp_path))]) == 1
-    assert capsys.readouterr().out.splitlines()[0] == "broken: on CPU: imports: bad news"
+    assert capsys.readouterr().out.splitlines()[:2] == ["broken: importing fails on CPU", "  Why: bad news"]
 
 
 def test_consulting_imports_nothing_heavy(world, tmp_path):
@@ -186,3 +187,19 @@ def test_consulting_imports_nothing_heavy(world, tmp_path):
     )
     done = subprocess.run([sys.executable, "-c", program, world.write(tmp_path)], capture_output=True)
     assert (done.returncode, done.stderr) == (0, b"")
+
+
+def test_for_counts_only_what_the_user_does(world, compat):
+    world.add(f"{BASE} lm-eval==0.4.8", fault("eval", "lm-eval", "transformers"))
+    asked = ("check", BASE, "lm-eval==0.4.8")
+    answers = {name: compat(*asked, "--for", name) for name in ("finetune/lora", "Finetune,eval", "trl")}
+    assert [verdict(each) for each in answers.values()] == ["good", "broken", "unknown"]
+    assert (answers["finetune/lora"]["breaks"], answers["trl"]["predicted"]) == ([], None)
+    assert 'Did you mean "trl/sft"' in compat(*asked, "--for", "trl/stf")["error"]
+
+
+def test_a_pass_does_not_stand_for_a_check_that_it_lacks_and_that_is_known_to_fail(world, compat):
+    world.add(f"{BASE} lm-eval==0.4.8", checks=["eval"])
+    world.add(f"{BASE} lm-eval==0.4.4", fault("finetune", "transformers", "torch"))
+    answer = compat("check", BASE, "lm-eval==0.4.8")
+    assert (verdict(answer), answer["predicted"]) == ("unknown", "broken")

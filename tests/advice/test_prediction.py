@@ -1,7 +1,8 @@
 import pytest
 
 from compat.advice.envfiles.listing import Listing
-from compat.advice.prediction import Knowledge
+from compat.advice.knowledge import Knowledge
+from compat.advice.prediction import predict
 from compat.advice.question import ask
 from compat.advice.tables import Tables
 from tests.advice.world import fault, survey, true_faults
@@ -14,8 +15,7 @@ def test_most_unseen_stacks_are_predicted_and_rightly(seed, diagnosed, tmp_path)
     tables = Tables.load([str(world.write(tmp_path))])
     right = []
     for stack in (unseen() for _ in range(30)):
-        if prediction := Knowledge(ask([], Listing(stack, complete=True)), tables).predict():
-            assert prediction.stacks
+        if (prediction := predict(Knowledge(ask([], Listing(stack, complete=True)), tables))).outcome:
             right.append(prediction.outcome == ("broken" if true_faults(stack) else "good"))
     assert len(right) >= 24
     assert sum(right) >= 0.9 * len(right)
@@ -35,9 +35,9 @@ def test_a_prediction_stands_beside_unknown_with_its_runs(world, compat):
     ("specs", "predicted"),
     [
         ("torch==2.5.1 transformers==4.46.0", "good"),
+        ("torch==2.5.0 transformers==4.46.3 python==3.13 flash-attn==2.7", "good"),
+        ("torch==2.5.1 transformers==4.48.0", None),  # no release of its series has run
         ("torch==2.9.1 transformers==4.46.0", None),
-        ("torch==2.5.1 transformers==4.46.0 trl==1.0", None),
-        ("torch==2.5.1 transformers==4.46.0 python==3.13", None),
         ("torch==2.5.1 transformers>=4.46", None),
     ],
 )
@@ -45,6 +45,8 @@ def test_good_is_predicted_only_between_passing_stacks(world, compat, specs, pre
     for torch in ("2.4.1", "2.6.0"):
         for transformers in ("4.44.2", "4.51.3"):
             world.add(f"torch=={torch} transformers=={transformers}")
+    world.add("torch==2.5.1 transformers==4.44.2")
+    world.add("torch==2.4.1 transformers==4.46.0")
     assert compat("check", specs)["predicted"] == predicted
 
 
@@ -59,3 +61,17 @@ def test_nothing_is_predicted_next_to_a_failing_release(world, compat):
     world.add("transformers==5.1.0", fault("finetune", "transformers"))
     world.add("transformers==5.2.0")
     assert compat("check", "transformers==5.0.0")["predicted"] is None
+
+
+def test_a_package_may_be_named_as_its_project_is():
+    assert ask(["PyTorch==2.6.0", "lm_evaluation_harness==0.4.8"]).pins == {
+        "torch": "2.6.0",
+        "lm-eval": "0.4.8",
+    }
+
+
+def test_a_failure_of_other_packages_on_other_hardware_is_not_reported(world, compat):
+    world.add("torch==2.6.0 transformers==4.51.3 lm-eval==0.4.4", fault("eval", "lm-eval", "transformers"))
+    answer = compat("check", "torch==2.6.0", "transformers==4.51.3", "--on", "cuda")
+    assert answer["verdict"] == "unknown"
+    assert not any("broken on CPU" in line for line in answer["reasons"][:1])

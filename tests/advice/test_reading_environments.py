@@ -209,3 +209,15 @@ def test_an_interpreter_lists_what_it_would_import(tmp_path, monkeypatch):
     versions = current_environment(sys.executable).versions
     assert (versions["torch"], versions["cuda"], versions["lm-eval"]) == ("2.6.0", "12.6", "0.4.8")
     assert current_environment().versions["pytest"] == pytest.__version__
+
+
+def test_a_package_that_a_uv_lock_needs_only_on_windows_is_absent():
+    def package(name, more=""):
+        return f'[[package]]\nname = "{name}"\nversion = "1.0.0"\n{more}\n'
+
+    needs = """{ name = "torch" }, { name = "torchao", marker = "sys_platform == 'win32'" }"""
+    root = f'source = {{ virtual = "." }}\ndependencies = [{needs}]\n'
+    root += '[package.dev-dependencies]\ndev = [{ name = "peft" }]'
+    text = package("app", root) + package("torchao", 'dependencies = [{ name = "trl" }]')
+    listing = parse(f"version = 1\n{text}{''.join(map(package, ('torch', 'peft', 'trl')))}")
+    assert listing.versions.keys() == {"app", "torch", "peft"}

@@ -1,3 +1,8 @@
+from datetime import date
+
+from compat.advice.question import Question
+from compat.advice.tables import Tables
+from compat.advice.upgrade import plan
 from tests.advice.world import fault
 
 MINE = "torch==2.6.0 transformers==4.51.3 lm-eval==0.4.8"
@@ -18,11 +23,22 @@ def test_the_fewest_changes_each_with_its_reason(world, compat):
         "transformers": ("4.51.3", "5.0.0"),
         "lm-eval": ("0.4.8", "0.4.13"),
         "peft": ("0.15.2", "0.19.0"),
-        "tqdm": ("4.1", "4.2"),
     }
     why = {change["package"]: change["why"] for change in answer["changes"]}
     assert "AutoModelForVision2Seq" in why["lm-eval"]
-    assert "tested with the target" in why["peft"]
+    assert "0.15.2 may work too" in why["peft"]
+
+
+def test_a_pin_that_the_target_rules_out_moves_with_it(world, tmp_path):
+    world.add("torch==2.6.0 transformers==5.0.0", locked="huggingface-hub==1.3.0")
+    declared = {"transformers": {"5.0.0": {"huggingface-hub": ">=1.0"}}, "huggingface-hub": {}}
+    tables = Tables.load([str(world.write(tmp_path, declared=declared))])
+    mine = Question({"torch": "2.6.0", "transformers": "4.51.3", "huggingface-hub": "0.30.2"})
+    wanted = Question({}, ranges={"transformers": ">=5"}, explicit=frozenset({"transformers"}))
+    assert plan(wanted, mine, tables, date.today()).moves == {
+        "transformers": "5.0.0",
+        "huggingface-hub": "1.3.0",
+    }
 
 
 def test_a_stack_that_already_meets_it_needs_no_change(world, compat):
@@ -31,11 +47,11 @@ def test_a_stack_that_already_meets_it_needs_no_change(world, compat):
     assert compat("upgrade", "transformers>=4.50", have=MINE)["changes"] == []
 
 
-def test_dropping_a_package_or_a_smaller_suite_is_the_last_resort(world, compat):
+def test_a_stack_without_one_of_the_packages_or_with_a_smaller_suite_is_the_last_resort(world, compat):
     world.add("torch==2.6.0 transformers==5.0.0 lm-eval==0.4.8", checks=["imports"])
     assert "Only its imports" in compat("upgrade", "transformers>=5", have=MINE)["text"]
     world.add("torch==2.6.0 transformers==5.0.0")
-    assert moves(compat("upgrade", "transformers>=5", have=MINE))["lm-eval"] == ("0.4.8", None)
+    assert "Not tested: lm-eval 0.4.8" in compat("upgrade", "transformers>=5", have=MINE)["text"]
     whole = world.add("torch==2.9.1 transformers==5.0.0 lm-eval==0.4.13")
     assert compat("upgrade", "transformers>=5", have=MINE)["target"]["id"] == whole["id"]
 

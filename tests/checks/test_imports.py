@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from compat.checks.catalog import specs
-from compat.checks.modules import choose
+from compat.checks.common.modules import choose
 from tests.checks.launch import launch
 
 ROOT = Path(__file__).parents[2]
@@ -78,14 +78,8 @@ def test_an_lm_eval_with_the_old_api_is_unsupported(tmp_path):
     assert [event["cause"] for event in ending.of("failed")] == ["unsupported"]
 
 
-def test_torchtune_on_cpu_ranks_is_skipped(tmp_path):
-    ending = launch(sys.executable, tmp_path, "torchtune", env={"WORLD_SIZE": "2", "RANK": "1"})
-    assert ending.code == 0
-    assert "needs GPUs" in ending.of("skip")[0]["reason"]
-    assert (tmp_path / "events" / "rank-1.jsonl").exists()
-
-
 def test_the_catalog_needs_only_the_standard_library():
     code = "from compat.checks.catalog import specs; print(*specs())"
     names = subprocess.check_output([sys.executable, "-S", "-c", code], text=True, cwd=ROOT).split()
-    assert names == list(specs()) == ["imports", "finetune", "torchtune", "eval", "distributed"]
+    assert names == list(specs())
+    assert set(names) == {program.parent.name for program in ROOT.glob("compat/checks/*/__main__.py")}

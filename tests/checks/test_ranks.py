@@ -1,6 +1,6 @@
 import pytest
 
-from compat.checks.ranks import has_code_for
+from compat.checks.common.ranks import has_code_for
 
 
 @pytest.mark.parametrize(

@@ -1,13 +1,13 @@
 import json
 
-from compat.checks import corpus, tiny_llama
+from compat.checks.common import corpus, tiny_llama
 from compat.digest import tree_digest
-from compat.running.workload import count_parameters
+from compat.machine.model_size import count_parameters
 
 
 def test_the_model_is_the_same_bytes_on_every_machine(tmp_path):
     # Loss curves of different stacks and days are compared, so these must never move by accident.
-    assert tree_digest(tiny_llama.write(tmp_path)) == "cd3f0563e45448ea"
+    assert tree_digest(tiny_llama.write(tmp_path)) == "4f6c576993066b95"
 
 
 def test_the_weights_fit_the_config_and_the_tokenizer(tmp_path):

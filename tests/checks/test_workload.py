@@ -9,7 +9,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from compat.checks import tiny_llama, workload
+from compat.checks.common import tiny_llama, workload
 from compat.errors import InputError, MachineError
 from compat.running.workload import prepare
 
@@ -36,7 +36,7 @@ def test_the_checks_read_what_the_host_writes(tmp_path, monkeypatch):
     write_task(tmp_path / "tasks")
     prepared = ready(tmp_path, "model", ["tasks/", "piqa"], 5)
     monkeypatch.setenv("COMPAT_WORKLOAD", prepared.to_json())
-    assert workload.read() == workload.Workload(model, ("piqa",), (tmp_path / "tasks",), 5)
+    assert workload.read() == workload.GivenWorkload(model, ("piqa",), (tmp_path / "tasks",), 5)
     assert prepared.name == "model, tasks, piqa, 5 steps"
     assert prepared.folders == (model, tmp_path / "tasks")
 

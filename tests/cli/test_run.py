@@ -93,6 +93,8 @@ def test_each_job_gets_cards_of_its_own_and_larger_sizes_are_skipped(project, tm
     project.wheel("torch", "2.6.0", files={"torch/distributed/run.py": toys.TORCHRUN})
     holds_its_card = """
     cards = os.environ["CUDA_VISIBLE_DEVICES"]
+    assert os.environ["CUDA_DEVICE_ORDER"] == "PCI_BUS_ID"
+    emit("note", text=os.environ["COMPAT_GPUS"])
     os.mkdir(mine := cards.split(",")[int(os.environ["RANK"])])
     emit("note", text=cards)
     time.sleep(0.3)
@@ -106,8 +108,8 @@ def test_each_job_gets_cards_of_its_own_and_larger_sizes_are_skipped(project, tm
         if result["ranks"] == 4:
             assert result["outcome"] == "skipped" and "3" in result["reason"]
         else:
-            cards = set(result["notes"][0].split(","))
-            assert len(cards) == result["ranks"] and cards <= set(map(nvml.uuid, range(3)))
+            uuids, numbers = (note.split(",") for note in result["notes"])
+            assert len(set(numbers)) == result["ranks"] and uuids == [nvml.uuid(int(n)) for n in numbers]
     assert len(row["results"]) == 6
 
 
@@ -118,7 +120,7 @@ def test_device_cuda_never_falls_back_to_the_cpu(project):
 
 
 @pytest.mark.parametrize(
-    ("text", "advice"), [('{"format": 1, "ki', "Restore it"), (json.dumps({"format": 2}), "Upgrade compat")]
+    ("text", "advice"), [('{"format": 1, "ki', "Restore it"), (json.dumps({"format": 3}), "Upgrade compat")]
 )
 def test_a_damaged_or_newer_record_is_named(project, text, advice):
     toys.matrix(project)
@@ -127,10 +129,10 @@ def test_a_damaged_or_newer_record_is_named(project, text, advice):
     assert "check-0.json" in errors and advice in errors
 
 
-def test_a_run_shows_its_own_row_and_not_that_of_a_workload_under_another_name(project):
+def test_a_workload_under_another_name_keeps_its_row(project):
     for name in ("first", "second"):
         project.write(f"{name}/task.yaml", "task: ours\ndataset_path: json\n")
         toys.matrix(project, toys.check(project, "quick"), head=f'[workload]\ntasks = ["./{name}"]')
         (row,) = project.json("run")["rows"]
         assert name in row["suite"]["workload"]
-    assert len({row["suite"]["workload_digest"] for row in project.rows()}) == 1 < len(project.rows())
+    assert len(project.rows()) == 1

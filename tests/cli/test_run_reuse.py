@@ -50,7 +50,10 @@ def test_a_users_check_carries_across_runs_only_while_its_declared_inputs_stand(
 def test_failures_that_repeat_carry_over_and_crashes_do_not(project):
     codes = {"version": "from toy import absent", "twice": "assert False", "crash": "os.abort()"}
     toys.matrix(
-        project, *(toys.check(project, *each) for each in codes.items()), bystander=["1.0.0", "2.0.0"]
+        project,
+        *(toys.check(project, *each) for each in codes.items()),
+        toy=["1.0.0"],
+        bystander=["1.0.0", "2.0.0"],
     )
     assert counts(project) == (1 + 2 + 4, 2)
 
@@ -67,21 +70,22 @@ def test_a_twins_crash_keeps_a_later_pass_from_being_reused(project):
 
 
 def test_a_reused_pass_lapses_when_a_twin_fails(project):
-    toys.matrix(project, toys.check(project, "coin", "if attempt('coin'): os.abort()"), **TWINS)
+    toys.matrix(project, toys.check(project, "coin", "if attempt('coin') in (1, 3): os.abort()"), **TWINS)
     assert counts(project) == (1, 2)
     reused = [
         v for v, result in toys.result_by(project, "bystander").items() if result["evidence"] == "reused"
     ]
-    project.compat("run", "--no-reuse", "--only", f"bystander=={reused[0]}", expect=1)
+    project.compat("run", "--no-reuse", "--only", f"bystander=={reused[0]}", expect=1)  # the control passes
     assert project.statuses("bystander")[reused[1]] == "untested"
-    assert counts(project) == (2, 0)
+    project.compat("run")  # the crash left its files unknown, so that stack runs again too
+    assert set(project.statuses("bystander").values()) == {"good"}
 
 
 def test_twins_are_run_when_the_rerun_for_a_note_finds_their_donor_flaky(project):
     drifts = """
     import toy
     emit("step", loss=int(toy.__version__[0]))
-    assert attempt(toy.__version__) != 1
+    assert attempt(toy.__version__) != 1 or toy.__version__ == "1.0.0"
     """
     toys.matrix(
         project, toys.check(project, "trains", drifts), toy=["1.0.0", "2.0.0"], bystander=["1.0.0", "2.0.0"]
@@ -107,7 +111,8 @@ def test_finding_a_package_without_loading_it_depends_only_on_its_being_there(pr
     program = "import importlib.util; assert importlib.util.find_spec('optional')"
     project.matrix(
         'checks = []\n[axes]\noptional = [">=1", "none"]\ntoy = ["1.0.0"]\n'
-        f'[[check]]\nname = "looks"\ncommand = ["python", "-c", "{program}"]\n'
+        f'[[check]]\nname = "looks"\ncommand = ["python", "-c", "{program}"]\ninputs = []\n'
     )
+    project.compat("run", "--only", "optional==1.0.0")
     assert project.json("run")["reused"] == 1
     assert project.statuses("optional") == {"1.0.0": "good", "2.0.0": "good", "none": "broken"}

@@ -37,3 +37,15 @@ def test_an_environment_that_no_check_applies_to_is_not_called_good(project, sit
 
 def test_a_missing_interpreter_is_bad_input(project):
     assert "no such interpreter" in project.compat("verify", "--python", "absent/python", expect=2).stderr
+
+
+def test_another_environments_pass_is_no_control_for_this_one(project, site):
+    toys.matrix(project, toys.check(project, "trains", "import toy"))
+    project.compat("verify", "compat.toml", "--python", ".venv")
+    with zipfile.ZipFile(project.wheel("crashes", "1.0.0")) as wheel:
+        wheel.extractall(site)
+    (site / "toy/__init__.py").write_text("import os; os.abort()")
+    assert (
+        project.json("verify", "compat.toml", "--python", ".venv", expect=1)["rows"][0]["status"] == "broken"
+    )
+    assert sorted(row["status"] for row in project.rows()) == ["broken", "good"], "each lock keeps its row"

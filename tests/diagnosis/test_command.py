@@ -46,6 +46,11 @@ def test_every_encoding_reads_like_plain_text(tmp_path, capsys, content):
     assert (result["evidence"][0]["line"], result["evidence"][0]["rank"]) == (3, 3)
 
 
+def test_hard_spaces_read_like_spaces(tmp_path, capsys):
+    (tmp_path / "log").write_text("ImportError: No module named 'einops'".replace(" ", "\xa0"), "utf-8")
+    assert diagnose(capsys, tmp_path / "log")[1]["packages"] == ["einops"]
+
+
 def test_line_numbers_hold_across_blocks(tmp_path, capsys):
     (tmp_path / "log").write_bytes(b"10%\r20%\r\n" * 100_000 + LOG.encode() + b"bye\n" * 200_000)
     assert diagnose(capsys, tmp_path / "log")[1]["evidence"][0]["line"] == 100_003
@@ -90,3 +95,15 @@ def test_a_pipe_gives_a_report_with_no_control_characters():
     assert "-:3 (rank 3)" in report
     assert "df -h" in report
     assert report.replace("\n", "").isprintable()
+
+
+@pytest.mark.parametrize("options", [[], ["--json"]])
+def test_secrets_are_masked_before_a_line_is_cut(tmp_path, capsys, monkeypatch, options):
+    monkeypatch.setenv("our_key", secret := "LEAK" + "abcdefghij" * 80)
+    (tmp_path / "log").write_text(
+        f"ValueError: https://bob:LEAK@example.org/x hf_LEAK{'a1' * 15} {secret} end"
+    )
+    main(["diagnose", str(tmp_path / "log"), *options])
+    printed = capsys.readouterr().out
+    assert "LEAK" not in printed
+    assert "https://example.org/x <secret> <secret> end" in printed

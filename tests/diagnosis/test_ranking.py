@@ -9,6 +9,12 @@ WATCHDOG = "[rank1]: Watchdog caught collective operation timeout: WorkNCCL(SeqN
 SIGTERM = "Received 15 death signal, shutting down workers\nSignalException: Process 7 got signal: 15\n"
 LIMIT = "slurmstepd: error: *** JOB 6 ON n3 CANCELLED AT 2026-04-20T09:09:37 DUE TO TIME LIMIT ***\n"
 OWN_ERROR = 'Traceback (most recent call last):\n  File "/srv/t.py", line 1, in <module>\nKeyError: 3\n'
+ASSERTION = """Traceback (most recent call last):
+  File "/srv/t.py", line 1, in <module>
+  File "/v/lib/python3.12/site-packages/accelerate/accelerator.py", line 1047, in no_sync
+  File "/v/lib/python3.12/site-packages/deepspeed/runtime/engine.py", line 2225, in no_sync
+AssertionError: no_sync context manager is incompatible with gradient partitioning logic of ZeRO stage 2
+"""
 CAUGHT_OOM = "WARNING CUDA out of memory. Tried to allocate 2 GiB; retrying with a smaller batch\n"
 NO_SPACE = "OSError: [Errno 28] No space left on device\n"
 STEPS = "".join(f"step {n} loss 2.{n}\n" for n in range(5))
@@ -38,6 +44,12 @@ FINISHED = "{'train_runtime': 311.07, 'train_loss': 0.3391}\n"
         ("step 50/900 loss 2.1\nCheckpoint saved\n", "unknown"),
         ("step 900/900 loss 2.1\nCheckpoint saved\n", "healthy"),
         ("", "unknown"),
+        (
+            "/env/site-packages/bitsandbytes/libbitsandbytes_cpu.so: undefined symbol: cadam32bit_grad_fp32\n"
+            'Traceback (most recent call last):\n  File "/env/site-packages/accelerate/utils.py", line 9, in <module>\n'
+            "    from distutils import spawn\nModuleNotFoundError: No module named 'distutils'\n",
+            "missing-dependency",
+        ),
     ],
 )
 def test_order_and_recovery_decide(log, cause):
@@ -77,6 +89,9 @@ def test_a_victim_is_listed_as_a_consequence():
         (SIGTERM, Observed(stopped_for="time-limit"), "killed-by-timeout"),
         (SIGTERM, Observed(stopped_for="no-progress"), "hang"),
         (OWN_ERROR + SIGTERM, Observed(stopped_for="no-progress"), "user-code"),
+        (OWN_ERROR, Observed(stopped_for="no-progress", built_in=True), "unknown"),
+        (ASSERTION, Observed(stopped_for="no-progress", built_in=True), "api-mismatch"),
+        (ASSERTION, Observed(stopped_for="time-limit", stuck_ranks=(0,)), "api-mismatch"),
         (SIGTERM, Observed(exit_code=1), "terminated"),
         (WATCHDOG, Observed(stuck_ranks=(0,)), "hang"),
         (WATCHDOG, Observed(exit_code=1), "collective-timeout"),

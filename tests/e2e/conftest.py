@@ -5,12 +5,16 @@ from pathlib import Path
 
 import pytest
 
-from compat.environments.cache import cache_root
+from compat.environments.cache import Cache
+from compat.environments.manifests import Manifests
+from compat.files import cache_root
 from compat.planning.expansion import as_written, expand
 from compat.planning.reader import read_matrix
 from compat.planning.selection import Selection
-from compat.running.assembly import Options, Workshop
-from compat.running.tasks import check_requirements
+from compat.running.backends import RUNNERS, Options
+from compat.running.packages import Packages
+from compat.running.progress import Progress
+from tests.checks.launch import forking
 
 DEFAULT_MATRIX = Path(__file__).parents[2] / "matrix" / "default.toml"
 
@@ -18,11 +22,26 @@ DEFAULT_MATRIX = Path(__file__).parents[2] / "matrix" / "default.toml"
 @pytest.fixture(scope="session")
 def real_python():
     """The interpreter of the default matrix's stack of April 2025."""
-    workshop = Workshop(read_matrix(DEFAULT_MATRIX), Options())
-    (stack,) = [s for s in expand(workshop.matrix, as_written, Selection()) if s.as_of == "2025-04-15"]
-    lock = workshop.locker.lock(stack, check_requirements(workshop.matrix, stack))
-    with workshop.runner.environment(lock, stack) as environment:
+    packages = Packages(read_matrix(DEFAULT_MATRIX))
+    runner = RUNNERS["venv"](packages, Options(), Manifests(Cache().area("manifests")), Progress())
+    (stack,) = [s for s in expand(packages.matrix, as_written, Selection()) if s.as_of == "2025-04-15"]
+    lock = packages.lock(stack)
+    with runner.environment(lock, stack) as environment:
         yield Path(environment.python)
+
+
+@pytest.fixture(scope="session")
+def fork(real_python, tmp_path_factory):
+    """Like `launch` on that interpreter, with the importing already done."""
+    modules = (
+        "transformers.trainer",
+        "transformers.models.llama.modeling_llama",
+        "torchtune._cli.tune",
+        "lm_eval.evaluator",
+        "lm_eval.models.huggingface",
+    )
+    with forking(real_python, tmp_path_factory.mktemp("forking"), modules) as start:
+        yield start
 
 
 @pytest.fixture

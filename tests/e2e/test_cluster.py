@@ -6,7 +6,7 @@ from tests.support.slurm import Cluster, results
 
 pytestmark = [pytest.mark.e2e, pytest.mark.slurm]
 
-# The default matrix's stack of April 2025.
+# Part of the default matrix's stack of April 2025.
 MATRIX = """
 nodes = [2]
 ranks = [2]
@@ -15,10 +15,7 @@ checks = ["distributed", "finetune"]
 [[include]]
 python = "3.11"
 torch = "2.6.0"
-torchtune = "0.6.1"
-torchao = "0.10.0"
 transformers = "4.51.3"
-lm-eval = "0.4.8"
 as-of = 2025-04-15
 
 [[check]]
@@ -49,11 +46,15 @@ def test_a_real_stack_passes_on_2_nodes_by_2_ranks_and_a_missing_shard_fails(rea
         "run", "compat.toml", "--executor", "slurm", "--device", "cpu", "--jobs", 1, timeout=900
     )
     found = results(real_project)
-    for check in ("distributed", "finetune"):
-        assert (found[check, 2, 2]["outcome"], found[check, 2, 2]["transport"]) == ("pass", "gloo")
+    (row,) = real_project.rows()
+    across = [each for each in row["results"] if each["nodes"] == 2 and each["check"] != "lost-shard"]
+    passed = {each["part"] or each["check"] for each in across if each["outcome"] == "pass"}
+    assert passed == {"distributed", "lora", "full", "accumulate", "checkpointing", "resume"}
+    assert {each["transport"] for each in across if each["outcome"] == "pass"} == {"gloo"}
+    assert [each["rehearsal"]["outcome"] for each in across if each["part"] == "fsdp"] == ["pass"]
     lost = found["lost-shard", 2, 2]
     assert (lost["outcome"], lost["cause"]) == ("fail", "wrong-result")
     assert "checkpoint shard __2_0.distcp has 0 of" in lost["reason"]
     assert "distributed 2×2" in (real_project.out / "table.md").read_text()
-    assert {job["NodeList"] for job in cluster.jobs()} == {"n[1-2]"}
+    assert "n[1-2]" in {job["NodeList"] for job in cluster.jobs()}  # finetune/generate needs only one node
     assert (cluster.queued(), real_project.processes()) == ([], [])

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from compat.environments.cache import cache_root
+from compat.files import cache_root
 from tests.support import toys
 from tests.support.project import Project
 

@@ -2,6 +2,8 @@
 
 import pytest
 
+from tests.support import toys
+
 pytestmark = pytest.mark.e2e
 
 MATRIX = """
@@ -29,16 +31,14 @@ def test_real_stacks_get_their_verdicts_and_the_table_answers_for_them(real_proj
     assert project.statuses("torchao") == {"0.10.0": "good", "none": "broken"}
     good, broken = sorted(run["rows"], key=lambda row: row["status"] != "good")
 
-    outcomes = {(result["check"], result["ranks"]): result["outcome"] for result in good["results"]}
-    assert outcomes.pop(("torchtune", 2)) == "skipped"
-    assert set(outcomes.values()) == {"pass"}
-    assert {check for check, ranks in outcomes if ranks == 2} == {"finetune", "eval", "distributed"}
+    results = {(result["check"], result["part"], result["ranks"]): result for result in good["results"]}
+    for needs_gpus in (("torchtune", None, 2), ("finetune", "fsdp", 2)):
+        result = results.pop(needs_gpus)
+        assert (result["outcome"], result["rehearsal"]["outcome"]) == ("skipped", "pass")
+    assert {result["outcome"] for result in results.values()} == {"pass"}
+    assert {check for check, _, ranks in results if ranks == 2} == {"finetune", "eval", "distributed"}
     assert good["results"][0]["loaded"]["nccl"] == good["versions"]["nccl"] == "2.21.5"
-    (losses,) = [
-        r["measurements"]["losses"]["lora"]
-        for r in good["results"]
-        if (r["check"], r["ranks"]) == ("finetune", 1)
-    ]
+    losses = results["finetune", "lora", 1]["measurements"]["losses"]["lora"]
     assert losses[-1] < losses[0]
 
     failed = {result["check"]: result["cause"] for result in broken["results"] if result["outcome"] == "fail"}
@@ -63,11 +63,14 @@ def test_checks_forked_from_real_torch_give_what_fresh_processes_give(real_proje
     axes = 'torch = ["2.6.0"]\ntransformers = ["4.51.1", "4.51.2", "4.51.3"]'
     project.matrix(f'as-of = 2025-04-15\nranks = [1]\nchecks = ["finetune"]\n[axes]\n{axes}\n', "")
 
-    def losses(*options):
+    def lora_results(*options):
         rows = project.json("run", "--device", "cpu", "--jobs", 1, *options, timeout=600)["rows"]
-        assert [row["status"] for row in rows] == ["good"] * 3
-        return {row["id"]: row["results"][0]["measurements"]["losses"] for row in rows}
+        assert {row["status"] for row in rows} == {"good"}
+        return {row["id"]: result for row in rows for result in row["results"] if result["part"] == "lora"}
 
-    assert losses() == losses("--no-reuse", "--out", "afresh")
-    assert sum("[compat] warm start" in log.read_text() for log in project.out.glob("logs/*")) == 2
+    results = lora_results()
+    warm = [name for name, r in results.items() if "[compat] warm start" in toys.log_of(project, r)]
+    assert (len(results), len(warm)) == (3, 2)
+    (fresh,) = lora_results("--no-reuse", "--out", "afresh", "--only", warm[-1]).values()
+    assert fresh["measurements"]["losses"] == results[warm[-1]]["measurements"]["losses"]
     assert project.processes() == []

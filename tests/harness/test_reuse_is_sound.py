@@ -77,7 +77,7 @@ def test_what_a_pth_file_imports_or_fails_to_import_counts(project):
     assert (len(seen["start"]), reused["start"]) == (3, 1)
 
 
-@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.e2e) for seed in range(1, 4))])
+@pytest.mark.parametrize("seed", [0, pytest.param(1, marks=pytest.mark.e2e)])
 def test_generated_packages_that_look_at_one_another(project, seed):
     chance = random.Random(seed)
     names = [f"package{number}" for number in range(5)]

@@ -78,6 +78,19 @@ def through_link(path):
     os.symlink(path, link)
     return open(link).read()
 
+def through_linked_site(path):
+    link = module("tempfile").mkdtemp() + "/site"
+    os.symlink(os.path.relpath(SITE, os.path.dirname(link)), link)
+    return open(f"{link}/{path}").read()
+
+def after_putenv(code):
+    os.putenv("PYTHONPATH", "elsewhere")
+    return output([PY, "-c", code])
+
+def preprocessed(name, *flags, **variables):
+    source = f'#include "{name}/data.txt"'
+    return output(["cc", "-E", "-P", *flags, "-"], input=source, env={**os.environ, **variables})
+
 def values(points):
     return sorted(point.value for point in points)
 """
@@ -99,6 +112,8 @@ EXACT = {
     "exists": "pathlib.Path(FOLDER, 'data.txt').exists()",
     "glob": "len(glob.glob(f'{FOLDER}/*.new'))",
     "link": "through_link(f'{FOLDER}/data.txt')",
+    "through-proc": "open(f'/proc/self/root{FOLDER}/data.txt').read()",
+    "beside-descriptor": "os.stat(f'../{NAME}/data.txt', dir_fd=os.open(f'{SITE}/fixed', os.O_RDONLY)).st_size",
     "shared-data": "open(f'{sys.prefix}/share/{NAME}/data.txt').read()",
     "ctypes": "ctypes.CDLL(f'{FOLDER}/libvalue.so').value()",
     "needed-library": "ctypes.CDLL(f'{SITE}/fixed/lib{NAME}.so').twice()",
@@ -126,6 +141,11 @@ WIDE = {
     "shell": "output(f'cat {FOLDER}/data.txt | cat', shell=True)",
     "shell-builtin": "output(f'exec cat {FOLDER}/data.txt', shell=True)",
     "system": "os.system(f'test -e {FOLDER}/data.txt')",
+    "linked-site": "through_linked_site(f'{NAME}/data.txt')",
+    "putenv": "after_putenv(CODE)",
+    "include-flag": "preprocessed(NAME, f'-I{SITE}')",
+    "include-variable": "preprocessed(NAME, CPATH=SITE)",
+    "c-library": "ctypes.CDLL(None).access(f'{FOLDER}/data.txt'.encode(), 0)",
     "posix-spawn": "os.waitpid(os.posix_spawnp('test', ['test', '-e', FOLDER], os.environ), 0)[1]",
 }
 # What a `.pth` file does before any tracer runs. It makes every check depend on that package.

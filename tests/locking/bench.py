@@ -5,15 +5,19 @@ import threading
 from contextlib import contextmanager
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
-from pathlib import Path
 
-from compat.planning.matrix import Matrix, Sources
+from compat.environments.cache import Cache
+from compat.locking.index import Index
+from compat.locking.locker import Locker
+from compat.locking.resolvers import PipToolsResolver, UvResolver
+from compat.locking.settings import index_settings
+from compat.locking.uv import Uv
+from compat.planning.matrix import Sources
 from compat.planning.stack import Stack
-from compat.running.assembly import Options, Workshop
-from tests.support.index import Index
+from tests.support.index import Index as ToyIndex
 
 
-class Mirror(Index):
+class Mirror(ToyIndex):
     """Lets clients keep its pages for ten minutes, as PyPI does."""
 
     lifetime = 600
@@ -37,6 +41,8 @@ class Mirror(Index):
             def do_GET(self):
                 return self.send_error(500) if self.path.strip("/") in index.broken else super().do_GET()
 
+            do_HEAD = do_GET
+
             def end_headers(self):
                 self.send_header("Cache-Control", f"max-age={index.lifetime}, public")
                 super().end_headers()
@@ -50,18 +56,20 @@ class Bench:
         self._monkeypatch = monkeypatch
         self._index = index
 
-    def workshop(self, resolver="uv", cache="cache", frozen_at=None, **sources):
+    def _parts(self, cache="cache", retries=0, **sources):
         self._monkeypatch.setenv("COMPAT_CACHE", str(self.folder / cache))
-        self._monkeypatch.setenv("UV_HTTP_RETRIES", "0")
-        self._monkeypatch.setenv("PIP_RETRIES", "0")
+        self._monkeypatch.setenv("UV_HTTP_RETRIES", str(retries))
         usual = {"index": f"{self._index.url}/simple", "torch_index": f"{self._index.url}/whl"}
-        matrix = Matrix(Path("compat.toml"), sources=Sources(**usual | sources))
-        workshop = Workshop(matrix, Options(resolver=resolver))
-        workshop.frozen_at = frozen_at
-        return workshop
+        settings, cache = index_settings(Sources(**usual | sources)), Cache()
+        return cache, Index(settings, cache.area("index")), Uv(settings, cache.uv)
 
-    def locker(self, *arguments, **options):
-        return self.workshop(*arguments, **options).locker
+    def uv(self, **options):
+        return self._parts(**options)[2]
+
+    def locker(self, resolver="uv", frozen_at=None, **options):
+        cache, index, uv = self._parts(**options)
+        chosen = UvResolver(uv, index) if resolver == "uv" else PipToolsResolver(uv, index, cache.area("pip"))
+        return Locker(index, chosen, cache.area("resolved"), frozen_at)
 
     def pins(self, text, as_of="latest", extra=(), **options):
         return versions(self.locker(**options).lock(stack(text, as_of, extra)))

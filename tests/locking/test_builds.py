@@ -151,3 +151,16 @@ def test_nccl_overrides_torchs_own_pin_with_both_resolvers(bench):
 def test_nccl_is_of_the_builds_cuda_major_or_unresolvable(bench, axes, reason):
     with pytest.raises(Unresolvable, match=reason):
         bench.pins(f"torch=2.6.0 {axes}")
+
+
+def test_xformers_has_no_label_and_still_comes_from_the_builds_index(project, index):
+    index.add("xformers", "0.0.29", files={"xformers.py": "BUILD = 'default'"}, tag="py2.py3-none-any")
+    index.add("xformers", "0.0.29", files={"xformers.py": "BUILD = 'cu126'"}, build="cu126")
+    use = "import torch, xformers; assert xformers.BUILD == ('cu126' if '+' in torch.__version__ else 'default')"
+    project.matrix(
+        f'as-of = 2025-06-01\nchecks = []\n[axes]\ntorch = ["2.6.0"]\ncuda = ["default", "12.6"]\n'
+        f'xformers = ["0.0.29"]\n[[check]]\nname = "use"\ncommand = ["python", "-c", "{use}"]',
+        f'\n[sources]\nindex = "{index.url}/simple"\ntorch-index = "{index.url}/whl"',
+    )
+    project.compat("run")
+    assert project.statuses("cuda") == {"12.4": "good", "12.6": "good"}

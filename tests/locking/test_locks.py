@@ -12,6 +12,7 @@ import pytest
 from compat.digest import file_sha256
 from compat.errors import InputError, MachineError
 from compat.locking.choices import IndexChooser
+from compat.locking.lockfile import Pin
 from compat.locking.resolvers import Unresolvable
 from tests.locking.bench import stack, versions
 from tests.support.wheels import make_wheel
@@ -115,7 +116,13 @@ def test_a_frozen_plan_sees_nothing_after_its_moment(bench, app):
     assert bench.pins("app=1.0.0", frozen_at="2025-08-01T00:00:00.000000Z")["lib"] == "1.2"
 
 
-def test_resolving_from_the_cache_gives_what_the_index_would_and_fetches_far_less(bench, index, app):
+def test_the_locks_of_old_frozen_plans_leave_the_cache(bench, app):
+    for month in (4, 5, 6):
+        bench.pins("app=1.0.0", frozen_at=f"2025-0{month}-01T00:00:00.000000Z")
+    assert len(list(bench.folder.glob("cache/compat-resolved/**/*.txt"))) == 1
+
+
+def test_stacks_that_share_a_run_get_the_locks_they_would_alone_and_fetch_far_less(bench, index, app):
     for number in range(4):
         index.add("app", f"1.1.{number}", requires=["lib"])
     index.add("picky", "1.0.0", requires=["lib<2"])  # needs a release whose metadata no earlier stack fetched
@@ -173,7 +180,7 @@ def test_versions_are_chosen_among_what_this_python_could_install_by_the_date(be
     index.add("lib", "3.0rc1")
     index.add("lib", "4.0", tag="py3-none-win_amd64")
     index.add("lib", "5.0", tag=f"cp313-cp313-manylinux_2_28_{ARCH}")
-    choose = IndexChooser(bench.workshop().index, Path("compat.toml"))
+    choose = IndexChooser(bench.locker().index, Path("compat.toml"))
     assert choose("lib", "latest", "3.11", "release") == ["2.0"]
     assert choose("lib", "latest", "3.13", "latest") == ["5.0"]
     assert choose("lib", ">=1.1", "3.11", "2025-04-01") == ["1.1", "1.2"]
@@ -242,3 +249,35 @@ def test_find_links_has_no_dates_and_a_new_file_there_is_seen(bench, app):
     for version in ("7.0", "8.0"):
         make_wheel(wheels, "lib", version)
         assert bench.pins("app=1.0.0", "2025-03-15", find_links=(wheels.as_uri(),))["lib"] == version
+
+
+def test_a_frozen_plan_keeps_the_files_that_a_mirror_does_not_date(bench, index, app, resolver):
+    index.add("inhouse", "1.0.0", date=None, requires=["lib"])
+    wanted = stack("app=1.0.0 inhouse=1.0.0")
+    frozen = bench.locker(resolver, frozen_at="2025-12-01T00:00:00.000000Z")
+    assert frozen.lock(wanted).text == bench.locker().lock(wanted).text
+
+
+def test_a_release_may_need_a_patch_release_of_python(bench, index, resolver):
+    major, minor, patch = sys.version_info[:3]
+    index.add("app", "1.0.0", metadata=f"Requires-Python: >={major}.{minor}.{patch}")
+    index.add("app", "2.0.0", metadata=f"Requires-Python: >={major}.{minor}.{patch + 1}")
+    assert bench.pins("", extra=["app"], resolver=resolver) == {"app": "1.0.0"}
+
+
+def test_a_wheel_for_a_later_glibc_is_taken_before_a_source_archive(bench, index, resolver):
+    wheel = index.add("fast", "1.0.0", tag=f"py3-none-manylinux_2_31_{ARCH}")
+    index.add("fast", "2.0.0", tag=f"py3-none-manylinux_2_99_{ARCH}")
+    (archive := index.folder / "fast-1.0.0.tar.gz").write_text("not to be opened")
+    index.add_archive("fast", archive)
+    locker = bench.locker(resolver)
+    lock = locker.lock(stack("", extra=["fast"]))
+    assert lock.pins["fast"].hashes == (file_sha256(wheel),) and "glibc 2.31 or later" in lock.text
+    by_source = Pin("fast", "1.0.0", (file_sha256(archive),))  # as an earlier lock may hold it
+    assert locker.index.locate(by_source, lock).filename == archive.name
+
+
+def test_a_release_with_no_wheel_for_this_python_says_so(bench, index):
+    index.add("old", "1.0.0", tag=f"cp38-cp38-manylinux_2_28_{ARCH}")
+    with pytest.raises(Unresolvable, match="cp38"):
+        bench.pins("old=1.0.0")

@@ -66,6 +66,11 @@ def test_only_narrows_by_versions(stacks, only, kept):
     assert shown(stacks(GRID, only)) == kept
 
 
+def test_only_takes_the_required_stacks(stacks):
+    text = '[axes]\ntoy = ["1.0.0", "2.0.0"]\n[[include]]\ntoy = "2.0.0"\nrequired = true\n'
+    assert [stack.required for stack in stacks(text, "required")] == [True]
+
+
 def test_only_takes_ids(stacks):
     first, *_, last = stacks(GRID)
     assert stacks(GRID, first.id, last.id) == [first, last]

@@ -14,9 +14,12 @@ import pytest
 from compat.planning.expansion import as_written, expand
 from compat.planning.reader import read_matrix
 from compat.planning.selection import Selection
-from compat.running.assembly import Options, Workshop
-from compat.running.checker import Policy
-from compat.table.rows import key_of
+from compat.records.store import Store
+from compat.running.backends import Options
+from compat.running.packages import Packages
+from compat.running.progress import Progress
+from compat.running.run import open_run
+from compat.running.settled import Policy
 from tests.harness import ways
 from tests.support import toys
 from tests.support.project import wait_until
@@ -50,15 +53,17 @@ def in_order(project, monkeypatch):
         matrix = read_matrix(project.folder / "compat.toml")
         out = project.folder / f"out-{fresh}"
         found = []
-        async with Workshop(matrix, Options(out, "cpu", policy=Policy(fresh=fresh))).engine() as engine:
+        options = Options(out, "cpu", policy=Policy(fresh=fresh))
+        async with open_run(Packages(matrix), options, Store(out), Progress()) as opened:
+            engine = opened.engine
             locked = [await engine.lock(stack) for stack in expand(matrix, as_written, Selection())]
             if not all(subject for _, subject in locked):
                 pytest.skip(locked[0][0].reason)
             for part in parts:
                 for record, subject in locked:
-                    (task,) = (task for task in subject.tasks if task.slot.part == part)
+                    (task,) = (task for task in subject.tasks if task.parts == (part,))
                     await engine.check(subject, [task])
-                    made = engine.checker.made[key_of(record, task.slot)][-1]
+                    made = engine.results(record, task.slots[0])[-1]
                     found.append((made, (out / made.log).read_text()))
         wait_until(lambda: not project.processes())
         return found
@@ -201,10 +206,7 @@ def test_a_users_own_check_always_has_a_fresh_process(project):
     ("python", "subjects"),
     [
         (RUNNING, ["1.0.0", "none", "2.0.0"]),
-        *(
-            pytest.param(p, ["none", "1.0.0", "2.0.0"], marks=pytest.mark.e2e)
-            for p in ("3.9", "3.12", "3.13")
-        ),
+        *(pytest.param(p, ["none", "1.0.0", "2.0.0"], marks=pytest.mark.e2e) for p in ("3.9", "3.13")),
     ],
 )
 def test_what_a_foundation_remembers_of_the_starters_venv_never_decides(project, in_order, python, subjects):

@@ -1,10 +1,11 @@
 """Plays a workflow: its own commands and conditions, in order, each job in a fresh checkout.
 
-Only GitHub's side is imitated: artifacts, the cache and Pages are folders.
+Only GitHub's side is imitated: artifacts, the cache and Pages are folders, and the repository is a bare one on disk.
 """
 
 import fnmatch
 import json
+import multiprocessing
 import os
 import re
 import shutil
@@ -14,6 +15,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import yaml
+
+from compat.cli.main import main
 
 
 def copy(source, target):
@@ -31,13 +34,20 @@ def evaluate(expression, context):
         word = found[0]
         if word[0] == "'":
             return word
-        known = {"&&": "and", "||": "or", "!": "not ", "cancelled()": "False", "fromJSON": "fromJSON"}
+        known = {
+            "&&": "and",
+            "||": "or",
+            "!": "not ",
+            "cancelled()": "False",
+            "fromJSON": "fromJSON",
+            "format": "format",
+        }
         return known.get(word) or repr(context.get(word, ""))
 
     text = re.sub(
         r"'[^']*'|&&|\|\||!(?!=)|cancelled\(\)|[a-zA-Z][\w.-]*", translate, expression.strip("${} ")
     )
-    return eval(text, {"fromJSON": json.loads})
+    return eval(text, {"fromJSON": json.loads, "format": str.format})
 
 
 def filled(value, context):
@@ -49,67 +59,128 @@ def is_due(item, context, all_went_well):
     return (all_went_well or "cancelled()" in condition) and evaluate(condition, context)
 
 
+# Thirty nights start compat two hundred times. So bash only notes each command, with where its output goes,
+# and the command then runs in a fork of a process that has done the importing.
+_NOTE = (
+    """compat() { out=$(readlink /proc/$$/fd/1); printf '%s\\0' "$out" "$@" > "$RUNNER_TEMP.command"; }\n"""
+)
+_FORKS = multiprocessing.get_context("forkserver")
+_FORKS.set_forkserver_preload(
+    ["pytest", __name__, *(f"compat.cli.{name}" for name in ("plan", "run", "table"))]
+)
+
+
+def bash(script, folder, variables):
+    """compat must be the last command of the script."""
+    note, log = (Path(f"{variables['RUNNER_TEMP']}.{kind}") for kind in ("command", "log"))
+    note.unlink(missing_ok=True)
+    with log.open("w") as file:
+        shell = ["bash", "-ec", _NOTE + script]
+        status = subprocess.run(shell, cwd=folder, env=variables, stdout=file, stderr=file).returncode
+    if status == 0 and note.exists():
+        output, *arguments = note.read_text().split("\0")[:-1]
+        process = _FORKS.Process(target=_compat, args=(arguments, folder, variables, output, log))
+        process.start()
+        process.join()
+        status = process.exitcode
+    return status, log.read_text()
+
+
+def _compat(arguments, folder, variables, output, log):
+    os.chdir(folder)
+    os.environ.clear()
+    os.environ.update(variables)
+    for number, path in ((1, output), (2, log)):
+        os.dup2(os.open(path, os.O_WRONLY | os.O_APPEND), number)
+    sys.exit(int(main(arguments)))
+
+
 @dataclass
 class Night:
+    run: int
+    attempt: int = 1
+    branch: str | None = None  # that it was started on by hand
     results: dict = field(default_factory=dict)  # by job, in the order that they ended
+    shards: dict = field(default_factory=dict)  # whether each passed
     summary: str = ""
     log: str = ""
 
 
 class GitHub:
+    """A fresh repository: Pages is off until `variables` ask for it."""
+
     def __init__(self, folder, workflow, project, variables):
         self.pages = folder / "pages"
+        self.repository = folder / "repository.git"
+        self.caches = {}
+        subprocess.run(["git", "init", "--quiet", "--bare", self.repository], check=True)
         self._folder = folder
         self._workflow = yaml.safe_load(workflow.read_text())
         self._project = project
-        self._variables = {f"vars.{name}": value for name, value in variables.items()}
-        self._caches = {}
+        self._context = {f"vars.{name}": value for name, value in variables.items()}
+        self._context |= {"github.server_url": folder.as_uri(), "github.repository": self.repository.name}
+        self._context["runner.environment"] = "self-hosted"
         self._runs = 0
 
-    def night(self, lose=None):
+    def night(self, lose=None, branch=None):
         """`lose` is the shard whose runner never starts."""
         self._runs += 1
-        night = Night()
-        context = self._variables | {"github.run_id": self._runs, "github.run_attempt": 1}
-        context["runner.environment"] = "self-hosted"
+        return self._play(Night(self._runs, branch=branch), Night(0), lose)
+
+    def rerun_failed_jobs(self, night):
+        return self._play(Night(night.run, night.attempt + 1, night.branch), night, None)
+
+    def git(self, *arguments):
+        return subprocess.check_output(["git", "--git-dir", self.repository, *arguments], text=True)
+
+    def _play(self, night, earlier, lose):
+        context = self._context | {"github.run_id": night.run, "github.run_attempt": night.attempt}
+        context["github.event_name"] = "workflow_dispatch" if night.branch else "schedule"
+        context["github.ref"] = f"refs/heads/{night.branch or 'main'}"
+        context["github.event.repository.default_branch"] = night.branch and "main"
+        played = set()
         for name, job in self._workflow["jobs"].items():
             needs = [job["needs"]] if isinstance(job.get("needs"), str) else job.get("needs", [])
+            if earlier.results.get(name, "failure") != "failure" and played.isdisjoint(needs):
+                night.results[name] = earlier.results[name]
+                continue
+            played.add(name)
             mine = context | {f"needs.{need}.result": night.results[need] for need in needs}
             if not is_due(job, mine, all(result == "success" for result in night.results.values())):
                 night.results[name] = "skipped"
                 continue
             shards = evaluate(job["strategy"]["matrix"]["shard"], mine) if "strategy" in job else [0]
             mine["strategy.job-total"] = len(shards)
-            passed = [
-                n != lose and self._job(f"{name}{n}", job, mine | {"matrix.shard": n}, night) for n in shards
-            ]
-            night.results[name] = "success" if all(passed) else "failure"
+            passed = {
+                n: earlier.shards.get(n)
+                or (n != lose and self._job(f"{name}{n}", job, mine | {"matrix.shard": n}, night))
+                for n in shards
+            }
+            night.shards |= passed if "strategy" in job else {}
+            night.results[name] = "success" if all(passed.values()) else "failure"
         return night
 
     def _job(self, name, job, context, night):
-        (work := self._folder / f"run{self._runs}" / name).mkdir(parents=True)
+        (work := self._folder / f"run{night.run}" / f"{name}-{night.attempt}").mkdir(parents=True)
         (summary := work.with_suffix(".md")).touch()
         variables = self._project.variables | {"GITHUB_STEP_SUMMARY": str(summary)}
+        variables["RUNNER_TEMP"] = str(work.with_suffix(".tmp"))
         variables["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{variables['PATH']}"
-        variables |= {key: filled(value, context) for key, value in job.get("env", {}).items()}
         is_well = True
         for step in job["steps"]:
-            if not is_due(step, context, is_well):
+            if not is_due(step, context, is_well) or step.get("name") == "Install compat":
                 continue
             if "uses" in step:
                 inputs = {key: filled(value, context) for key, value in step.get("with", {}).items()}
                 self._action(step["uses"].partition("@")[0].removeprefix("actions/"), inputs, work)
-            elif step["run"].startswith(
-                "compat "
-            ):  # the others install compat and clear a hosted runner's disk
-                command = step["run"].replace(
-                    "--runner docker", "--runner venv"
-                )  # images have their own tests
-                result = subprocess.run(
-                    ["bash", "-ec", command], cwd=work, env=variables, capture_output=True, text=True
-                )
-                night.log += f"$ {command}\n{result.stdout}{result.stderr}"
-                is_well &= result.returncode == 0
+                continue
+            given = {
+                k: filled(value, context) for k, value in (job.get("env", {}) | step.get("env", {})).items()
+            }
+            script = step["run"].replace("--runner docker", "--runner venv")  # images have their own tests
+            status, output = bash(script, work, variables | given)
+            night.log += f"$ {script}\n{output}"
+            is_well &= status == 0
         night.summary += summary.read_text()
         return is_well
 
@@ -120,10 +191,10 @@ class GitHub:
             case "checkout":
                 copy(self._project.folder, work)
             case "cache/save":
-                self._caches[inputs["key"]] = path
+                self.caches[inputs["key"]] = path
             case "cache/restore":
-                for key in [key for key in self._caches if key.startswith(inputs["restore-keys"])][-1:]:
-                    copy(self._caches[key], path)
+                for key in [key for key in self.caches if key.startswith(inputs["restore-keys"])][-1:]:
+                    copy(self.caches[key], path)
             case "upload-artifact":  # one folder is stored without its own name
                 names = inputs["path"].split()
                 for name in names:
@@ -133,10 +204,11 @@ class GitHub:
             case "download-artifact":
                 for name in fnmatch.filter(os.listdir(artifacts), inputs["pattern"]):
                     copy(artifacts / name, path if inputs.get("merge-multiple") == "True" else path / name)
-            case "upload-pages-artifact":
-                copy(path, artifacts / "github-pages")
+            case "upload-pages-artifact":  # it has no `overwrite`, and deploy-pages refuses two of one name
+                shutil.copytree(path, artifacts / inputs.get("name", "github-pages"))
             case "deploy-pages":
+                assert self._context.get("vars.COMPAT_PAGES"), "Pages is not enabled"
                 shutil.rmtree(self.pages, ignore_errors=True)
-                shutil.copytree(artifacts / "github-pages", self.pages)
+                shutil.copytree(artifacts / inputs.get("artifact_name", "github-pages"), self.pages)
             case _:
                 assert action == "setup-python", action

@@ -11,7 +11,7 @@ from compat.planning.selection import Selection
 from compat.scaffold.starter import matrix_text, today_of
 
 SAMPLES = sorted((Path(__file__).parents[1] / "advice/envfiles").glob("[0-9]*"))
-FILES = ["compat.toml", "noxfile.py", ".github/workflows/compat.yml"]
+FILES = ["compat.toml", "noxfile.py", ".github/workflows/compat.yml", ".github/workflows/compat-try.yml"]
 
 
 @pytest.fixture
@@ -51,8 +51,26 @@ def test_init_overwrites_nothing_and_says_what_is_left_to_do(project):
     said = project.compat("init", "--from", "freeze.txt").stdout
     assert "Kept noxfile.py" in said and "from compat.sessions import register" in said
     before = [(project.folder / name).read_bytes() for name in FILES]
-    assert project.json("init")["kept"] == FILES
+    assert project.json("init", "--from", "freeze.txt")["kept"] == FILES
     assert [(project.folder / name).read_bytes() for name in FILES] == before and before[1] == b"# ours"
+
+
+@pytest.mark.parametrize("place", ["requirements.txt", "../elsewhere.txt"])
+def test_init_drops_no_package(project, index, place):
+    pins = {
+        "torch": "2.7.1",
+        "vllm": "0.10.0",
+        "deepspeed": "0.17.1",
+        "flash-attn": "2.8.3",
+        "peft": "0.17.1",
+    }
+    for name, version in pins.items():
+        index.add(name, version)
+    project.write(place, "\n".join(map("==".join, pins.items())))
+    project.compat("init", *(["--from", place] if "/" in place else []))
+    planned = project.json("plan", env={"UV_DEFAULT_INDEX": f"{index.url}/simple"})["stacks"]
+    (today,) = (stack for stack in planned if stack["required"])
+    assert pins.items() <= today["versions"].items()
 
 
 def test_a_file_with_no_packages_writes_nothing(project):

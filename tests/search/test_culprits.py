@@ -4,8 +4,8 @@ import random
 import pytest
 
 from compat.errors import MachineError
-from compat.search.culprits import find_culprits
-from compat.search.faults import Fault
+from compat.search.bisect.culprits import find_culprits
+from compat.search.faults import Symptom
 
 NAMES = [f"p{n}" for n in range(12)]
 
@@ -31,7 +31,7 @@ class Ground:
         message = self.judge({name: int(version) for name, version in point.items()})
         key = frozenset(point.items())
         self.runs[key] = max(self.runs.get(key, 1), 2 if message and not like else 1)
-        return message and Fault("user-code", message, message, self.blamed)
+        return message and Symptom("user-code", message, message, self.blamed)
 
     def touches(self, fault, name):
         return name in self.touched
@@ -121,7 +121,7 @@ def test_a_release_that_fails_another_failing_check_is_not_called_the_last_good(
         async def fault(self, point, check, like):
             n = int(point["p1"])
             message = "late" if n >= 18 else "early" if n >= 16 and check == "train" else None
-            return message and Fault("api-mismatch", message, message, ("app", "p1"))
+            return message and Symptom("api-mismatch", message, message, ("app", "p1"))
 
     found = asyncio.run(find_culprits(TwoChecks(None), {"p1": "10"}, {"p1": "20"}, ["imports", "train"]))
     assert [(c.last_good, c.first_bad, c.check) for c in found.culprits] == [("15", "16", "train")]

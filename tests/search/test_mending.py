@@ -3,8 +3,8 @@ import random
 
 import pytest
 
-from compat.search.faults import Fault, gist
-from compat.search.mending import OutOfTries, mend
+from compat.search.faults import Symptom, gist
+from compat.search.repair.pin_search import OutOfTries, mend
 
 
 class Bench:
@@ -26,7 +26,7 @@ class Bench:
                 raise OutOfTries
             self.tried.add(frozenset(pins.items()))
         found = self.judge({name: int(version) for name, version in (self.lock | pins).items()})
-        return found and Fault("api-mismatch", found[0], found[0], found[1:])
+        return found and Symptom("api-mismatch", found[0], found[0], found[1:])
 
     async def fault_at(self, pins, fault):
         return await self.first_fault(pins)

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from compat.search.budget import duration
+from compat.cli.arguments import duration
 from tests.search.toys import module, with_check
 
 NAMES = ("aa", "bb", "cc")

@@ -4,7 +4,7 @@ import random
 import pytest
 
 from compat.planning.space import Space, pairs_of, rule_against
-from compat.search.rounds import Failed, Knowledge, Outcomes, coverage
+from compat.search.pairwise.rounds import Failed, Outcomes, PairEvidence, coverage
 
 
 def space_of(*sizes):
@@ -16,7 +16,7 @@ def space_of(*sizes):
 def play(space, faults, *, named=False):
     """Each fault is a set of values that fail together."""
     outcomes, ran = Outcomes(), []
-    while choices := Knowledge(space, outcomes).next_choices():
+    while choices := PairEvidence(space, outcomes).next_choices():
         assert not any(choice in ran for choice in choices)
         ran += choices
         for choice in choices:

@@ -39,8 +39,10 @@ class Index:
     def _answer(self, path):
         if path.startswith("files/") and (self.folder / path[6:]).is_file():
             return "application/octet-stream", (self.folder / path[6:]).read_bytes()
-        if path in ("simple", "whl"):
-            names = {project.split("/")[1] for project in self._projects if project.startswith(path)}
+        if path in ("simple", "whl", "whl/nightly", "whl/test"):
+            names = {p[len(path) :].split("/")[1] for p in self._projects if p.startswith(f"{path}/")}
+            if not names:
+                return "text/html", b"<title>Simple index</title>"
             return "text/html", "".join(f'<a href="{name}/">{name}</a>' for name in sorted(names)).encode()
         if path not in self._projects:
             return None

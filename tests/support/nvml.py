@@ -58,6 +58,10 @@ class NVMLError(Exception):
     pass
 
 
+class NVMLError_NoPermission(NVMLError):
+    pass
+
+
 def _answer(value, otherwise):
     if value is None:
         raise NVMLError(otherwise)
@@ -88,7 +92,7 @@ def nvmlDeviceGetCount():
 def nvmlDeviceGetHandleByIndex(index):
     card = _machine()["cards"][index]
     if "fault" in card:
-        raise NVMLError(card["fault"])
+        raise (NVMLError_NoPermission if "Permissions" in card["fault"] else NVMLError)(card["fault"])
     return card
 
 

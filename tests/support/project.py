@@ -1,7 +1,10 @@
 """A user's folder, with a cache of its own, in which the real `compat` command is run."""
 
+import base64
+import gzip
 import json
 import os
+import re
 import subprocess
 import sys
 import textwrap
@@ -12,6 +15,14 @@ import psutil
 from tests.support.wheels import make_wheel
 
 LOCAL_WHEELS = '\n[sources]\nfind-links = ["wheels"]\nno-index = true\n'
+
+
+def text_of(path):
+    """With the table that a page holds unpacked."""
+    packed = r'(?<=type="application/gzip">)[^<]+'
+    return re.sub(
+        packed, lambda found: gzip.decompress(base64.b64decode(found[0])).decode(), path.read_text()
+    )
 
 
 class Project:
@@ -69,7 +80,7 @@ class Project:
         }
 
     def published_text(self):
-        return "".join(path.read_text() for path in self.out.rglob("*") if path.is_file())
+        return "".join(text_of(path) for path in self.out.rglob("*") if path.is_file())
 
     def processes(self):
         """Those alive that were started from this project."""

@@ -4,7 +4,6 @@ import itertools
 from dataclasses import replace
 
 from compat.records.model import CheckRecord, Hardware, Setting, Slot, StackRecord, Suite
-from compat.table.rows import key_of
 
 SLOT = Slot("trains", "code")
 _TICKS = itertools.count()
@@ -21,4 +20,4 @@ def stack(**fields):
 
 
 def check(of, outcome, slot=SLOT, **fields):
-    return CheckRecord("", _now(), key_of(of, slot), outcome, **fields)
+    return CheckRecord("", _now(), of.key(slot), outcome, **fields)

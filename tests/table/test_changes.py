@@ -45,8 +45,10 @@ def test_each_change_of_status_is_listed_where_it_belongs(was, now, lists):
     assert [name for name, listed in json.loads(json.dumps(document)).items() if listed] == lists
 
 
-@pytest.mark.parametrize("other", [H100, {"checks": ["imports"]}, {"arch": "aarch64"}])
-def test_another_suite_or_hardware_is_another_row(other):
+@pytest.mark.parametrize(
+    "other", [H100, {"suite": {"checks": [], "workload": "big", "workload_digest": "1"}}, {"arch": "aarch64"}]
+)
+def test_another_workload_or_hardware_is_another_row(other):
     found = compare([row("a")], [row("a"), row("a", "broken", **other)])
     assert found.regressions == ()
     assert [change.baseline for change in found.newly_broken] == [None]

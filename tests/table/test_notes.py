@@ -5,8 +5,8 @@ from dataclasses import replace
 import pytest
 
 from compat.records.model import CheckRecord, Hardware, Key, Measurements, Rate, Setting, Slot
-from compat.table import neighbours
-from compat.table.notes import notes
+from compat.table.facts import Cell
+from compat.table.notes import nearest_before, notes
 
 IDS = itertools.count()
 KEY = Key("lock", Slot("finetune", "code"), "workload", Hardware(), Setting())
@@ -29,7 +29,9 @@ def row(status="good", **versions):
 def judge(*stacks):
     """Each stack is a row and its runs. Gives (row, kind, neighbour) of each note, and the rows to rerun."""
     rows = [each for each, _ in stacks]
-    found, reruns = notes(rows, {(n, "finetune", 1, 1): runs for n, (_, runs) in enumerate(stacks)})
+    found, reruns = notes(
+        rows, {(n, Cell("finetune", None, 1, 1)): runs for n, (_, runs) in enumerate(stacks)}
+    )
     listed = [(rows[n]["id"], note["kind"], note["against"]) for n in found for note in found[n]]
     return sorted(listed), sorted(rows[key[0]]["id"] for key in reruns)
 
@@ -44,7 +46,10 @@ def test_trainers_loss_shift_is_drift_on_the_newer_stack_once_a_rerun_repeats_it
 
 
 def test_a_note_says_where_against_what_and_by_how_much():
-    runs = {(0, "finetune", 2, 1): [run(), run()], (1, "finetune", 2, 1): [run(500), run(500)]}
+    runs = {
+        (0, Cell("finetune", None, 2, 1)): [run(), run()],
+        (1, Cell("finetune", None, 2, 1)): [run(500), run(500)],
+    }
     (note,) = notes([row(torch="1"), row(torch="2")], runs)[0][1]
     assert (note["check"], note["ranks"], note["against"]) == ("finetune", 2, "1")
     assert note["text"] == "2.00× slower: 500 tokens/s, not 1,000"
@@ -145,7 +150,7 @@ def test_rows_that_share_runs_share_notes_and_the_one_that_ran_is_rerun():
 
 def test_in_a_large_grid_each_neighbour_is_one_release_back_in_one_package():
     grid = sorted(itertools.product(range(12), range(15), range(14)))
-    for point, other in list(zip(grid, neighbours.nearest(grid), strict=True))[1:]:
+    for point, other in list(zip(grid, nearest_before(grid), strict=True))[1:]:
         assert sorted(a - b for a, b in zip(point, grid[other], strict=True)) == [0, 0, 1]
 
 

@@ -3,14 +3,8 @@ from dataclasses import replace
 import pytest
 
 from compat.records.model import Hardware, Setting, Skip, Slot
-from compat.records.store import Store
 from compat.table.build import compile_rows
 from tests.support.records import SLOT, check, stack
-
-
-@pytest.fixture
-def store(tmp_path):
-    return Store(tmp_path)
 
 
 def ran(store, *outcomes, **fields):
@@ -52,18 +46,14 @@ def test_a_skipped_size_is_shown_and_leaves_the_row_good(store):
     assert (row["status"], row["results"][1]["reason"]) == ("good", "only 2 GPUs")
 
 
-def test_hardware_and_suites_never_share_a_row(store):
+def test_only_hardware_and_workloads_part_rows(store):
     ran(store, "pass")
     ran(store, "fail", hardware=Hardware("cuda", "H100"))
+    ran(store, "pass", suite=replace(stack().suite, workload_digest="other"))
     ran(store, suite=replace(stack().suite, checks=("trains", "evals")), slots=(SLOT, Slot("evals", "code")))
-    found = {(row["device"], len(row["suite"]["checks"])): row["status"] for row in rows(store)}
-    assert found == {("cpu", 1): "good", ("cuda", 1): "broken", ("cpu", 2): "untested"}
-
-
-def test_a_pass_of_older_check_code_does_not_stand_for_the_new(store):
-    ran(store, "pass")
-    ran(store, slots=(replace(SLOT, code="changed"),))
-    assert rows(store)[0]["status"] == "untested"
+    store.add(stack(state="planned", slots=(), suite=replace(stack().suite, workload_digest="third")))
+    found = sorted((row["device"], row["suite"]["workload_digest"], row["status"]) for row in rows(store))
+    assert found == [("cpu", "digest", "untested"), ("cpu", "other", "good"), ("cuda", "digest", "broken")]
 
 
 def test_older_locks_are_history_and_an_unreachable_index_changes_nothing(store):

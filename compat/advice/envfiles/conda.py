@@ -6,10 +6,11 @@ import textwrap
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from compat.advice.envfiles.listing import Claims, Trust
-from compat.advice.envfiles.requirements import Include, absorb, read_requirements, shows_everything
+from compat.advice.envfiles.requirements import IncludedFile, absorb, read_requirements, shows_everything
 from compat.errors import InputError
+from compat.versions import NCCL_PACKAGE
 
-# A toolkit in the environment is not what torch was built with, and pytorch's own builds link NCCL in.
+# A toolkit in the environment is not what torch was built with, nor need its NCCL be the one that torch loads.
 _RENAMED = {"pytorch": "torch", "cuda": "cuda-toolkit", "nccl": "conda-nccl"}
 _SPEC = re.compile(r"(?:\S+::)?([\w.-]+)\s*(?:(==?|\s)\s*(\d[\w.!+*]*)(?:[=\s]+(\S+))?|([<>!~=].*))?")
 _EXPORTED = re.compile(r"^([\w.-]+)=(\d[^=\s]*)=(\S+)[ \t]*$", re.MULTILINE)
@@ -22,6 +23,8 @@ _DEPENDENCIES = re.compile(
 def add_conda_package(claims: Claims, name: str, version: str, build: str = "") -> None:
     claims.pin(_RENAMED.get(name, name), version)
     if name == "pytorch":
+        # conda-forge's builds are named cuda128_..., and the pytorch channel's, with NCCL linked in, py3.10_...
+        claims.loads_conda_nccl = bool(re.match(r"(gpu_)?cuda\d", build))
         if cuda := re.search(r"cuda(\d\d)\.?(\d)", build):
             claims.build = f"cu{cuda[1]}{cuda[2]}"
         elif "cpu" in build:
@@ -30,6 +33,14 @@ def add_conda_package(claims: Claims, name: str, version: str, build: str = "") 
         claims.build = claims.build or "cu" + "".join(version.split(".")[:2])
     elif name == "cpuonly":
         claims.build = claims.build or "cpu"
+
+
+def settle_nccl(claims: Claims) -> Claims:
+    """Once every package is read. An NCCL wheel shows that pip put another torch over conda's."""
+    if claims.loads_conda_nccl and not any(map(NCCL_PACKAGE.fullmatch, claims.pins)):
+        for version in claims.pins.get("conda-nccl", ()):
+            claims.pin("nccl", version)
+    return claims
 
 
 def read_export(text: str) -> Claims:
@@ -45,7 +56,7 @@ def read_export(text: str) -> Claims:
     return claims
 
 
-def read_environment_yaml(text: str, include: Include | None) -> Claims:
+def read_environment_yaml(text: str, include: IncludedFile | None) -> Claims:
     claims = Claims(Trust.WANTED)
     section = _DEPENDENCIES.search(textwrap.dedent(text))
     if not section:
@@ -59,12 +70,12 @@ def read_environment_yaml(text: str, include: Include | None) -> Claims:
         raise InputError(f"the dependencies are not valid YAML ({problem}). Export them again.") from None
     for entry in entries if isinstance(entries, list) else ():
         if isinstance(entry, str):
-            _add_spec(claims, entry.lower())
+            add_spec(claims, entry.lower())
         elif isinstance(entry, dict):
             for lines in (value for key, value in entry.items() if key.lower() == "pip"):
                 from_pip = read_requirements("\n".join(x for x in lines if isinstance(x, str)), include)
                 if "torch" in from_pip.pins:  # pip runs last and replaces conda's
-                    claims.build = None
+                    claims.build, claims.loads_conda_nccl = None, False
                 for name in from_pip.pins:
                     claims.pins.pop(name, None)
                 absorb(claims, from_pip)
@@ -74,7 +85,7 @@ def read_environment_yaml(text: str, include: Include | None) -> Claims:
     return claims
 
 
-def _add_spec(claims: Claims, spec: str) -> None:
+def add_spec(claims: Claims, spec: str) -> None:
     found = _SPEC.fullmatch(spec.strip())
     if not found:
         return

@@ -12,6 +12,7 @@ from compat.advice.envfiles.conda import add_conda_package
 from compat.advice.envfiles.listing import Claims, Trust
 from compat.advice.envfiles.requirements import add_requirement, applies, shows_everything
 from compat.errors import InputError
+from compat.files import parse_toml
 
 _JSON_START = re.compile(r'^[ \t]*(?=\[\s*\{|\{\s*")', re.MULTILINE)
 _TOML_KIND = re.compile(
@@ -78,15 +79,19 @@ def read_toml(text: str) -> Claims:
         ) from None
 
 
-def _parse_toml(*spellings: str) -> dict[str, Any]:
-    import tomllib  # here, so that other formats do not pay for it
+def parse_lock(text: str) -> dict[str, Any] | None:
+    """The document as it is spelled, if it is a lock in TOML."""
+    is_lock = re.search(r"(?m)^[ \t]*\[\[packages?\]\]", text)
+    return _parse_toml(text) if is_lock and "```" not in text else None
 
+
+def _parse_toml(*spellings: str) -> dict[str, Any]:
     problems = []
     for text in spellings:
         for start in islice(_TOML_START.finditer(text), 1):
             try:  # what stands above the first key is a title or a prompt
-                return tomllib.loads("\n" * text.count("\n", 0, start.start()) + text[start.start() :])
-            except (tomllib.TOMLDecodeError, RecursionError) as error:
+                return parse_toml("\n" * text.count("\n", 0, start.start()) + text[start.start() :])
+            except (ValueError, RecursionError) as error:
                 problems.append(f": {error}")
     raise InputError(f"not valid TOML{''.join(problems[-1:])}. Mend that, or make the file again.")
 
@@ -96,7 +101,7 @@ def _read_lock(document: dict[str, Any], packages: list[dict[str, Any]]) -> Clai
     metadata = document.get("metadata", {})
     _add_poetry(claims, "python", document.get("requires-python") or metadata.get("python-versions", "*"))
     python = min(claims.pins.get("python", ()), default=None)
-    for package in packages:
+    for package in _needed_on_linux(packages, python):
         markers = package.get("resolution-markers") or package.get("marker") or package.get("markers") or []
         if isinstance(markers, dict):  # Poetry: one for each group
             markers = list(markers.values())
@@ -110,6 +115,35 @@ def _read_lock(document: dict[str, Any], packages: list[dict[str, Any]]) -> Clai
         else:
             claims.allow(package["name"])
     return claims
+
+
+def _needed_on_linux(packages: list[dict[str, Any]], python: str | None) -> list[dict[str, Any]]:
+    """uv.lock puts a marker on the way to a package, so one that only Windows needs has none of its own."""
+
+    def edges(package: dict[str, Any]) -> list[dict[str, Any]]:
+        groups = (package.get(key, {}).values() for key in ("optional-dependencies", "dev-dependencies"))
+        return [
+            *package.get("dependencies", ()),
+            *(edge for each in groups for group in each for edge in group),
+        ]
+
+    pending = [package for package in packages if {"editable", "virtual"} & set(package.get("source", ()))]
+    if not pending:
+        return packages
+    required = {edge["name"] for package in packages for edge in edges(package)}
+    pending += [package for package in packages if package["name"] not in required]
+    by_name: dict[str, list[dict[str, Any]]] = {}
+    for package in packages:
+        by_name.setdefault(package["name"], []).append(package)
+    needed = {}
+    while pending:
+        if id(package := pending.pop()) not in needed:
+            needed[id(package)] = package
+            for edge in edges(package):
+                if "marker" not in edge or applies(edge["marker"], python):
+                    named = by_name.get(edge["name"], ())
+                    pending += [p for p in named if edge.get("version") in (None, p.get("version"))]
+    return list(needed.values())
 
 
 def _read_project(document: dict[str, Any]) -> Claims:
@@ -153,6 +187,10 @@ def _add_poetry(claims: Claims, name: str, constraint: Any) -> None:
             claims.require(name, SpecifierSet(",".join(_clauses(constraint))))
         except InvalidSpecifier:
             claims.allow(name)
+
+
+def poetry_specifier(constraint: str) -> str:
+    return ",".join(_clauses(constraint))
 
 
 def _clauses(constraint: str) -> Iterator[str]:

@@ -7,6 +7,7 @@ from enum import IntEnum
 
 from packaging.specifiers import SpecifierSet
 
+from compat.errors import InputError
 from compat.table.ordering import version_key
 from compat.versions import PSEUDO, derived
 
@@ -26,13 +27,22 @@ class Trust(IntEnum):
     """Where parts of one file disagree, the most trusted part wins."""
 
     LOOSE = 0  # lines among prose
-    WANTED = 1  # requirements
-    INSTALLED = 2  # listings and locks
-    LOADED = 3  # reports that imported the package
+    LABELLED = 1  # lines such as "PyTorch: 2.7.0", which anyone may have typed
+    WANTED = 2  # requirements
+    INSTALLED = 3  # listings and locks
+    LOADED = 4  # reports that imported the package
 
 
 def normalise(name: str) -> str:
     return re.sub(r"[-_.]+", "-", name).lower()
+
+
+def refuse_endless_numbers(text: str) -> str:
+    """Python's int() raises on thousands of digits, wherever a parser of versions, TOML or JSON meets them."""
+    if found := re.search(r"(?<!\d)\d{1000}", text):
+        line = text.count("\n", 0, found.start()) + 1
+        raise InputError(f"line {line} holds a number of 1,000 digits or more. Correct that version.")
+    return text
 
 
 @dataclass
@@ -45,6 +55,7 @@ class Claims:
     complete: bool = False
     build: str | None = None  # where something other than torch's local part gives it
     notes: list[str] = field(default_factory=list)
+    loads_conda_nccl: bool = False  # torch is a conda build that does not carry an NCCL of its own
 
     def __bool__(self) -> bool:
         return bool(self.pins or self.ranges)

@@ -1,16 +1,18 @@
 """Reads an environment from whatever file people have, recognised by its content, or from an interpreter."""
 
 import json
+import os
 import re
 import subprocess
 import sys
 from collections.abc import Iterable
 from pathlib import Path
 
+from compat import processes
 from compat.advice.envfiles import columns, conda, documents
-from compat.advice.envfiles.listing import Claims, Listing, Trust, combine, normalise
-from compat.advice.envfiles.reports import read_report
-from compat.advice.envfiles.requirements import Include, read_requirements
+from compat.advice.envfiles.listing import Claims, Listing, Trust, combine, normalise, refuse_endless_numbers
+from compat.advice.envfiles.reports import read_report, read_short_labels
+from compat.advice.envfiles.requirements import IncludedFile, read_requirements
 from compat.errors import InputError
 from compat.files import decode, read_text
 
@@ -18,6 +20,14 @@ LIMIT = 20_000_000  # bytes
 _MOST_FILES = 100
 _FENCE = re.compile(r"^[ \t]*(?:```+|~~~+)[^`\n]*$|</?pre>", re.MULTILINE)
 _DECORATION = re.compile(r"\x1b\[[\d;]*m|[\ufeff\u200b]|^(?: {0,3}> ?)+|</?code>", re.MULTILINE)
+_SETUP_PY = re.compile(
+    r"^[ \t]*(?:from|import) (?:setuptools|distutils|skbuild)\b|^[ \t]*setup\([^)]{0,5000}install_requires *=",
+    re.MULTILINE,
+)
+_SETUP_CFG = re.compile(r"^[ \t]*\[options(?:\.extras_require)?\][ \t]*$", re.MULTILINE)
+_DOCKERFILE = re.compile(
+    r"^[ \t]*(?:(?i:from[ \t]+(?:--\S+ +)?\S+(?: +as +\S+)?)[ \t]*$|RUN .*\binstall\b)", re.MULTILINE
+)
 _ASK_PATHS = "import json, sys; print(json.dumps([sys.version, sys.path[1:]]))"
 
 
@@ -28,33 +38,41 @@ def read_environment(path: Path) -> Listing:
         if len(data) > LIMIT:
             raise InputError(f"standard input: larger than the limit of {LIMIT / 1e6:.0f} MB. Shorten it.")
         return parse_environment(decode(data), "standard input")
-    return parse_environment(
-        read_text(path, limit=LIMIT), str(path), _includer(path.parent, {path.resolve()})
-    )
+    text = read_text(path, limit=LIMIT)
+    folders = [path.parent]
+    if Path.cwd() in path.resolve().parents and _DOCKERFILE.search(text):
+        folders.append(Path())  # as in `docker build -f docker/Dockerfile .`
+    return parse_environment(text, str(path), _includer(folders, {path.resolve(): Claims(Trust.WANTED)}))
 
 
-def parse_environment(text: str, name: str, include: Include | None = None) -> Listing:
+def parse_environment(text: str, name: str, include: IncludedFile | None = None) -> Listing:
     text = _DECORATION.sub("", text).replace("\xa0", " ")
     try:
-        blocks = _read_blocks(text, include)
+        blocks = _read_blocks(refuse_endless_numbers(text), include)
     except InputError as error:
         raise InputError(f"{name}: {error}") from None
     if not any(blocks):
+        notes = "".join(f"{note} " for note in combine(blocks).notes)
         raise InputError(
-            f"{name}: no packages or versions recognised. Give the output of pip freeze, pip list, "
-            "conda list or collect_env, a requirements file, a lock, a pyproject.toml or an environment.yml."
+            f"{name}: no packages or versions recognised. {notes}Give the output of pip freeze, pip list, "
+            "conda list or collect_env, a requirements file, a lock, a pyproject.toml, a setup.py, a Dockerfile "
+            "or an environment.yml."
         )
     return combine(blocks)
 
 
-def _read_blocks(text: str, include: Include | None) -> list[Claims]:
+def _read_blocks(text: str, include: IncludedFile | None) -> list[Claims]:
     report = read_report(text)
     pieces = _FENCE.split(text)
-    if len(pieces) == 1:
-        return [report, _read_block(text, include, among_prose=bool(report))]
+    # A fence that opens after the import of setuptools is in one of setup.py's strings.
+    if len(pieces) == 1 or (_SETUP_PY.search(pieces[0]) and re.search("\"{3}|'{3}", pieces[0])):
+        return [report, read_short_labels(text), _read_block(text, include, among_prose=bool(report))]
     blocks, problems = [report], []
     for number, piece in enumerate(pieces):
         fenced = number % 2 == 1
+        blocks.append(read_short_labels(piece))
+        if not fenced:
+            blocks[-1].trust = Trust.LOOSE
         try:
             block = _read_block(piece, None, among_prose=not fenced)
         except InputError as error:  # an excerpt of a file need not be whole
@@ -70,7 +88,38 @@ def _read_blocks(text: str, include: Include | None) -> list[Claims]:
     return blocks
 
 
-def _read_block(text: str, include: Include | None, *, among_prose: bool) -> Claims:
+def _read_block(text: str, include: IncludedFile | None, *, among_prose: bool) -> Claims:
+    try:
+        recipe = _read_recipe(text, include)
+    except InputError:  # a log may quote a few lines of one
+        if listed := _read_list(text, include, among_prose=True):
+            return listed
+        raise
+    if recipe:
+        return recipe
+    listed = conda.settle_nccl(_read_list(text, include, among_prose=among_prose))
+    return recipe if recipe.notes and not listed else listed
+
+
+def _read_recipe(text: str, include: IncludedFile | None) -> Claims:
+    """Files that say how to install. Their readers are imported here, so that other formats do not pay."""
+    lowered = text.lower()
+    if "setup" in lowered and _SETUP_PY.search(lowered):
+        from compat.advice.envfiles.setup_files import read_setup_py
+
+        return read_setup_py(text, include)
+    if "[options" in lowered and _SETUP_CFG.search(lowered):
+        from compat.advice.envfiles.setup_files import read_setup_cfg
+
+        return read_setup_cfg(text, include)
+    if ("from" in lowered or "RUN " in text) and _DOCKERFILE.search(text):
+        from compat.advice.envfiles.dockerfile import read_dockerfile
+
+        return read_dockerfile(text, include)
+    return Claims(Trust.WANTED)
+
+
+def _read_list(text: str, include: IncludedFile | None, *, among_prose: bool) -> Claims:
     """The formats that cannot be mistaken come first."""
     claims = (
         documents.read_toml(text)
@@ -92,17 +141,26 @@ def _read_block(text: str, include: Include | None, *, among_prose: bool) -> Cla
     return required
 
 
-def _includer(folder: Path, seen: set[Path]) -> Include:
+def _includer(folders: list[Path], seen: dict[Path, Claims]) -> IncludedFile:
     def include(name: str) -> Claims:
         if "://" in name:
             return Claims(Trust.WANTED, notes=["A requirements file given by URL was not fetched."])
-        path = folder / name
+        if "\0" in name:
+            raise InputError("a file's name holds a NUL character. Correct it.")
+        path = next((folder / name for folder in folders if os.path.exists(folder / name)), folders[0] / name)
         if path.resolve() in seen:
-            return Claims(Trust.WANTED)
+            return seen[path.resolve()]
         if len(seen) >= _MOST_FILES:
             raise InputError(f"includes more than {_MOST_FILES} files. Give a pip freeze instead.")
-        seen.add(path.resolve())
-        return read_requirements(read_text(path, limit=LIMIT), _includer(path.parent, seen))
+        text = refuse_endless_numbers(read_text(path, limit=LIMIT))
+        seen[path.resolve()] = Claims(Trust.WANTED)  # for a file that includes itself
+        include = _includer([path.parent], seen)
+        if path.suffix in (".lock", ".toml", ".yml", ".yaml"):
+            claims = _read_list(text, include, among_prose=False)
+        else:
+            claims = read_requirements(text, include, certain=True)
+        seen[path.resolve()] = claims
+        return claims
 
     return include
 
@@ -119,8 +177,10 @@ def current_environment(python: str | None = None) -> Listing:
 
 
 def _ask(python: str) -> tuple[str, list[str]]:
+    command = [python, "-c", _ASK_PATHS]
+    processes.echo(command)
     try:
-        answer = subprocess.run([python, "-c", _ASK_PATHS], capture_output=True, check=True, timeout=60)
+        answer = subprocess.run(command, capture_output=True, check=True, timeout=60)
         version, paths = json.loads(answer.stdout.splitlines()[-1])
     except (OSError, subprocess.SubprocessError, ValueError, IndexError):
         raise InputError(f"{python}: does not run as Python. Give the path of an interpreter.") from None

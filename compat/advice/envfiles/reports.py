@@ -1,19 +1,58 @@
-"""What bug reports hold: the output of torch's collect_env, `transformers env` and their like."""
+"""What bug reports hold: collect_env, `transformers env` and their like, ds_report, and banners."""
 
 import re
 
-from compat.advice.envfiles.conda import add_conda_package
-from compat.advice.envfiles.listing import Claims, Trust
+from compat.advice.envfiles.conda import add_conda_package, settle_nccl
+from compat.advice.envfiles.listing import Claims, Trust, normalise
 
+_VERSION = r"v?(\d[\w.!+]*)"
 _LABEL = re.compile(
-    r"^[ \t]*([-*+] +)?[`*]*([a-z][\w.-]*)[`*]* version(?: \([^)\n]*\))?[ *]*:[ *`\t]*v?(\d[\w.!+]*)(.*)",
+    r"^[ \t]*([-*+] +)?[`*]*(hf hub|[a-z][\w.-]*)[`*]* version(?: \([^)\n]*\))?[ *]*:[ *`\t]*"
+    rf"{_VERSION}(.*)",
     re.MULTILINE,
 )
-_BUILT_WITH = re.compile(r"^[ \t]*cuda used to build pytorch *: *(\d+\.\d+|none)", re.MULTILINE)
-_PIP = re.compile(r"^[ \t]*\[pip3?\] +([\w.-]+)(?:==| +)(\d\S*)", re.MULTILINE)
+_SHORT_LABEL = re.compile(
+    rf"^[ \t]*(?:[-*+] +)?[`*]*([a-z][\w.-]*)[`* ]*:[ *`\t]*{_VERSION}[`*]*(?: +[(\[|].*)?[ \t]*$",
+    re.MULTILINE,
+)
+_BUILT_WITH = re.compile(
+    r"^[ \t]*(?:cuda used to build pytorch *:|torch cuda version \.{3,}) *(\d+\.\d+|none)", re.MULTILINE
+)
+_PIP = re.compile(r"^[ \t]*\[(?:pip3?|uv)\] +([\w.-]+)(?:==| +)(\d[\w.!+]*)", re.MULTILINE)
 _CONDA = re.compile(r"^[ \t]*\[conda\] +([\w.-]+) +(\d\S*)[ \t]*(\S*)", re.MULTILINE)
+# Some releases of vLLM's report run this line into the one before.
+_VLLM = re.compile(rf"vllm version *: *{_VERSION}")
+_DS_REPORT = re.compile(rf"^[ \t]*(torch|deepspeed) (?:version|info) \.{{3,}} *{_VERSION}", re.MULTILINE)
+_DS_PYTHON = re.compile(r"^[ \t]*torch install path \.{3,} .*?/python(3\.\d+)/", re.MULTILINE)
+_NGC = re.compile(r"^[ \t]*pytorch version (\d\.\d+\.\d[\w.+]*)[ \t]*$", re.MULTILINE)
+_UNSLOTH_LINE = re.compile(
+    r"(?:==\(\(====\)\)==|o\^o/|bfloat16 = (?:true|false)\.).*|unsloth 20[\d.]+: fast .*"
+)
+# The banner's "CUDA" is the GPU's compute capability. Its "CUDA Toolkit" is what torch was built with.
+_UNSLOTH_FIELD = re.compile(
+    rf"\b(unsloth(?= 20\d\d\.\d+\.\d)|transformers|vllm|(?:py)?torch|cuda toolkit|triton|xformers) *[:= ] *{_VERSION}"
+)
+_RENAMED = {"pytorch": "torch", "hf hub": "huggingface-hub", "cuda toolkit": "cuda"}
 # Labelled like packages, but they describe the machine.
-_SYSTEM = frozenset({"cuda", "cudnn", "nccl", "driver", "gcc", "clang", "cmake", "libc", "os", "rocm"})
+_SYSTEM = frozenset(
+    {"cuda", "cudnn", "nccl", "driver", "gcc", "clang", "cmake", "libc", "os", "rocm", "cann", "hip", "nvcc"}
+)
+# Outside a report's list, only these names are taken for packages.
+_STACK = frozenset(
+    {
+        "python",
+        "torch",
+        "torchvision",
+        "torchaudio",
+        "torchtune",
+        "torchao",
+        "triton",
+        "numpy",
+        "transformers",
+    }
+    | {"tokenizers", "accelerate", "datasets", "peft", "trl", "bitsandbytes", "deepspeed", "vllm", "unsloth"}
+    | {"xformers", "flash-attn", "liger-kernel", "lm-eval", "sglang", "safetensors", "huggingface-hub"}
+)
 
 
 def read_report(text: str) -> Claims:
@@ -23,11 +62,24 @@ def read_report(text: str) -> Claims:
         add_conda_package(conda, name, version, build)
     for name, version in _PIP.findall(text):
         pip.pin(name, version)
-    for bullet, name, version, rest in _LABEL.findall(text):
-        name = "torch" if name == "pytorch" else name
-        series = version.endswith((".x", ".", "+")) or rest == "*"
-        if name not in _SYSTEM and not series and (bullet or name in ("torch", "python", "transformers")):
+    for bullet, label, version, rest in _LABEL.findall(text):
+        name = _package(label)
+        if name not in _SYSTEM and not _is_series(version) and rest != "*" and (bullet or name in _STACK):
             claims.pin(name, version)
+    if "deepspeed" in text:
+        for name, version in _DS_REPORT.findall(text):
+            claims.pin(name, version)
+        for version in _DS_PYTHON.findall(text):
+            claims.pin("python", version)
+    if "vllm build flags" in text:
+        for version in _VLLM.findall(text):
+            claims.pin("vllm", version)
+    if "pytorch version " in text:
+        for version in _NGC.findall(text):
+            claims.pin("torch", version)
+    if "unsloth" in text or "o^o/" in text:
+        for label, version in _UNSLOTH_FIELD.findall("\n".join(_UNSLOTH_LINE.findall(text))):
+            claims.pin(_package(label), version.rstrip("."))
     for built_with in _BUILT_WITH.findall(text):
         if built_with != "none":
             claims.pin("cuda", built_with)
@@ -35,4 +87,22 @@ def read_report(text: str) -> Claims:
             claims.build = "cpu"
     # The label is what was imported; pip sees what conda's records may have missed.
     claims.pins = conda.pins | pip.pins | claims.pins
-    return claims
+    claims.loads_conda_nccl = conda.loads_conda_nccl
+    return settle_nccl(claims)
+
+
+def read_short_labels(text: str) -> Claims:
+    """Lines such as `PyTorch: 2.7.0`. A `CUDA:` among them may be the driver's or the toolkit's."""
+    claims = Claims(Trust.LABELLED)
+    for label, version in _SHORT_LABEL.findall(text.lower()):
+        if _package(label) in _STACK and "." in version and not _is_series(version):
+            claims.pin(_package(label), version)
+    return claims if claims.pins.keys() - {"python"} else Claims(Trust.LABELLED)
+
+
+def _package(label: str) -> str:
+    return normalise(_RENAMED.get(label, label))
+
+
+def _is_series(version: str) -> bool:
+    return version.endswith((".x", ".", "+"))

@@ -1,16 +1,17 @@
 """Requirement lines: requirements files, pip freeze, pip-compile's output and our own locks."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from urllib.parse import unquote
 
 from packaging.markers import InvalidMarker, Marker, UndefinedComparison, UndefinedEnvironmentName
 from packaging.requirements import InvalidRequirement, Requirement
 
 from compat.advice.envfiles.listing import Claims, Trust, normalise
+from compat.errors import InputError
 
-# Given the name after -r or -c, what that file claims.
-Include = Callable[[str], Claims]
+# Given a file's name, as after -r or -c, what that file claims.
+IncludedFile = Callable[[str], Claims]
 
 _NAME = r"[a-z0-9](?:[\w.-]*[a-z0-9])?"
 _PLAIN_PIN = re.compile(rf"({_NAME})==(\d+(?:\.\d+)+(?:\+[a-z0-9.]+)?)")
@@ -54,7 +55,11 @@ def applies(marker: str, python: str | None = None) -> bool:
 
 
 def shows_everything(claims: Claims) -> bool:
-    return len(_INCIDENTAL & {*claims.pins, *claims.ranges}) >= 3
+    return is_everything([*claims.pins, *claims.ranges])
+
+
+def is_everything(names: Iterable[str]) -> bool:
+    return len(_INCIDENTAL.intersection(names)) >= 3
 
 
 def add_requirement(claims: Claims, line: str, python: str | None = None) -> bool:
@@ -91,7 +96,8 @@ def _add_location(claims: Claims, location: str, name: str | None) -> bool:
     return bool(archive or name)
 
 
-def read_requirements(text: str, include: Include | None = None) -> Claims:
+def read_requirements(text: str, include: IncludedFile | None = None, *, certain: bool = False) -> Claims:
+    """`certain` says that the text is known to be requirements, so that bare names count."""
     claims = Claims(Trust.WANTED)
     constraints = []
     header = _PYTHON.search(text)
@@ -111,12 +117,9 @@ def read_requirements(text: str, include: Include | None = None) -> Claims:
     for name, version in _EDITABLE_NOTE.findall(text):
         claims.pin(name, version)
     for constraint in constraints:
-        for name in claims.ranges.keys() & constraint.pins.keys():
-            claims.pins.setdefault(name, constraint.pins[name])
-        for name in claims.ranges.keys() & constraint.ranges.keys():
-            claims.allow(name, constraint.ranges[name])
+        constrain(claims, constraint)
 
-    if not (claims.pins or any(claims.ranges.values()) or _WELL_KNOWN & claims.ranges.keys()):
+    if not (certain or claims.pins or any(claims.ranges.values()) or _WELL_KNOWN & claims.ranges.keys()):
         return Claims(Trust.WANTED, notes=claims.notes)  # single words are not enough to go by
     for line in unread:
         if mistyped := re.match(rf"({_NAME})(?:\[[\w, -]*\])? *[=<>~!]", line.lower()):
@@ -131,6 +134,26 @@ def read_requirements(text: str, include: Include | None = None) -> Claims:
     if claims.complete or _COMPILED.search(text) or shows_everything(claims):
         claims.complete, claims.trust = True, Trust.INSTALLED
     return claims
+
+
+def constrain(claims: Claims, constraints: Claims) -> None:
+    """Constraints narrow what is required, and add no package."""
+    for name in claims.ranges.keys() & constraints.pins.keys():
+        claims.pins.setdefault(name, set(constraints.pins[name]))
+    for name in claims.ranges.keys() & constraints.ranges.keys():
+        claims.allow(name, constraints.ranges[name])
+    claims.notes += constraints.notes
+
+
+def include_or_note(include: IncludedFile | None, name: str) -> Claims:
+    """For a Dockerfile or a setup.py, which people often pass around without the files beside it."""
+    if include is None:
+        shown = "A file given by URL" if "://" in name else name
+        return Claims(Trust.WANTED, notes=[f"{shown} was not read: give it with --from."])
+    try:
+        return include(name)
+    except InputError as error:
+        return Claims(Trust.WANTED, notes=[f"{name} was not read: {str(error).rpartition(f'{name}: ')[2]}"])
 
 
 def absorb(claims: Claims, other: Claims) -> None:

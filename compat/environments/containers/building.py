@@ -19,8 +19,8 @@ import docker
 from docker.errors import DockerException
 
 from compat.environments.containers.container import Container, bind, wait
-from compat.environments.containers.daemon import Streams, engine, refusal, stopped
-from compat.environments.containers.ownership import Run
+from compat.environments.containers.daemon import Streams, engine, failure_in, refusal, stopped
+from compat.environments.containers.ownership import ContainerOwner
 from compat.locking.wheelhouse import Wheel
 
 PYTHON = "/opt/stack/bin/python"
@@ -60,14 +60,14 @@ def add_compiler(step: Step, streams: Streams) -> None:
         _build(api, step, {}, None, streams, lambda _: None)
 
 
-def add_wheels(step: Step, run: Run, streams: Streams, say: Callable[[str], None]) -> None:
+def add_wheels(step: Step, run: ContainerOwner, streams: Streams, say: Callable[[str], None]) -> None:
     arguments = {"COMPILER": "", "PIP_OPTIONS": f"--no-index --find-links http://127.0.0.1:{_PORT}/"}
     with engine("build an image") as api, _serving(api, step, run) as server:
         _build(api, step, arguments, f"container:{server}", streams, say)
 
 
 @contextmanager
-def _serving(api: docker.APIClient, step: Step, run: Run) -> Iterator[str]:
+def _serving(api: docker.APIClient, step: Step, run: ContainerOwner) -> Iterator[str]:
     with tempfile.TemporaryDirectory(dir=run.folder, ignore_cleanup_errors=True) as scratch:
         folder = Path(scratch)
         for wheel in step.wheels:
@@ -94,6 +94,8 @@ def _build(
     say: Callable[[str], None],
 ) -> None:
     def ask() -> object:
+        # The base is local, so no login is needed. The SDK would run every credential helper, and fail with any.
+        vars(api)["_set_auth_headers"] = lambda headers: None
         return api.build(
             fileobj=_context({"Dockerfile": dockerfile(), "lock.txt": step.requirements.encode()}),
             custom_context=True,
@@ -112,10 +114,10 @@ def _build(
     complaints: list[str] = []
     try:
         for event in streams.follow(api, ask):
-            if "error" in event:
+            if failure := failure_in(event):
                 # A failed RUN is reported with its whole command, which says less than its output.
-                is_from_run = complaints and "non-zero code" in event["error"]
-                raise refusal("build the image", " ".join(complaints[-3:]) if is_from_run else event["error"])
+                is_from_run = complaints and "non-zero code" in failure
+                raise refusal("build the image", " ".join(complaints[-3:]) if is_from_run else failure)
             for line in re.sub(r"\x1b\[\d*m", "", event.get("stream", "")).splitlines():
                 if found := re.fullmatch(r" ---> ([0-9a-f]{12})", line):
                     made = found[1]

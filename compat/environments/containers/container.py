@@ -1,4 +1,4 @@
-"""Programs in containers: the warden of a check, and the small ones that compat needs itself."""
+"""Programs in containers: the supervisor of a check, and the small ones that compat needs itself."""
 
 import json
 import os
@@ -17,7 +17,7 @@ from docker.types import DeviceRequest, LogConfig, Mount, Ulimit
 from compat.environments.base import Launch
 from compat.environments.containers import variables
 from compat.environments.containers.daemon import engine, refusal
-from compat.environments.containers.limits import Limits
+from compat.environments.containers.limits import ContainerLimits
 from compat.errors import MachineError
 
 _PULSE_SECONDS = 20
@@ -29,7 +29,7 @@ _INVENTORY = (
 
 
 @dataclass(frozen=True)
-class Ending:
+class ContainerExit:
     status: int
     output: str
     out_of_memory: bool
@@ -46,7 +46,7 @@ class Container:
     python: str
     image: str
     labels: Mapping[str, str]
-    limits: Limits
+    limits: ContainerLimits
     python_path: str = ""  # the image's own
 
     def supervise(self, launch: Launch) -> None:
@@ -64,7 +64,7 @@ class Container:
             engine("run the check's container") as api,
             self.started(
                 api,
-                ["-S", "-m", "compat_harness.warden", str(launch.folder)],
+                ["-S", "-m", "compat_harness.supervisor", str(launch.folder)],
                 launch.programs,
                 mounts=bind(launch.writable, readable),
                 environment=variables.for_container(mounted, home),
@@ -78,9 +78,9 @@ class Container:
         ):
             ending = wait(api, container)
         if ending.status:
-            raise self._lost_warden(ending)
+            raise self._lost_supervisor(ending)
 
-    def _lost_warden(self, ending: Ending) -> MachineError:
+    def _lost_supervisor(self, ending: ContainerExit) -> MachineError:
         # The engine misses an OOM kill now and then.
         if ending.out_of_memory or (ending.status == _KILLED and self.limits.memory):
             fix = "Raise COMPAT_CONTAINER_MEMORY." if self.limits.memory else "Use fewer ranks or jobs."
@@ -161,7 +161,7 @@ class Container:
                 api.remove_container(container, v=True, force=True)
 
 
-def wait(api: docker.APIClient, container: str) -> Ending:
+def wait(api: docker.APIClient, container: str) -> ContainerExit:
     """Asks again now and then, since an engine that hangs would never end a single wait."""
     while (state := api.inspect_container(container)["State"])["Running"]:
         try:
@@ -169,7 +169,7 @@ def wait(api: docker.APIClient, container: str) -> Ending:
         except requests.RequestException:
             time.sleep(0.2)
     output = api.logs(container, stderr=bool(state["ExitCode"]))
-    return Ending(state["ExitCode"], output.decode(errors="replace"), state["OOMKilled"])
+    return ContainerExit(state["ExitCode"], output.decode(errors="replace"), state["OOMKilled"])
 
 
 def bind(writable: Iterable[Path], readable: Iterable[Path]) -> list[Mount]:

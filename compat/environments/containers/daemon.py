@@ -9,6 +9,7 @@ from typing import Any
 import docker
 import requests
 import urllib3
+from docker.credentials import StoreError
 from docker.errors import APIError, DockerException
 from docker.types import CancellableStream
 
@@ -21,6 +22,11 @@ _BROKEN_CONNECTION = (requests.RequestException, urllib3.exceptions.HTTPError, C
 
 # What the engine said, the cause, and the fix.
 _FIXES = (
+    (
+        "docker-credential-|credentials store",
+        None,
+        "The credential helper that Docker's config.json names has failed: run `docker login`, or mend the file.",
+    ),
     (
         "no space left|quota exceeded",
         "disk-full",
@@ -61,8 +67,14 @@ def engine(doing: str, fix: str = "") -> Iterator[docker.APIClient]:
             raise refusal(doing, str(error.explanation or error), fix) from None
         except _BROKEN_CONNECTION:
             raise stopped(doing) from None
-        except DockerException as error:
+        except (DockerException, StoreError) as error:
             raise refusal(doing, str(error), fix) from None
+
+
+def failure_in(event: dict[str, Any]) -> str | None:
+    """What a build, pull or push says went wrong. The plain `error` field is deprecated."""
+    detail = event.get("errorDetail")
+    return (detail.get("message") or str(detail)) if detail else event.get("error")
 
 
 def stopped(doing: str) -> MachineError:

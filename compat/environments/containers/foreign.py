@@ -9,8 +9,8 @@ from compat.environments.cache import Cache
 from compat.environments.containers import registry
 from compat.environments.containers.container import Container
 from compat.environments.containers.daemon import Streams
-from compat.environments.containers.limits import Limits
-from compat.environments.containers.ownership import Run, sweep
+from compat.environments.containers.limits import ContainerLimits
+from compat.environments.containers.ownership import ContainerOwner, sweep
 from compat.environments.eviction import in_use
 from compat.environments.existing import ExistingRunner
 from compat.errors import InputError
@@ -22,9 +22,9 @@ def inspected_image(
 ) -> Iterator[ExistingRunner]:
     """Its entrypoint and its user are set aside; its Python is the one on its PATH."""
     registry.check_name("--image", name)
-    limits = Limits.from_variables()
+    limits = ContainerLimits.from_variables()
     image = registry.find_or_pull(name, Streams(), say, "Check the name, and `docker login`.")
-    with in_use(cache), closing(Run(cache)) as run:
+    with in_use(cache), closing(ContainerOwner(cache)) as run:
         sweep(cache)
         for command in ("python", "python3"):
             container = Container(command, image.id, run.labels, limits, image.python_path)

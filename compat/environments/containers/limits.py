@@ -5,10 +5,8 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
-from docker.errors import DockerException
-from docker.utils import parse_bytes
-
 from compat.errors import InputError
+from compat.sizes import size_variable
 
 _LEAST = 1 << 20
 _MOST = 1 << 50
@@ -16,14 +14,14 @@ _NCCL_ADVICE = 1 << 30
 
 
 @dataclass(frozen=True)
-class Limits:
+class ContainerLimits:
     shm: int  # bytes, like the next two
     memory: int | None = None
     tmp: int | None = None
     mounts: tuple[Path, ...] = ()  # to read, besides what the check is known to need
 
     @classmethod
-    def from_variables(cls) -> "Limits":
+    def from_variables(cls) -> "ContainerLimits":
         # As large as the one that a check in a venv would get.
         shm = max(_NCCL_ADVICE, shutil.disk_usage("/dev/shm").total if os.path.isdir("/dev/shm") else 0)
         return cls(_size("SHM") or shm, _size("MEMORY"), _size("TMP"), _mounts())
@@ -42,13 +40,7 @@ def _mounts() -> tuple[Path, ...]:
 
 def _size(what: str) -> int | None:
     name = f"COMPAT_CONTAINER_{what}"
-    written = "".join(os.environ.get(name, "").lower().split())
-    if not written:
-        return None
-    try:
-        size = int(parse_bytes(written.replace("ib", "b")))
-    except (DockerException, ValueError, OverflowError):
-        size = 0
-    if not _LEAST <= size <= _MOST:
+    size = size_variable(name, kilo=1024)  # as Docker counts
+    if size is not None and not _LEAST <= size <= _MOST:
         raise InputError(f"{name} is not a size of 1MB or more. Write one such as 512MB or 16GB.")
     return size

@@ -1,11 +1,13 @@
 """Which images and containers are ours. One engine may serve several users and several caches."""
 
+import math
 import os
 import shutil
 import socket
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from docker.errors import APIError
 
@@ -34,7 +36,7 @@ def _starter(cache: Cache) -> str:
     return digest([owner(cache), socket.gethostname()], 12)
 
 
-class Run:
+class ContainerOwner:
     """One command's use of the engine. While it holds its file lock, nobody else removes its containers."""
 
     def __init__(self, cache: Cache) -> None:
@@ -69,6 +71,15 @@ def _is_alive(lifeline: Path) -> bool:
     return False
 
 
+def oldest_live_start(cache: Cache) -> float:
+    """When the oldest run that is still under way began."""
+    starts = [math.inf]
+    for lifeline in cache.area("work").glob("*.owner"):
+        with suppress(FileNotFoundError):
+            starts += [lifeline.stat().st_mtime] if _is_alive(lifeline) else []
+    return min(starts)
+
+
 def sweep(cache: Cache) -> int:
     """Removes the containers of runs that have ended, and counts them."""
     removed = 0
@@ -88,6 +99,11 @@ class Cleaned:
     freed: int = 0  # bytes
 
 
+def image_bytes(usage: dict[str, Any]) -> int:
+    """Engine API 1.52 brought ImageUsage, which omits a zero, in place of LayersSize."""
+    return int((usage.get("ImageUsage") or {}).get("TotalSize") or usage.get("LayersSize", 0))
+
+
 def clean(cache: Cache) -> Cleaned:
     """An image that a user has named, built on or started a container from stays."""
     containers, ours = sweep(cache), {"label": f"{IMAGE_LABEL}={owner(cache)}"}
@@ -95,7 +111,7 @@ def clean(cache: Cache) -> Cleaned:
         before = api.images(filters=ours)
         if not before:
             return Cleaned(containers)
-        used = api.df()["LayersSize"]
+        used = image_bytes(api.df())
         for tag in (tag for image in before for tag in image["RepoTags"] or ()):
             if tag.startswith(f"{repository(cache)}:"):
                 with suppress(APIError):
@@ -103,4 +119,4 @@ def clean(cache: Cache) -> Cleaned:
         # What interrupted builds left.
         api.prune_images({**ours, "dangling": True})  # type: ignore[no-untyped-call, unused-ignore]
         gone = {image["Id"] for image in before} - {image["Id"] for image in api.images(filters=ours)}
-        return Cleaned(containers, len(gone), max(0, used - api.df()["LayersSize"]))
+        return Cleaned(containers, len(gone), max(0, used - image_bytes(api.df())))

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from docker.errors import APIError, NotFound
 from docker.utils import parse_repository_tag
 
-from compat.environments.containers.daemon import Streams, engine, refusal, stopped
+from compat.environments.containers.daemon import Streams, engine, failure_in, refusal, stopped
 from compat.errors import InputError
 
 _PART = r"[a-z0-9]+(?:(?:[._]|__|-+)[a-z0-9]+)*"
@@ -54,8 +54,8 @@ def find_or_pull(name: str, streams: Streams, say: Callable[[str], None], fix: s
     doing, (repository, tag) = f"pull {name}", parse_repository_tag(name)
     with engine(doing, fix) as api:
         for event in streams.follow(api, lambda: api.pull(repository, tag, stream=True, decode=True)):
-            if "error" in event:
-                raise refusal(doing, event["error"], fix)
+            if failure := failure_in(event):
+                raise refusal(doing, failure, fix)
     if image := find(name):
         return image
     raise stopped(doing)
@@ -69,8 +69,8 @@ def push(image: str, repository: str, tag: str, streams: Streams) -> str:
         api.tag(image, repository, tag)
         try:
             for event in streams.follow(api, lambda: api.push(repository, tag, stream=True, decode=True)):
-                if "error" in event:
-                    raise refusal(doing, event["error"], fix)
+                if failure := failure_in(event):
+                    raise refusal(doing, failure, fix)
                 if found := re.search(r"digest: (sha256:[0-9a-f]{64})", event.get("status", "")):
                     digest = found[1]
         finally:

@@ -4,19 +4,21 @@ import os
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
 from compat.digest import digest
+from compat.environments.base import Environment
 from compat.environments.cache import Cache
-from compat.environments.containers import building, registry, variables
+from compat.environments.containers import building, registry, usage, variables
 from compat.environments.containers.container import Container
 from compat.environments.containers.daemon import Streams, engine
 from compat.environments.containers.layers import Layer, layers
-from compat.environments.containers.limits import Limits
-from compat.environments.containers.ownership import IMAGE_LABEL, Run, owner, repository, sweep
+from compat.environments.containers.limits import ContainerLimits
+from compat.environments.containers.ownership import IMAGE_LABEL, ContainerOwner, owner, repository, sweep
 from compat.environments.containers.registry import Image
 from compat.environments.eviction import Eviction
 from compat.environments.manifests import Manifests, wheel_id
@@ -53,14 +55,14 @@ class ContainerRunner:
         self._base_image = base_image
         self._before_download = before_download
         self._say = say
-        self._limits = Limits.from_variables()
+        self._limits = ContainerLimits.from_variables()
         self._eviction = Eviction(cache)
         self._recipe = digest(building.dockerfile().decode())
         self._streams = Streams()
         self._bases: Once[Image] = Once()
         self._images: Once[Image] = Once()
         self._guard = threading.Lock()
-        self._run: Run | None = None
+        self._run: ContainerOwner | None = None
         self._is_closed = False
         self.built: set[str] = set()  # the ids of the images made in this run
 
@@ -73,6 +75,9 @@ class ContainerRunner:
     @contextmanager
     def environment(self, lock: Lock, stack: Stack) -> Iterator[Container]:
         yield self._container(self.image(lock, stack), building.PYTHON)
+
+    def verify(self, lock: Lock, stack: Stack, environment: Environment | None = None) -> None:
+        """What a check writes to its container is discarded with it, so an image stays whole."""
 
     def image(self, lock: Lock, stack: Stack) -> Image:
         """Builds it unless it exists. It is then known by `tag(stack)`."""
@@ -99,18 +104,21 @@ class ContainerRunner:
         if isinstance(self._wheels, Wheelhouse):
             self._wheels.stop()
         if self._run:
+            with suppress(MachineError):  # the next run does it
+                if removed := usage.trim(self._cache):
+                    self._say(f"removed {removed} unused image{'s' * (removed > 1)}: see COMPAT_CACHE_LIMIT")
             self._run.close()
         if self.built:
             self._eviction.trim()
 
-    def _begun(self) -> Run:
+    def _begun(self) -> ContainerOwner:
         with self._guard:
             if self._is_closed:
                 raise MachineError("the run was interrupted.", "terminated")
             if self._run is None:
                 if removed := sweep(self._cache):
                     self._say(f"removed {removed} container{'s' * (removed > 1)} of an earlier run")
-                self._run = Run(self._cache)
+                self._run = ContainerOwner(self._cache)
                 mounted = [*self._limits.mounts, *variables.setting_files(os.environ)]
                 for name in variables.unseen_settings(os.environ, mounted):
                     self._say(
@@ -130,38 +138,45 @@ class ContainerRunner:
         return self._bases(name, find)
 
     def _image(self, lock: Lock, stack: Stack) -> Image:
-        image = self._base(stack.python)
-        if self._base_image is None:
-            image = self._with_compiler(image, stack)
+        image, tags = self._base(stack.python), []
         below: list[Pin] = []
-        for layer in layers(lock):
-            image = self._with_layer(image, layer, below, lock, stack)
-            below += layer.pins
+        try:
+            if self._base_image is None:
+                step = self._step(image, "compiler", [], stack)
+                image = self._noted(step, image, self._with_compiler(step))
+                tags.append(step.tag)
+            for layer in layers(lock):
+                step = self._step(image, layer.name, [pin.requirement() for pin in layer.pins], stack)
+                image = self._noted(step, image, self._with_layer(step, image, layer, below, lock, stack))
+                tags.append(step.tag)
+                below += layer.pins
+        finally:
+            usage.keep_together(self._cache, tags)
         self._take_stock(image, lock)
         return image
 
-    def _with_compiler(self, parent: Image, stack: Stack) -> Image:
-        step = self._step(parent, "compiler", [], stack)
+    def _noted(self, step: building.Step, parent: Image, image: Image) -> Image:
+        usage.note_use(self._cache, step.tag, image.size - parent.size)
+        return image
+
+    def _with_compiler(self, step: building.Step) -> Image:
         with self._claimed(step):
             if image := registry.find(step.tag):
                 return image
-            self._say(f"adding a C compiler to the base image of Python {stack.python}")
+            self._say(f"adding a C compiler to the base image of Python {step.python}")
             building.add_compiler(step, self._streams)
             return self._made(step)
 
     def _with_layer(
-        self, parent: Image, layer: Layer, below: Sequence[Pin], lock: Lock, stack: Stack
+        self, step: building.Step, parent: Image, layer: Layer, below: Sequence[Pin], lock: Lock, stack: Stack
     ) -> Image:
-        step = self._step(parent, layer.name, [pin.requirement() for pin in layer.pins], stack)
         if layer.name == "stack":
             labels = {**step.labels, "compat.stack": stack.id, "compat.lock": lock.name}
             step = replace(step, labels=labels)
         with self._claimed(step):
             if image := registry.find(step.tag):
                 return image
-            wheels = self._wheels.wheels(
-                _part(lock, layer.pins), lambda files, size: self._before_download(stack, files, size)
-            )
+            wheels = self._wheels.wheels(lock, partial(self._before_download, stack), layer.pins)
             what, started = f"the {layer.name} layer of {stack.id}", time.monotonic()
             self._say(f"building {what}: {len(wheels)} packages")
             step = replace(step, requirements=_part(lock, [*below, *map(_pin, wheels)]).text, wheels=wheels)
@@ -202,7 +217,8 @@ class ContainerRunner:
 
 def _part(lock: Lock, pins: Sequence[Pin]) -> Lock:
     header = [line for line in lock.text.splitlines() if line.startswith("#")]
-    lines = [pin.requirement() for pin in sorted(pins, key=lambda pin: pin.name)]
+    # The build sees only the wheels that it is served, so a pin's address would be of no use to it.
+    lines = [replace(pin, source="").requirement() for pin in sorted(pins, key=lambda pin: pin.name)]
     return Lock("\n".join([*header, *lines, ""]))
 
 

@@ -12,7 +12,7 @@ from compat.digest import file_sha256
 from compat.environments.manifests import wheel_id
 from compat.errors import InputError, MachineError
 from compat.files import write_atomic
-from compat.locking.lockfile import Lock
+from compat.locking.lockfile import Lock, Pin
 from compat.locking.resolvers import Unresolvable
 from compat.locking.wheelhouse import Wheel
 from compat.planning.matrix import Matrix
@@ -27,18 +27,20 @@ _MOST_NAMED = 20
 
 
 @dataclass(frozen=True)
-class Contents:
+class BundleIndex:
     """Paths are relative to the folder."""
 
     matrix: Matrix  # without its sources, which may hold credentials
     origin: str  # where the matrix file was
     locks: dict[str, str]  # by stack id
     refusals: dict[str, str]  # the resolver's reason, by stack id
-    wheels: dict[str, str]  # by wheel id
+    wheels: dict[
+        str, str
+    ]  # by wheel id; by LOCK/NAME too if built here, since it may be for that lock's torch
     files: dict[str, str]  # the sha256 of each
 
     def write(self, folder: Path) -> None:
-        fields = TypeAdapter(Contents).dump_python(self, mode="json")
+        fields = TypeAdapter(BundleIndex).dump_python(self, mode="json")
         write_atomic(folder / CONTENTS, json.dumps({"format": FORMAT, **fields}, indent=1))
 
 
@@ -54,7 +56,7 @@ class Bundle:
                 raise InputError(
                     f"{folder / CONTENTS}: format {fields['format']} is from a newer compat. Upgrade compat."
                 )
-            self._contents = TypeAdapter(Contents).validate_python(fields)
+            self._contents = TypeAdapter(BundleIndex).validate_python(fields)
         except (OSError, ValueError, KeyError, TypeError):
             raise InputError(f"{folder / CONTENTS} is missing or altered. {self._fix}") from None
         with ThreadPoolExecutor(4) as threads:
@@ -82,25 +84,33 @@ class Bundle:
             # Beside the matrix file, users' own checks find the files that they did not declare too.
             is_needed = any(check.inputs is None for check in fetched.check) and origin.is_file()
             return replace(fetched, path=origin if is_needed else self.folder / MATRIX_FOLDER / origin.name)
-        for name in ("axes", "exclude", "include", "extra", "as_of", "checks", "strategy"):
+        for name in ("axes", "exclude", "include", "extra", "as_of", "checks", "strategy", "base", "project"):
             if getattr(given, name) != getattr(fetched, name):
                 key = name.replace("_", "-")
                 raise InputError(
                     f"{given.path}: {key} has changed since {self.folder.name} was fetched. Fetch it again."
                 )
-        return replace(given, sources=fetched.sources, workload=fetched.workload)
+        return replace(given, sources=fetched.sources, workload=fetched.workload, named=fetched.named)
 
     def lock(self, stack: Stack, for_checks: Iterable[str] = (), constraints: Iterable[str] = ()) -> Lock:
-        if stack.id in self._contents.refusals:
-            raise Unresolvable(self._contents.refusals[stack.id])
-        if stack.id not in self._contents.locks or tuple(constraints):
+        name = (
+            stack.first_id
+            if stack.first_id in (*self._contents.locks, *self._contents.refusals)
+            else stack.id
+        )
+        if name in self._contents.refusals:
+            raise Unresolvable(self._contents.refusals[name])
+        if name not in self._contents.locks or tuple(constraints):
             raise MachineError("this stack was not fetched, and locking it needs the network.")
-        return Lock((self.folder / self._contents.locks[stack.id]).read_text())
+        return Lock((self.folder / self._contents.locks[name]).read_text())
 
-    def wheels(self, lock: Lock, announce: Callable[[int, int], None]) -> list[Wheel]:
-        names = [self._contents.wheels[wheel_id(pin, lock)] for pin in lock.pins.values()]
+    def wheels(
+        self, lock: Lock, announce: Callable[[int, int], None], pins: Iterable[Pin] | None = None
+    ) -> list[Wheel]:
+        pins, known = list(lock.pins.values() if pins is None else pins), self._contents.wheels
+        try:
+            names = [known.get(f"{lock.name}/{pin.name}") or known[wheel_id(pin, lock)] for pin in pins]
+        except KeyError:
+            raise MachineError("this lock's wheels were not fetched.") from None
         files = self._contents.files
-        return [
-            Wheel(pin, self.folder / name, files[name])
-            for pin, name in zip(lock.pins.values(), names, strict=True)
-        ]
+        return [Wheel(pin, self.folder / name, files[name]) for pin, name in zip(pins, names, strict=True)]

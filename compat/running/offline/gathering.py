@@ -13,7 +13,7 @@ from compat.files import write_atomic
 from compat.locking.lockfile import Lock
 from compat.locking.wheelhouse import Wheel
 from compat.planning.matrix import Matrix, Sources, WorkloadOptions
-from compat.running.offline.bundle import MATRIX_FOLDER, MODELS, Contents
+from compat.running.offline.bundle import MATRIX_FOLDER, MODELS, BundleIndex
 from compat.running.workload import Workload
 
 
@@ -42,6 +42,8 @@ class Gathering:
                 name = f"wheels/{wheel.sha256[:16]}/{wheel.path.name}"
             self._copy(wheel.path, name, wheel.sha256)
             self._wheels[wheel_id(wheel.pin, lock)] = name
+            if wheel.sha256 not in wheel.pin.hashes:
+                self._wheels[f"{lock.name}/{wheel.pin.name}"] = name
 
     def add_workload(self, workload: Workload, store: Path) -> None:
         """`store` is where hub models are kept; one of those keeps its name and its place in the store."""
@@ -82,7 +84,7 @@ class Gathering:
                         f"{check.name}: {path.name} lies outside the matrix's folder and is not gathered."
                     )
 
-    def finish(self, refusals: Mapping[str, str]) -> Contents:
+    def finish(self, refusals: Mapping[str, str]) -> BundleIndex:
         self.add_text(
             f"{MATRIX_FOLDER}/README.txt", "Your own checks run here, in place of the matrix's folder.\n"
         )
@@ -91,7 +93,7 @@ class Gathering:
             self._matrix, path=Path(path.name), sources=Sources(no_index=True), workload=self._workload
         )
         origin = os.path.relpath(self._matrix.folder / path.name, self._folder.resolve())
-        contents = Contents(matrix, origin, self._locks, dict(refusals), self._wheels, self._files)
+        contents = BundleIndex(matrix, origin, self._locks, dict(refusals), self._wheels, self._files)
         contents.write(self._folder)
         return contents
 

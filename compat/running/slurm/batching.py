@@ -10,7 +10,7 @@ from pathlib import Path
 from compat.digest import digest
 from compat.files import write_atomic
 from compat.running.job import Job
-from compat.running.tasks import IMPORTS
+from compat.table.facts import IMPORTS
 
 _BATCH_SECONDS = 30
 _IMPORT_SECONDS = 10
@@ -48,9 +48,9 @@ class Durations:
         counts = Counter(kinds)
 
         def guess(job: Job, count: int) -> float:
-            if job.task.timeout > _LONG_LIMIT:
+            if job.task.check.limits.timeout > _LONG_LIMIT:
                 return math.inf
-            alone = _IMPORT_SECONDS if job.task.slot.check == IMPORTS else _BATCH_SECONDS
+            alone = _IMPORT_SECONDS if job.task.check.name == IMPORTS else _BATCH_SECONDS
             return min(alone, _BATCH_SECONDS // math.ceil(count / _TRIAL_JOBS))
 
         return [
@@ -67,5 +67,5 @@ class Durations:
 
 def _kind(job: Job) -> str:
     task = job.task
-    workload = job.workload.digest if task.slot.uses_workload else None
-    return digest([task.command, task.folder, task.slot.ranks, task.slot.nodes, job.device, workload])
+    workload = job.workload.digest if task.check.uses_workload else None
+    return digest([task.command, task.check.folder, task.ranks, task.nodes, job.device, workload])

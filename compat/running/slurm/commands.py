@@ -30,7 +30,7 @@ _OF_AN_ALLOCATION = re.compile(r"(SLURMD?|SRUN)_(?!CONF|JWT|CLUSTERS)\w+|PMIX?_\
 
 
 @dataclass(frozen=True)
-class Site:
+class SlurmConfig:
     cluster: str
     max_array: int
 
@@ -68,6 +68,8 @@ def require() -> None:
 def drop_misleading_variables(chosen: Mapping[str, object]) -> None:
     """From this process, whose variables submitit passes on. SBATCH_* would outrank the `chosen` options."""
     outranking = {f"SBATCH_{name.upper()}" for name in chosen}
+    if "mem" in chosen:
+        outranking |= {f"SBATCH_MEM_PER_{unit}" for unit in ("NODE", "CPU", "GPU")}
     is_in_a_job = "SLURM_JOB_ID" in os.environ
     for name in list(os.environ):
         if (
@@ -90,9 +92,9 @@ def complaint(text: str) -> str:
     return "; ".join(dict.fromkeys(filter(None, lines)))[:300]
 
 
-def site() -> Site:
+def site() -> SlurmConfig:
     config = dict(re.findall(r"(?m)^(\w+) *= (.*)", ask("scontrol", "show", "config")))
-    return Site(config["ClusterName"], max(1, int(config.get("MaxArraySize", 1))))
+    return SlurmConfig(config["ClusterName"], max(1, int(config.get("MaxArraySize", 1))))
 
 
 def queue(names: Collection[str]) -> dict[Address, Entry]:

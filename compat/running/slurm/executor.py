@@ -9,21 +9,20 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import astuple, replace
 from pathlib import Path
-from typing import Literal
 
 from compat.digest import digest
 from compat.environments.cache import Cache
 from compat.errors import InputError, MachineError
+from compat.machine.hardware import DeviceChoice, Machine
 from compat.planning.matrix import Matrix
-from compat.running.hardware import DeviceChoice, Machine
 from compat.running.job import Job
 from compat.running.progress import Progress
 from compat.running.slurm import commands, partition
 from compat.running.slurm.batching import Durations
 from compat.running.slurm.commands import Address
-from compat.running.slurm.layout import Ending, Place, listing
+from compat.running.slurm.layout import JobFolder, NodeResult, listing
 from compat.running.slurm.probe import Probe
-from compat.running.slurm.request import Request, request_for, site_options
+from compat.running.slurm.request import SbatchRequest, request_for, site_options
 from compat.running.slurm.submitter import Application, Submitter
 from compat.running.slurm.tickets import Ticket, Tickets
 from compat.running.slurm.watcher import Watcher
@@ -35,7 +34,7 @@ _CLOSING_SECONDS = 10
 
 
 class SlurmExecutor:
-    name: Literal["slurm"] = "slurm"
+    name = "slurm"
 
     def __init__(
         self, matrix: Matrix, cache: Cache, device: DeviceChoice, jobs: int | None, progress: Progress
@@ -59,7 +58,6 @@ class SlurmExecutor:
         self.width = min(_CHECKS_PER_JOB * most_jobs, _MOST_CHECKS)
 
         self._matrix = digest(matrix.path.resolve())
-        self._renamed = {check.name for check in matrix.check if check.inputs is None}  # in every run
         self._submissions = area / "jobs"
         self._touched: set[Address] = set()
         self._durations = Durations(area / "durations.json")
@@ -114,7 +112,7 @@ class SlurmExecutor:
                 place = await self._pick_up(job, request, label) or await self._attempt(job, request, label)
             yield place.work
 
-    async def _pick_up(self, job: Job, request: Request, label: str) -> Place | None:
+    async def _pick_up(self, job: Job, request: SbatchRequest, label: str) -> JobFolder | None:
         """What went wrong for another run costs this one no attempt."""
         ticket = self._tickets.read(job.name)
         if not ticket or ticket.terms != self._terms(job, request) or not ticket.place.work.exists():
@@ -123,9 +121,9 @@ class SlurmExecutor:
         ending = await self._follow(job, ticket.place, request, label)
         return ticket.place if ending.kind == "done" else None
 
-    async def _attempt(self, job: Job, request: Request, label: str) -> Place:
-        def note(place: Place) -> None:
-            can_be_picked_up = job.task.is_built_in or job.task.slot.check not in self._renamed
+    async def _attempt(self, job: Job, request: SbatchRequest, label: str) -> JobFolder:
+        def note(place: JobFolder) -> None:
+            can_be_picked_up = job.task.check.inputs is not None  # or its name differs in every run
             ticket = Ticket(place, self._terms(job, request), self._matrix, can_be_picked_up, time.time())
             self._tickets.withdraw(job.name)
             self._tickets.write(job.name, ticket)
@@ -138,7 +136,7 @@ class SlurmExecutor:
             try:
                 place = await self._submitter.submit(Application(job, request, may_share, note))
             except MachineError as error:
-                ending = Ending("lost", str(error).rstrip("."))
+                ending = NodeResult("lost", str(error).rstrip("."))
             else:
                 ending = await self._follow(job, place, request, label)
             if ending.kind == "done":
@@ -154,7 +152,7 @@ class SlurmExecutor:
                     raise MachineError(f"{ending.reason}, at {count}.", ending.cause)
                 self._progress.say(f"{ending.reason}, at {count}: {label}")
 
-    async def _follow(self, job: Job, place: Place, request: Request, label: str) -> Ending:
+    async def _follow(self, job: Job, place: JobFolder, request: SbatchRequest, label: str) -> NodeResult:
         self._submitter.under_way.add(place)
         try:
             ending = await self._watcher.ending(place, request, label)
@@ -164,13 +162,13 @@ class SlurmExecutor:
             self._durations.add(job, ending.seconds)
         return ending
 
-    def _terms(self, job: Job, request: Request) -> str:
+    def _terms(self, job: Job, request: SbatchRequest) -> str:
         return digest([astuple(request), site_options(self._options), job.programs])
 
     def _needed(self) -> set[Address]:
         return {ticket.place.address for ticket in self._tickets if not ticket.place.has_ended()}
 
-    def _withdrawn(self, place: Place) -> None:
+    def _withdrawn(self, place: JobFolder) -> None:
         self._touched.add(place.address)
         if not place.has_ended():
             self._watcher.abandon(place)

@@ -17,7 +17,7 @@ from compat.running.slurm.commands import Address
 
 
 @dataclass(frozen=True)
-class Ending:
+class NodeResult:
     # returned: its batch had no time left to start it. unlike: its node has other hardware than the probe's.
     # refused: another attempt would fare no better. lost: another attempt may
     kind: Literal["done", "returned", "refused", "unlike", "lost"]
@@ -28,7 +28,7 @@ class Ending:
 
 
 @dataclass(frozen=True)
-class Place:
+class JobFolder:
     """Of one attempt at a check."""
 
     submission: Path
@@ -47,16 +47,16 @@ class Place:
     def pulse(self, node: int) -> Path:
         return self.submission / f"pulse-{self.index}-{node}"
 
-    def end(self, node: int, ending: Ending) -> None:
+    def end(self, node: int, ending: NodeResult) -> None:
         write_atomic(self.submission / f"ending-{self.number}-{node}", json.dumps(asdict(ending)))
 
-    def endings(self, present: set[str] | None = None) -> list[Ending]:
+    def endings(self, present: set[str] | None = None) -> list[NodeResult]:
         """Those written so far. `present` is a recent listing of the submission's folder."""
         present = listing(self.submission) if present is None else present
         found = []
         for name in present.intersection(f"ending-{self.number}-{node}" for node in range(self.nodes)):
             with suppress(OSError, ValueError, TypeError):
-                found.append(Ending(**json.loads((self.submission / name).read_bytes())))
+                found.append(NodeResult(**json.loads((self.submission / name).read_bytes())))
         return found
 
     def has_ended(self) -> bool:

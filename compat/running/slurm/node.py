@@ -17,13 +17,13 @@ from pathlib import Path
 from compat.errors import MachineError
 from compat.files import write_atomic
 from compat.harness import STOP_MARK
+from compat.machine import preflight
+from compat.machine.claims import claim_port
+from compat.machine.hardware import Machine, discover
 from compat.records.model import Hardware
-from compat.running import preflight
-from compat.running.claims import claim_port
-from compat.running.hardware import Machine, discover
 from compat.running.job import Job, Placement, launch, node_folder
 from compat.running.slurm import transport
-from compat.running.slurm.layout import Ending, Place, listing
+from compat.running.slurm.layout import JobFolder, NodeResult, listing
 
 _TICK = 0.25
 _PULSE_SECONDS = 5
@@ -33,7 +33,7 @@ _MEMORY_ADVICE = " A job's limit is memory-gb under [slurm]."
 
 @dataclass(frozen=True)
 class Batch:
-    checks: tuple[tuple[Job, Place], ...]
+    checks: tuple[tuple[Job, JobFolder], ...]
     machine: Machine  # as the probe found it
     start_seconds: float
 
@@ -43,13 +43,13 @@ class Interrupted(BaseException):
 
 
 def run(batch: Batch) -> None:
-    node, started = Node(int(os.environ["SLURM_NODEID"]), batch.machine), time.monotonic()
+    node, started = NodeJob(int(os.environ["SLURM_NODEID"]), batch.machine), time.monotonic()
     threading.Thread(target=_pulse, args=[batch.checks[0][1].pulse(node.number)], daemon=True).start()
     for position, (job, place) in enumerate(batch.checks):
         if place.work.name not in listing(place.submission):
             continue
         if position and time.monotonic() - started > batch.start_seconds:
-            ending = Ending("returned")
+            ending = NodeResult("returned")
         else:
             try:
                 ending = node.check(job, place)
@@ -66,7 +66,7 @@ def _pulse(path: Path) -> None:
         time.sleep(_PULSE_SECONDS)
 
 
-class Node:
+class NodeJob:
     def __init__(self, number: int, probed: Machine) -> None:
         self.number = number
         self._probed = probed
@@ -75,7 +75,7 @@ class Node:
         for each in (signal.SIGTERM, signal.SIGCONT):
             signal.signal(each, lambda received, _: self._signals.add(received))
 
-    def check(self, job: Job, place: Place) -> Ending:
+    def check(self, job: Job, place: JobFolder) -> NodeResult:
         self._signals.discard(signal.SIGCONT)
         self._stop_if_told()
         machine = discover("auto" if job.device == "cuda" else "cpu")
@@ -84,7 +84,7 @@ class Node:
                 f"the job's node has {_described(machine.hardware)}, and this run's rows are for "
                 f"{_described(self._probed.hardware)}. Set constraint under [slurm] to keep to one kind of node."
             )
-            return Ending("unlike", reason)
+            return NodeResult("unlike", reason)
         try:
             _require_fit(job, place.work, machine)
             ending = self._run(job, place, machine)
@@ -93,16 +93,16 @@ class Node:
         except (MachineError, OSError) as error:
             self._stop_if_told()
             refusal = MachineError.of(error) if isinstance(error, OSError) else error
-            return Ending("refused", str(refusal), refusal.cause)
+            return NodeResult("refused", str(refusal), refusal.cause)
         return ending
 
     def _stop_if_told(self) -> None:
         if signal.SIGTERM in self._signals:
             raise Interrupted("the job was told to end")
 
-    def _run(self, job: Job, place: Place, machine: Machine) -> Ending:
+    def _run(self, job: Job, place: JobFolder, machine: Machine) -> NodeResult:
         folder = node_folder(place.work, self.number)
-        gpus = tuple(gpu.uuid for gpu in machine.gpus[: job.task.slot.ranks])
+        gpus = machine.gpus[: job.task.ranks]
         with ExitStack() as held:
             master, port = self._meet(place, held)
             placement = Placement(gpus, port, self.number, master)
@@ -116,18 +116,16 @@ class Node:
         if seen.get("stopped_for") == "outside":
             raise Interrupted("the check was stopped from outside")
         if has_failed and signal.SIGCONT in self._signals:
-            return Ending("lost", "the Slurm job was suspended")
+            return NodeResult("lost", "the Slurm job was suspended")
         events = transport.events(job, folder)
         if machine.processor != self._probed.processor:
             events.append({"event": "note", "text": f"ran on another kind of processor: {machine.processor}"})
         if events:  # in the file of one of this node's ranks: appending from two machines is not safe
-            with (place.work / "events" / f"rank-{self.number * job.task.slot.ranks}.jsonl").open(
-                "a"
-            ) as file:
+            with (place.work / "events" / f"rank-{self.number * job.task.ranks}.jsonl").open("a") as file:
                 file.writelines(f"\n{json.dumps(event)}\n" for event in events)
-        return Ending("done", seconds=seen["seconds"], has_failed=has_failed)
+        return NodeResult("done", seconds=seen["seconds"], has_failed=has_failed)
 
-    def _meet(self, place: Place, held: ExitStack) -> tuple[str, int]:
+    def _meet(self, place: JobFolder, held: ExitStack) -> tuple[str, int]:
         """The address of the rendezvous, once every node is ready, so that none spends its time waiting."""
         master, port = socket.gethostname() if place.nodes > 1 else "127.0.0.1", 0
         if self.number == 0:
@@ -143,7 +141,7 @@ class Node:
             master, port = json.loads((place.work / "ready-0").read_bytes())
         return master, port
 
-    def _launch(self, job: Job, place: Place, placement: Placement) -> None:
+    def _launch(self, job: Job, place: JobFolder, placement: Placement) -> None:
         """Ends this node's part after another's has failed, as torchrun does among the ranks of one node."""
         give_up_at = math.inf
         # In memory, so that it needs no locks of the shared file system and goes with this process.
@@ -172,11 +170,11 @@ def _forget_our_stop(folder: Path) -> None:
 
 def _require_fit(job: Job, work: Path, machine: Machine) -> None:
     _require_interpreter(job)
-    folders = [job.task.folder, *(job.workload.folders if job.task.slot.uses_workload else ())]
+    folders = [job.task.check.folder, *(job.workload.folders if job.task.check.uses_workload else ())]
     if not all(folder.exists() for folder in folders if folder):
         raise MachineError("the job's node cannot see the matrix's files. Put them on a shared file system.")
-    if job.device == "cuda" and len(machine.gpus) < job.task.slot.ranks:
-        raise MachineError(f"the job asked for {job.task.slot.ranks} GPUs and sees {len(machine.gpus)}.")
+    if job.device == "cuda" and len(machine.gpus) < job.task.ranks:
+        raise MachineError(f"the job asked for {job.task.ranks} GPUs and sees {len(machine.gpus)}.")
     for short in preflight.shortages(machine, job.need, work):
         advice = _MEMORY_ADVICE if short.cause == "host-oom" else ""
         raise MachineError(f"on its node, the check {short.reason}{advice}", short.cause)

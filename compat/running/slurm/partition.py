@@ -56,7 +56,13 @@ def read(listing: str, options: SlurmOptions) -> Partition:
         trouble = f'has no partition "{options.partition}"' if chosen else "has no default partition"
         raise InputError(f"the cluster {trouble}. Set partition under [slurm] to one of: {', '.join(known)}.")
     nodes = {
-        name: Node(name, _number(cpus), _number(memory) << 20, _gpus(gres), not _OUT_OF_SERVICE.match(state))
+        name: Node(
+            name,
+            _number(cpus),
+            _number(memory) << 20,
+            _gpus(gres, options.gpu_type),
+            not _OUT_OF_SERVICE.match(state),
+        )
         for _, name, cpus, memory, gres, state, _, _, features in rows
         if meets(options.constraint or "", features.split(","))
     }
@@ -65,6 +71,12 @@ def read(listing: str, options: SlurmOptions) -> Partition:
         raise InputError(
             f'no node of the partition meets the constraint "{options.constraint}". '
             f"Change it under [slurm]; the nodes' features are: {features or 'none'}."
+        )
+    if options.gpu_type and not any(node.gpus for node in nodes.values()):
+        types = {name for row in rows if row[1] in nodes for name in re.findall(r"\bgpu:([^:,(]+):", row[4])}
+        raise InputError(
+            f'no node of the partition has a GPU of type "{options.gpu_type}". '
+            f"Change gpu-type under [slurm]; the nodes' types are: {', '.join(sorted(types)) or 'none'}."
         )
     return Partition(
         tuple(nodes.values()),
@@ -98,10 +110,11 @@ def _number(text: str) -> int:
     return int(found[0]) if found else 0
 
 
-def _gpus(gres: str) -> int:
+def _gpus(gres: str, gpu_type: str | None) -> int:
     """From the likes of "gpu:a100:4(S:0,1),mps:400"."""
     kinds = (kind.split(":") for kind in re.sub(r"\(.*?\)", "", gres).split(","))
-    return sum(int(kind[-1]) if kind[-1].isdigit() else 1 for kind in kinds if kind[0] == "gpu")
+    wanted = ["gpu", gpu_type] if gpu_type else ["gpu"]
+    return sum(int(kind[-1]) if kind[-1].isdigit() else 1 for kind in kinds if kind[: len(wanted)] == wanted)
 
 
 def _minutes(limit: str) -> float:

@@ -21,13 +21,13 @@ from compat.digest import digest
 from compat.errors import MachineError
 from compat.files import write_atomic
 from compat.flocks import locked
+from compat.machine.gpus import Gpu
+from compat.machine.hardware import Machine, discover
 from compat.planning.matrix import Matrix
 from compat.records.model import Hardware
-from compat.running.gpus import Gpu
-from compat.running.hardware import Machine, discover
-from compat.running.slurm import commands, partition
+from compat.running.slurm import commands, limits, partition
 from compat.running.slurm.layout import listing
-from compat.running.slurm.request import Request, sbatch_options
+from compat.running.slurm.request import SbatchRequest, sbatch_options
 
 _KEPT_SECONDS = 24 * 3600  # each job confirms the answer, and one that disagrees discards it
 _MINUTES = 5
@@ -38,7 +38,7 @@ _FIRST_STATUS = 71
 
 
 @dataclass(frozen=True)
-class _Sight:
+class _SharedPath:
     path: Path
     what: str
     remedy: str
@@ -50,19 +50,19 @@ class Probe:
     ) -> None:
         self._options = matrix.slurm
         minutes = int(min(self._options.minutes or _MINUTES, _MINUTES, nodes.most_minutes))
-        self._request = Request(nodes=1, cpus=1, gpus=int(wants_gpu), minutes=minutes)
+        self._request = SbatchRequest(nodes=1, cpus=1, gpus=int(wants_gpu), minutes=minutes)
         self._asked = sbatch_options(self._request, self._options)
         has_files = matrix.check or matrix.workload.model or matrix.workload.tasks
         own = matrix.folder / matrix.path.name if matrix.path.is_file() else matrix.folder
         self._name = f"compat-probe-{digest([folder, self._asked, sys.executable, has_files and own], 12)}"
         self._folder = folder / self._name
         self._sights = [
-            _Sight(self._folder / "lock", f"the cache, {cache}", "Set COMPAT_CACHE to a folder"),
-            _Sight(Path(sys.executable), f"compat's interpreter, {sys.executable}", "Install compat"),
-            _Sight(Path(__file__), f"compat's code, {Path(__file__).parents[2]}", "Install compat"),
+            _SharedPath(self._folder / "lock", f"the cache, {cache}", "Set COMPAT_CACHE to a folder"),
+            _SharedPath(Path(sys.executable), f"compat's interpreter, {sys.executable}", "Install compat"),
+            _SharedPath(Path(__file__), f"compat's code, {Path(__file__).parents[2]}", "Install compat"),
         ]
         if has_files:
-            self._sights.append(_Sight(own, f"the matrix's folder, {matrix.folder}", "Put it"))
+            self._sights.append(_SharedPath(own, f"the matrix's folder, {matrix.folder}", "Put it"))
 
     def forget(self) -> None:
         (self._folder / "answer").unlink(missing_ok=True)
@@ -147,6 +147,8 @@ class Probe:
                 )
             elif entry.state == "PENDING" and entry.reason not in (told, "None"):
                 told = entry.reason
+                if limit := limits.never_starts(entry):
+                    raise MachineError(f"Slurm will not start a job ({limit}). Check the keys under [slurm].")
                 say(f"waiting in Slurm's queue ({entry.reason})")
                 if not any(
                     node.is_up for node in partition.look(self._options).fitting(1, self._request.gpus)

@@ -11,7 +11,7 @@ _MARGIN_SECONDS = 120  # for start-up on a cold file system, and for ending a ch
 
 
 @dataclass(frozen=True)
-class Request:
+class SbatchRequest:
     nodes: int
     cpus: int  # on each node
     gpus: int
@@ -20,15 +20,15 @@ class Request:
     exclusive: bool = False
 
 
-def request_for(job: Job, options: SlurmOptions, most_minutes: float, *, alone: bool) -> Request:
-    slot, needed = job.task.slot, job.task.timeout + _MARGIN_SECONDS
+def request_for(job: Job, options: SlurmOptions, most_minutes: float, *, alone: bool) -> SbatchRequest:
+    task, needed = job.task, job.task.check.limits.timeout + _MARGIN_SECONDS
     minutes = options.minutes or int(min(math.ceil((_START_SECONDS + needed) / 60), most_minutes))
     # The nodes of a job would have to agree on each further start, so a job across nodes has one check.
-    is_batched = slot.nodes == 1 and not alone
-    return Request(
-        nodes=slot.nodes,
-        cpus=slot.ranks * options.cpus_per_rank,
-        gpus=slot.ranks if job.device == "cuda" else 0,
+    is_batched = task.nodes == 1 and not alone
+    return SbatchRequest(
+        nodes=task.nodes,
+        cpus=task.ranks * options.cpus_per_rank,
+        gpus=task.ranks if job.device == "cuda" else 0,
         minutes=minutes,
         start_seconds=max(0, min(_START_SECONDS, 60 * minutes - needed)) if is_batched else 0,
         exclusive=alone,
@@ -46,7 +46,7 @@ def site_options(options: SlurmOptions) -> dict[str, str]:
     return {name: value for name, value in chosen.items() if value}
 
 
-def sbatch_options(request: Request, options: SlurmOptions) -> dict[str, str | int | bool]:
+def sbatch_options(request: SbatchRequest, options: SlurmOptions) -> dict[str, str | int | bool]:
     """True stands for a flag."""
     asked: dict[str, str | int | bool] = {
         "nodes": request.nodes,
@@ -56,7 +56,8 @@ def sbatch_options(request: Request, options: SlurmOptions) -> dict[str, str | i
         "no-requeue": True,  # compat counts the attempts, and gives each a fresh folder
     }
     if request.gpus:
-        asked["gres"] = f"gpu:{request.gpus}"  # --gpus-per-node exists only under select/cons_tres
+        # --gpus-per-node exists only under select/cons_tres
+        asked["gres"] = ":".join(filter(None, ["gpu", options.gpu_type, str(request.gpus)]))
     if request.exclusive:
         asked["exclusive"] = True
     return asked | site_options(options)

@@ -11,13 +11,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from compat.errors import MachineError
+from compat.machine.hardware import Machine
 from compat.planning.matrix import SlurmOptions
-from compat.running.hardware import Machine
 from compat.running.job import Job
 from compat.running.slurm import commands, node
 from compat.running.slurm.batching import Durations, pack
-from compat.running.slurm.layout import Place
-from compat.running.slurm.request import Request, sbatch_options
+from compat.running.slurm.layout import JobFolder
+from compat.running.slurm.request import SbatchRequest, sbatch_options
 
 _TICK = 0.1
 _QUIET_SECONDS = 0.5  # with no new check, before those that wait are submitted
@@ -33,11 +33,11 @@ _SUBMIT_LIMIT = re.compile(r"(Max|Grp)Submit")
 @dataclass(eq=False)
 class Application:
     job: Job
-    request: Request
+    request: SbatchRequest
     may_share: bool
-    on_placed: Callable[[Place], None]  # called before Slurm hears of it
+    on_placed: Callable[[JobFolder], None]  # called before Slurm hears of it
     since: float = field(default_factory=time.monotonic)
-    submitted: "asyncio.Future[Place]" = field(default_factory=asyncio.Future)
+    submitted: "asyncio.Future[JobFolder]" = field(default_factory=asyncio.Future)
 
 
 class Submitter:
@@ -62,9 +62,9 @@ class Submitter:
         self._waiting: list[Application] = []
         self._recent: list[float] = []
         self._worker: asyncio.Task[None] | None = None
-        self.under_way: set[Place] = set()  # whoever watches one takes it out when it ends
+        self.under_way: set[JobFolder] = set()  # whoever watches one takes it out when it ends
 
-    async def submit(self, application: Application) -> Place:
+    async def submit(self, application: Application) -> JobFolder:
         """Raises MachineError if Slurm refuses it."""
         self._waiting.append(application)
         if self._worker is None or self._worker.done():
@@ -107,7 +107,7 @@ class Submitter:
         request, folder = batches[0][0].request, self._folder / f"compat-{os.urandom(6).hex()}"
         self._recent.append(time.monotonic())
         members = [(index, each) for index, batch in enumerate(batches) for each in batch]
-        places = {each: Place(folder, index, n, request.nodes) for n, (index, each) in enumerate(members)}
+        places = {each: JobFolder(folder, index, n, request.nodes) for n, (index, each) in enumerate(members)}
         orders = [
             node.Batch(
                 tuple((each.job, places[each]) for each in batch), self._machine, request.start_seconds
@@ -133,7 +133,7 @@ class Submitter:
                 self.under_way.add(place)
                 each.submitted.set_result(place)
 
-    def _sbatch(self, folder: Path, request: Request, orders: list[node.Batch]) -> None:
+    def _sbatch(self, folder: Path, request: SbatchRequest, orders: list[node.Batch]) -> None:
         from submitit import SlurmExecutor
         from submitit.core.utils import FailedJobError, FailedSubmissionError
 

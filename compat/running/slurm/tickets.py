@@ -15,14 +15,14 @@ from pathlib import Path
 
 from compat.files import write_atomic
 from compat.flocks import locked
-from compat.running.slurm.layout import Place
+from compat.running.slurm.layout import JobFolder
 
 _TURN_SECONDS = 0.5
 
 
 @dataclass(frozen=True)
 class Ticket:
-    place: Place
+    place: JobFolder
     terms: str  # a digest of what was asked of Slurm: a run that asks otherwise submits anew
     matrix: str
     can_be_picked_up: bool
@@ -34,7 +34,7 @@ class Ticket:
 
 
 class Tickets:
-    def __init__(self, folder: Path, submissions: Path, on_withdrawal: Callable[[Place], None]) -> None:
+    def __init__(self, folder: Path, submissions: Path, on_withdrawal: Callable[[JobFolder], None]) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         self._folder = folder
         self._submissions = submissions
@@ -62,7 +62,7 @@ class Tickets:
         try:
             fields = json.loads(self._path(name, "json").read_bytes())
             submission, *numbers = fields.pop("place")
-            return Ticket(Place(self._submissions / Path(submission).name, *numbers), **fields)
+            return Ticket(JobFolder(self._submissions / Path(submission).name, *numbers), **fields)
         except (FileNotFoundError, ValueError, TypeError, KeyError, AttributeError):
             return None
 

@@ -15,7 +15,7 @@ def settings(job: Job, folder: Path) -> dict[str, str]:
     """The job's own, and what makes NCCL tell. A user who has set up its log keeps that."""
     own = dict(job.settings)
     is_logged = "NCCL_DEBUG_FILE" in own or own.get("NCCL_DEBUG", "").upper() in ("INFO", "TRACE")
-    if job.task.slot.nodes == 1 or job.device == "cpu" or is_logged:
+    if job.task.nodes == 1 or job.device == "cpu" or is_logged:
         return own
     log = str(folder / "nccl-%p")
     return own | {"NCCL_DEBUG": "INFO", "NCCL_DEBUG_SUBSYS": "INIT,NET", "NCCL_DEBUG_FILE": log}
@@ -23,7 +23,7 @@ def settings(job: Job, folder: Path) -> dict[str, str]:
 
 def events(job: Job, folder: Path) -> list[dict[str, str]]:
     """For one node's finished part. Also puts NCCL's warnings back into the log, where diagnosis looks."""
-    if job.task.slot.nodes == 1:
+    if job.task.nodes == 1:
         return []
     if job.device == "cpu":
         return [{"event": "transport", "name": "gloo"}]

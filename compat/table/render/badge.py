@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from compat.table.render import wording
+from compat.table import facts, wording
 from compat.table.schema import Row
 
 _LABEL = "known-good"
@@ -32,10 +32,11 @@ def as_badge(rows: Sequence[Row]) -> str:
 def _message(rows: Sequence[Row]) -> tuple[str, str]:
     parts = []
     proven = set()
+    offered = facts.offered(facts.with_earlier_locks(rows))
     for device in ("GPU", "CPU"):
         here = [row for row in rows if wording.device(row) == device]
-        good = [row for row in here if row["status"] == "good"]
-        full = {row["id"] for row in good if not wording.imports_only(row)}
+        good = [row for row in offered if wording.device(row) == device]
+        full = {row["id"] for row in good if not facts.imports_only(row)}
         counted = full or {row["id"] for row in good}
         if full:
             proven.add(device)
@@ -45,6 +46,5 @@ def _message(rows: Sequence[Row]) -> tuple[str, str]:
     if proven:
         colour = "#1a7f37" if "GPU" in proven else "#0b6bcb"
     else:
-        statuses = {row["status"] for row in rows}
-        colour = "#6e7781" if "good" in statuses or statuses <= {"untested"} else "#cf222e"
+        colour = "#6e7781" if offered or all(row["status"] == "untested" for row in rows) else "#cf222e"
     return ", ".join(parts) or "no stacks", colour

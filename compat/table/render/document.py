@@ -17,8 +17,14 @@ def compact(value: object) -> str:
 def as_json(table: Table, rows: Sequence[str]) -> str:
     """`rows` are the table's rows, each made `compact`: the page embeds the same lines."""
     parts = [f'"format":{table["format"]}', _array("rows", rows)]
+    if "checks_digest" in table:
+        parts.append(f'"checks_digest":{compact(table["checks_digest"])}')
     if "incompatibilities" in table:
         parts.append(_array("incompatibilities", [compact(known) for known in table["incompatibilities"]]))
+    if "maps" in table:
+        parts.append(_array("maps", list(map(compact, table["maps"]))))
+    if "declared" in table:
+        parts.append(f'"declared":{compact(table["declared"])}')
     return "{" + ",".join(parts) + "}\n"
 
 

@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from xml.etree import ElementTree as xml
 
-from compat.table.render import layout, wording
+from compat.planning.stack import in_order
+from compat.table import wording
 from compat.table.render.text import plain
 from compat.table.schema import Result, Row
 
@@ -32,10 +33,10 @@ def as_junit(rows: Sequence[Row]) -> str:
 def _suite(row: Row) -> xml.Element:
     name = f"{row['id']} on {wording.hardware(row)} ({wording.suite(row)})"
     suite = _element("testsuite", name=name)
-    facts = {"verdict": wording.verdict(row), "device": row["device"], "lock": row["lock"] or ""}
-    versions = [(package, row["versions"][package]) for package in layout.in_reading_order(row["versions"])]
+    about = {"verdict": wording.verdict(row), "device": row["device"], "lock": row["lock"] or ""}
+    versions = [(package, row["versions"][package]) for package in in_order(row["versions"])]
     properties = xml.SubElement(suite, "properties")
-    for key, value in [*facts.items(), *versions, *(("note", note) for note in wording.caveats(row))]:
+    for key, value in [*about.items(), *versions, *(("note", note) for note in wording.caveats(row))]:
         properties.append(_element("property", name=key, value=value))
     suite.extend(_case(row, result, name) for result in row["results"])
     explained = any(result["outcome"] in ("fail", "flaky", "error") for result in row["results"])
@@ -67,6 +68,8 @@ def _output(result: Result) -> Iterator[str]:
         yield f"log: {result['log']}"
     if result["evidence"] == "reused":
         yield f"reused from {result.get('reused_from', 'another stack')}"
+    if result.get("earlier_version"):
+        yield "from an earlier version of the check"
     yield from result.get("notes", [])
 
 

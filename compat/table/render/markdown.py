@@ -1,15 +1,20 @@
 """table.md: the answer first, then what is good, what is broken and what was not tested."""
 
+import shlex
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from tabulate import tabulate
 
-from compat.table.render import layout, wording
-from compat.table.render.text import count, escaped, fenced, link, shorten
+from compat.planning.stack import in_order
+from compat.table import facts, layout, wording
+from compat.table.render.survey import is_on_map, survey_blocks
+from compat.table.render.text import escaped, fenced, link, shorten
 from compat.table.schema import Incompatibility, Result, Row, Table
+from compat.table.wording import count
 
 _MOST_COLUMNS = 9
+_MOST_ROWS = 200  # of a survey. GitHub does not show a much longer file
 _LONGEST_REASON = 500
 _SECTIONS = {
     "Good": ("good",),
@@ -18,27 +23,35 @@ _SECTIONS = {
 }
 _LEGEND = (
     "A result holds for its lock, on the hardware and at the ranks shown: a pass on CPU says nothing about "
-    "GPUs. Checks link to their logs; ×2 is two ranks, and 2×8 is two nodes of eight. ↺ marks a reused "
-    "result and links to the run behind it. [index.html](index.html) has filters, a grid and measurements."
+    "GPUs. ×2 is two ranks, and 2×8 is two nodes of eight. ↺ marks a result that was reused from another stack: "
+    "the check loaded no package that differs between the two."
 )
+_LINKS = " Checks link to their logs. [index.html](index.html) has search and charts."
 
 
-def as_markdown(table: Table) -> str:
-    return "\n\n".join(_blocks(table)) + "\n"
+def as_markdown(table: Table, *, has_files: bool = True) -> str:
+    """Without `has_files`, the locks are not beside it to be linked to."""
+    return "\n\n".join(_blocks(table, has_files)) + "\n"
 
 
-def _blocks(table: Table) -> Iterator[str]:
+def _blocks(table: Table, has_files: bool) -> Iterator[str]:
     rows = table["rows"]
     yield "# Compatibility table"
     if not rows:
         yield "No stacks yet. `compat run` adds them."
         return
-    newest = max(row.get("date", "") for row in rows)
-    dated = f" Newest evidence: {escaped(newest)}." if newest else ""
-    yield f"{count(len(rows), 'row')}: {wording.tally(rows)}.{dated}"
-    yield from _headlines(rows)
+    yield escaped(wording.scope(rows))
+    yield f"{count(len(rows), 'row')}: {wording.tally(rows)}."
+    yield from _headlines(rows, has_files)
+    surveys = [each for each in table.get("maps", ()) if each["surveyed"]]
+    statements = table.get("incompatibilities", [])
+    yield from survey_blocks(surveys, [each for each in statements if "fix" in each])
+    if surveys and len(rows) > _MOST_ROWS:
+        rows = [row for row in rows if not any(is_on_map(row, each) for each in surveys)]
+        yield "## Other stacks"
+        yield "The stacks behind the maps are too many to list here. `compat check` answers for any of them."
     families = layout.arranged(rows)
-    yield _LEGEND
+    yield _LEGEND + (_LINKS if has_files else "")
     for title, statuses in _SECTIONS.items():
         groups: dict[tuple[bool, bool, str, str], list[Row]] = defaultdict(list)
         for family in families:
@@ -47,7 +60,7 @@ def _blocks(table: Table) -> Iterator[str]:
                 groups[suite == "imports only", row["device"] == "cpu", wording.hardware(row), suite] += (
                     family
                 )
-        known = table.get("incompatibilities", []) if title == "Broken" else []
+        known = [each for each in statements if "fix" not in each] if title == "Broken" else []
         if groups or known:
             yield f"## {title}"
         if known:
@@ -55,22 +68,26 @@ def _blocks(table: Table) -> Iterator[str]:
             yield "\n".join(map(_incompatibility, known))
         for (*_, hardware, suite), members in sorted(groups.items()):
             yield f"### {escaped(hardware)}: {escaped(suite)}"
-            yield from _group(members)
+            yield from _group(members, has_files)
 
 
-def _headlines(rows: Sequence[Row]) -> Iterator[str]:
+def _headlines(rows: Sequence[Row], has_files: bool) -> Iterator[str]:
     yield "## Newest known-good"
     best = layout.headlines(rows)
     for row in best:
         yield f"### {escaped(wording.hardware(row))}: {escaped(wording.verdict(row))}"
-        yield f"**{escaped(wording.stack(row, layout.in_reading_order(row['versions'])))}**"
-        facts = [
+        yield f"**{escaped(wording.stack(row, in_order(row['versions'])))}**"
+        points = [
             f"Passed{' on ' + row['date'] if 'date' in row else ''}: {wording.passed(row)}",
             *(f"Skipped {places}: {reason}" for reason, places in wording.skips(row).items()),
             *(f"Note: {caveat}" for caveat in wording.caveats(row)),
         ]
-        yield "\n".join(f"- {escaped(fact)}" for fact in facts)
-        if install := row.get("install"):
+        yield "\n".join(f"- {escaped(point)}" for point in points)
+        if not has_files:
+            pins = (f"{name}=={v}" for name, v in row["versions"].items() if name not in ("cuda", "nccl"))
+            yield "This prints the command that installs its lock:"
+            yield fenced(shlex.join(["compat", "check", "--verbose", *pins]))
+        elif install := row.get("install"):
             python = f", with Python {row['versions']['python']}" if "python" in row["versions"] else ""
             yield f"Install it from this folder{escaped(python)}:"
             yield fenced(install)
@@ -87,10 +104,10 @@ def _incompatibility(known: Incompatibility) -> str:
     return f"- {escaped(known['text'])} ({count(len(known['stacks']), 'stack')}, on {device})"
 
 
-def _group(rows: list[Row]) -> Iterator[str]:
+def _group(rows: list[Row], has_files: bool) -> Iterator[str]:
     shared, packages, others = layout.split_columns(rows, _MOST_COLUMNS)
     if len(shared) + len(packages) <= _MOST_COLUMNS and len(rows) < 10:
-        shared, packages = [], layout.in_reading_order([*shared, *packages])
+        shared, packages = [], in_order([*shared, *packages])
     if shared:
         yield f"Each has {escaped(wording.stack(rows[0], shared))}."
     footnotes: dict[str, int] = {}
@@ -101,27 +118,28 @@ def _group(rows: list[Row]) -> Iterator[str]:
             escaped(wording.model(row)),
             wording.ranks(row),
             escaped(row.get("date", "")),
-            link("lock", row["lock"]) if row["lock"] else "",
-            "<br>".join(_details(row, others, footnotes)),
+            *([link("lock", row["lock"]) if row["lock"] else ""] if has_files else []),
+            "<br>".join(_details(row, others, footnotes, has_files)),
         ]
         for row in rows
     ]
     yield _pipe_table(
-        ["Status", *map(escaped, packages), "Hardware", "Ranks", "Date", "Lock", "Details"], cells
+        ["Status", *map(escaped, packages), "Hardware", "Ranks", "Date", *["Lock"] * has_files, "Details"],
+        cells,
     )
     if footnotes:
         yield "\n".join(f"- Skip {number}: {escaped(reason)}" for reason, number in footnotes.items())
 
 
-def _details(row: Row, others: list[str], footnotes: dict[str, int]) -> Iterator[str]:
+def _details(row: Row, others: list[str], footnotes: dict[str, int], has_files: bool) -> Iterator[str]:
     """The lines of the last cell. Reasons for skips repeat on most rows, so they become footnotes."""
     for problem in wording.problems(row):
         where = f"**{escaped(problem.where)}**: " if problem.where else ""
         log = f" ({link('log', problem.log)})" if problem.log else ""
         yield f"{where}{escaped(shorten(problem.reason, _LONGEST_REASON))}{log}"
-    for label, outcomes in (("Passed", ("pass",)), ("Failure reused", ("fail", "flaky"))):
-        results = [result for result in row["results"] if result["outcome"] in outcomes]
-        if listed := [_result(r) for r in results if r["outcome"] == "pass" or r["evidence"] == "reused"]:
+    reused = [result for result in facts.with_outcome(row, *facts.FAILED) if result["evidence"] == "reused"]
+    for label, results in (("Passed", facts.with_outcome(row, "pass")), ("Failure reused", reused)):
+        if listed := [_results(members) for _, members in wording.grouped(results)]:
             yield f"{label}: {', '.join(listed)}"
     if skipped := wording.skips(row):
         yield "Skipped: " + ", ".join(
@@ -129,6 +147,10 @@ def _details(row: Row, others: list[str], footnotes: dict[str, int]) -> Iterator
             for reason, places in skipped.items()
         )
     yield from map(escaped, wording.caveats(row))
+    for older in facts.earlier_locks(row):
+        said = wording.passed(older) if older["status"] == "good" else older.get("reason") or ""
+        lock = link("lock", older["lock"] if has_files else None)
+        yield f"An earlier {lock} is {older['status']}: {escaped(shorten(said, _LONGEST_REASON))}"
     if also := wording.stack(row, others):
         yield f"Also: {escaped(also)}"
     if image := row.get("image"):
@@ -137,11 +159,10 @@ def _details(row: Row, others: list[str], footnotes: dict[str, int]) -> Iterator
     yield f"<sub>{escaped(row['id'])}{as_of}</sub>"
 
 
-def _result(result: Result) -> str:
-    text = link(escaped(wording.place(result)), result["log"])
-    if result["evidence"] == "reused":
-        text += " " + link("↺", result.get("reused_from"), "reused")
-    return text
+def _results(parts: Sequence[Result]) -> str:
+    """Parts share a process, and so a log."""
+    text = link(escaped(wording.places(parts)), parts[0]["log"])
+    return text + " ↺" * any(result["evidence"] == "reused" for result in parts)
 
 
 def _pipe_table(headers: list[str], cells: list[list[str]]) -> str:

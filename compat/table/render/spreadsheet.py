@@ -4,13 +4,15 @@ import csv
 import io
 from collections.abc import Sequence
 
-from compat.table.render import layout, wording
+from compat.planning.stack import in_order
+from compat.table import layout, wording
+from compat.table.facts import FAILED, with_outcome
 from compat.table.render.text import plain
 from compat.table.schema import Row
 
 
 def as_csv(rows: Sequence[Row]) -> str:
-    packages = layout.in_reading_order({*layout.columns(rows), *(n for row in rows for n in row["versions"])})
+    packages = in_order({*layout.columns(rows), *(n for row in rows for n in row["versions"])})
     facts = [_facts(row) for row in rows]
     names = list(facts[0]) if facts else ["id", "status", "device"]
     # A package may be called "status" or "lock".
@@ -36,11 +38,13 @@ def _facts(row: Row) -> dict[str, str]:
         "as_of": row.get("as_of", ""),
         "reason": "; ".join(problem.line for problem in wording.problems(row)),
         "skipped": "; ".join(f"{places}: {reason}" for reason, places in wording.skips(row).items()),
-        "reused": ", ".join(wording.place(r) for r in row["results"] if r["evidence"] == "reused"),
+        "reused": wording.places(r for r in row["results"] if r["evidence"] == "reused"),
         "notes": "; ".join(wording.caveats(row)),
         "lock": row["lock"] or "",
         "install": row.get("install") or "",
         "image": row.get("image") or "",
+        "passed": wording.places(with_outcome(row, "pass")),
+        "failed": wording.places(with_outcome(row, *FAILED), braces=False),
     }
 
 

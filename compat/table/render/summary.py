@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 
-from compat.table.changes import Change, Changes, Move
-from compat.table.render import layout, wording
+from compat.planning.stack import in_order
+from compat.table import facts, wording
+from compat.table.changes import Changes, Move, RowChange
 from compat.table.render.text import escaped, shorten
 
-# GitHub drops a step's summary that is over 1 MiB. Four sections stay under half of that.
-_SECTION_BYTES = 120_000
+# GitHub drops a step's summary that is over 1 MiB. Five sections stay under half of that.
+_SECTION_BYTES = 96_000
 _MOST_MOVES = 25
 _MOST_PROBLEMS = 5
 _LONGEST_LINE = 1000
@@ -15,8 +16,9 @@ _LONGEST_LINE = 1000
 
 def as_markdown(changes: Changes) -> str:
     sections = {
-        "Went from good to bad": changes.regressions,
-        "Newly broken": [change for change in changes.newly_broken if change.was != "good"],
+        "Went from good to bad": [change for change in changes.regressions if change.was == "good"],
+        "Fail more than before": [change for change in changes.regressions if change.was != "good"],
+        "Newly broken": [change for change in changes.newly_broken if not change.regression],
         "Newly good": changes.newly_good,
         "Good before, untested now": changes.lost,
     }
@@ -34,7 +36,7 @@ def as_document(changes: Changes) -> dict[str, list[dict[str, object]]]:
     }
 
 
-def _section(title: str, changes: Sequence[Change]) -> str:
+def _section(title: str, changes: Sequence[RowChange]) -> str:
     items: list[str] = []
     room = _SECTION_BYTES
     for change in changes:
@@ -48,12 +50,16 @@ def _section(title: str, changes: Sequence[Change]) -> str:
     return f"### {title} ({len(changes):,})\n\n" + "\n".join(items)
 
 
-def _lines(change: Change) -> Iterator[str]:
+def _lines(change: RowChange) -> Iterator[str]:
     row = change.row
     yield f"{row['id']}: {wording.verdict(row)} on {wording.hardware(row)}"
-    stack = wording.stack(row, layout.in_reading_order(layout.named(row)))
+    stack = wording.stack(row, in_order(facts.named(row)))
     yield f"{'Was ' + change.was if change.was else 'New'}. Stack: {stack}. Suite: {wording.suite(row)}."
     yield from (f"Why: {problem.line}" for problem in wording.problems(row)[:_MOST_PROBLEMS])
+    if change.regression and change.regression.checks:
+        yield f"Newly failing: {', '.join(change.regression.checks)}"
+    if working := wording.still_works(row):
+        yield f"Passed: {working}"
     if change.culprits:
         yield f"Culprit: {_moves(change.culprits)}"
     if change.repair:
@@ -62,7 +68,11 @@ def _lines(change: Change) -> Iterator[str]:
     if (baseline := change.baseline) is None:
         return
     if change.moved:
-        since = "" if baseline["id"] == row["id"] else f" from the nearest good stack, {baseline['id']}"
+        since = (
+            ""
+            if facts.identity(baseline) == facts.identity(row)
+            else f" from the nearest good stack, {baseline['id']}"
+        )
         yield f"Pins that moved{since}: {_moves(change.moved)}"
     elif row["lock"] and baseline["lock"] == row["lock"]:
         yield "No pin moved: the lock is the same."
@@ -74,7 +84,7 @@ def _moves(moves: Sequence[Move]) -> str:
     return ", ".join(listed[:_MOST_MOVES]) + more
 
 
-def _entry(change: Change) -> dict[str, object]:
+def _entry(change: RowChange) -> dict[str, object]:
     row = change.row
     return {
         "id": row["id"],
@@ -85,6 +95,7 @@ def _entry(change: Change) -> dict[str, object]:
         "hardware": wording.hardware(row),
         "suite": wording.suite(row),
         "reasons": [problem.line for problem in wording.problems(row)],
+        "checks": list(change.regression.checks) if change.regression else [],
         "compared_with": change.baseline["id"] if change.baseline else None,
         "moved": [_move(move) for move in change.moved],
         "culprits": [_move(move) for move in change.culprits],

@@ -21,10 +21,6 @@ def shorten(text: str, limit: int) -> str:
     return text if len(text) <= limit else text[: limit - 1] + "…"
 
 
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
 def escaped(text: str) -> str:
     """Markdown that renders as `text`, in a paragraph or a table's cell."""
     return _MARKDOWN.sub(r"\\\g<0>", plain(text))
@@ -35,9 +31,8 @@ def fenced(command: str) -> str:
     return f"{fence}sh\n{plain(command)}\n{fence}"
 
 
-def link(label: str, path: str | None, title: str = "") -> str:
+def link(label: str, path: str | None) -> str:
     """A Markdown link to a file in the output folder; only the label if `path` leads anywhere else."""
     if not path or _NOT_RELATIVE.search(path):
         return label
-    target = quote(path, errors="replace")
-    return f'[{label}]({target} "{title}")' if title else f"[{label}]({target})"
+    return f"[{label}]({quote(path, errors='replace')})"

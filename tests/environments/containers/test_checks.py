@@ -12,7 +12,7 @@ import pytest
 
 from compat.environments.base import Launch
 from compat.environments.containers.container import Container
-from compat.environments.containers.limits import Limits
+from compat.environments.containers.limits import ContainerLimits
 from compat.environments.programs import install_programs
 from compat.errors import MachineError
 from tests.support import nvml
@@ -105,7 +105,7 @@ def test_a_user_whom_the_image_does_not_know_has_a_name_a_home_and_their_own_fil
         order |= {"variables": {"COMPAT_EVENTS": f"{work}/events"}, "no_progress": None, "lifeline": None}
         (work / "order.json").write_text(json.dumps(order))
 
-        container = Container("/opt/stack/bin/python", project.image, {}, Limits.from_variables())
+        container = Container("/opt/stack/bin/python", project.image, {}, ContainerLimits.from_variables())
         container.supervise(Launch(programs, work, (work,), (programs,), (), 1, network=False))
 
         assert json.loads((work / "observation.json").read_text())["exit_code"] == 0
@@ -113,7 +113,7 @@ def test_a_user_whom_the_image_does_not_know_has_a_name_a_home_and_their_own_fil
 
 
 def test_an_engine_that_cannot_see_our_folders_is_told_from_a_broken_stack(project, tmp_path):
-    container = Container("python", project.image, {}, Limits.from_variables())
+    container = Container("python", project.image, {}, ContainerLimits.from_variables())
     with pytest.raises(MachineError, match="run compat where the engine runs"):
         container.inventory(tmp_path / "only-on-the-client")
 
@@ -133,7 +133,7 @@ def test_a_limit_is_the_machines_fault(project, program, limit, size, cause):
     assert (result["status"], result["outcome"], result["cause"]) == ("untested", "error", cause)
 
 
-def test_a_warden_that_is_killed_for_memory_still_gives_the_cause(project):
+def test_a_supervisor_that_is_killed_for_memory_still_gives_the_cause(project):
     project.check("""
         import os
         with open(f"/proc/{os.getppid()}/oom_score_adj", "w") as file: file.write("1000")

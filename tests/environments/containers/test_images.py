@@ -1,4 +1,5 @@
 import io
+import json
 import os
 import random
 import signal
@@ -181,3 +182,30 @@ def test_clean_leaves_what_others_made(client, fresh, tmp_path):
     assert fresh.json("clean")["images"] == 1
     assert built["image"] not in [image.id for image in client.images.list(all=True)]
     assert client.images.get(os.environ["COMPAT_TEST_BASE"])
+
+
+def test_a_build_asks_no_credential_helper(fresh):
+    helpers = '{"credsStore": "absent", "credHelpers": {"registry.example.org": "expired"}}'
+    settings = fresh.write("docker/config.json", helpers).parent
+    fresh.write("docker/docker-credential-expired", "#!/bin/sh\necho Log in again; exit 1\n").chmod(0o755)
+    fresh.variables |= {"DOCKER_CONFIG": str(settings), "PATH": f"{settings}:{fresh.variables['PATH']}"}
+    fresh.wheel("lib", "1.0")
+    fresh.check("import lib")
+    assert [image["status"] for image in fresh.in_docker("images")["images"]] == ["built"]
+
+
+def test_the_images_of_a_runner_reach_a_steady_size(client, fresh):
+    fresh.variables["COMPAT_CACHE_LIMIT"] = "5MB"
+    fresh.wheel("torch", "2.6.0")
+    nights = []
+    for night in range(3):
+        fresh.wheel("lib", f"{night}.0.0", files={"lib.bin": random.Random(night).randbytes(2 << 20)})
+        fresh.check("", axes=f'torch = ["2.6.0"]\nlib = ["{night}.0.0"]')
+        result = fresh.compat(*fresh.arguments("images"), "--json")
+        nights.append(json.loads(result.stdout)["images"][0]["image"])
+        assert ("building the torch layer" in result.stderr) == (night == 0)
+    present = {image.id for image in client.images.list(all=True)}
+    assert [image in present for image in nights] == [False, True, True]
+    assert fresh.json("clean", "--older-than", 1)["images"] == 0
+    assert fresh.json("clean", "--older-than", 0)["images"] > 0
+    assert not {image.id for image in client.images.list(all=True)}.intersection(nights)

@@ -4,7 +4,7 @@ from compat.digest import file_sha256
 from compat.errors import MachineError
 from compat.locking.lockfile import Lock, Pin
 from compat.planning.reader import read_matrix
-from compat.running.assembly import Options, Workshop
+from compat.running.packages import Packages
 
 
 @pytest.fixture
@@ -14,7 +14,7 @@ def served(project, index, monkeypatch):
     wheel = index.add("lib", "1.0")
     matrix = project.matrix('[axes]\nlib = ["1.0"]', f'\n[sources]\nindex = "{index.url}/simple"\n')
     lock = Lock.of([Pin("lib", "1.0", (file_sha256(wheel),))], python="3.11", platform="Linux")
-    return Workshop(read_matrix(matrix), Options(project.out)).wheels, lock, wheel
+    return Packages(read_matrix(matrix)).wheels, lock, wheel
 
 
 def test_a_wheel_is_announced_and_downloaded_once(served, index):

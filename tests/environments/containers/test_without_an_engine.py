@@ -9,9 +9,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from compat.environments.containers import registry, variables
-from compat.environments.containers.daemon import engine, refusal
+from compat.environments.containers.daemon import engine, failure_in, refusal
 from compat.environments.containers.layers import layers
-from compat.environments.containers.limits import Limits
+from compat.environments.containers.limits import ContainerLimits
+from compat.environments.containers.ownership import image_bytes
 from compat.errors import InputError, MachineError
 from compat.locking.lockfile import Lock, Pin
 
@@ -53,6 +54,13 @@ def test_a_socket_that_is_closed_to_this_user_names_the_group(monkeypatch):
             gc.collect()
 
 
+def test_answers_of_old_and_new_engines_read_alike():
+    assert image_bytes({"LayersSize": 7}) == image_bytes({"ImageUsage": {"TotalSize": 7}}) == 7
+    assert image_bytes({"ImageUsage": {}}) == 0
+    assert failure_in({"error": "denied"}) == failure_in({"errorDetail": {"message": "denied"}}) == "denied"
+    assert failure_in({"stream": "Step 1/9"}) is None
+
+
 def test_a_full_image_store_is_a_full_disk():
     error = refusal("build the image", "write /opt/stack/lib/x.so: no space left on device", "Another fix.")
     assert error.cause == "disk-full"
@@ -77,14 +85,14 @@ def test_names_may_have_a_port_a_tag_and_a_digest_and_repositories_only_a_port()
 @pytest.mark.parametrize("written", ["512m", "512MB", " 512 MiB ", "0.5g", str(512 << 20)])
 def test_sizes_are_read_as_people_write_them(monkeypatch, written):
     monkeypatch.setenv("COMPAT_CONTAINER_MEMORY", written)
-    assert Limits.from_variables().memory == 512 << 20
+    assert ContainerLimits.from_variables().memory == 512 << 20
 
 
 @pytest.mark.parametrize("written", ["much", "-1g", "0", "16", "infg", "nang", "b"])
 def test_other_sizes_are_bad_input(monkeypatch, written):
     monkeypatch.setenv("COMPAT_CONTAINER_SHM", written)
     with pytest.raises(InputError, match="COMPAT_CONTAINER_SHM"):
-        Limits.from_variables()
+        ContainerLimits.from_variables()
 
 
 def test_only_settings_that_point_outside_the_container_are_left_out():

@@ -92,6 +92,14 @@ def test_checks_span_nodes_and_a_failure_on_one_ends_the_other(project, cluster,
     assert "needs 8 CPUs" in found["spread", 2, 8]["reason"]
 
 
+def test_a_gpu_type_keeps_jobs_on_the_nodes_that_have_it(project, cluster, run, tmp_path):
+    toy_matrix(project, check("cards"), slurm='gpu-type = "card-n2"')
+    project.write("go", "")
+    run(env=nvml.environment(tmp_path, nvml.cards(4)))
+    asked = {(job["NodeList"], job["tres-per-node"].rpartition("gpu:")[2]) for job in cluster.jobs()}
+    assert asked == {("n2", "card-n2:1")}
+
+
 def test_a_gpu_partition_is_asked_for_its_cards_and_nccl_for_its_transport(project, cluster, run, tmp_path):
     add_toy_torch(project)
     project.write("nccl.py", SPEAKS_AS_NCCL)
@@ -102,7 +110,7 @@ def test_a_gpu_partition_is_asked_for_its_cards_and_nccl_for_its_transport(proje
     [row] = project.rows()
     assert (row["status"], row["device"], row["gpu"]) == ("good", "cuda", nvml.H100["name"])
     assert {job["tres-per-node"].rpartition("gpu:")[2] for job in cluster.jobs()} == {"2"}
-    assert [start["CUDA_VISIBLE_DEVICES"].count("GPU-") for start in starts(project, "cards")] == [2] * 4
+    assert [start["CUDA_VISIBLE_DEVICES"] for start in starts(project, "cards")] == ["0,1"] * 4
     found = results(project)
     assert "needs 8 GPUs" in found["cards", 2, 8]["reason"]
     assert "transport" not in found["cards", 2, 2]

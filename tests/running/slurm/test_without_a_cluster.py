@@ -1,16 +1,20 @@
 """What needs no Slurm: reading its listings and NCCL's log, shaping requests, and refusing to run."""
 
 import math
+import os
 from types import SimpleNamespace
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from compat.errors import InputError
 from compat.planning.matrix import SlurmOptions
-from compat.running.slurm import partition, transport
+from compat.records.model import Slot
+from compat.running.check import Check, Task, TimeLimits
+from compat.running.slurm import commands, limits, partition, transport
 from compat.running.slurm.batching import Durations, pack
-from compat.running.slurm.request import request_for
+from compat.running.slurm.request import SbatchRequest, request_for, sbatch_options, site_options
 from tests.support.slurm import check, toy_matrix
 
 SINFO = """\
@@ -23,8 +27,8 @@ short|v1|16|64000|gpu:v100:2,gpu:t4:1|idle~|30:00|1|v100
 
 
 def job(timeout=600, nodes=1, ranks=1, name="train", device="cpu", settings=None):
-    slot = SimpleNamespace(check=name, nodes=nodes, ranks=ranks, uses_workload=False)
-    task = SimpleNamespace(slot=slot, timeout=timeout, command=(name,), folder=None)
+    kind = Check(name, (name,), (), TimeLimits(timeout, 0, 120))
+    task = Task(kind, (Slot(name, "code", ranks, nodes),))
     return SimpleNamespace(task=task, device=device, settings=settings or {})
 
 
@@ -119,3 +123,68 @@ def test_a_users_nccl_settings_are_kept_and_chosen_sockets_are_no_fall_back(tmp_
     assert transport.settings(across, tmp_path) == own
     (tmp_path / "log").write_text("[default0]:node:7:9 [0] NCCL INFO Using network Socket\n")
     assert transport.events(across, tmp_path) == [{"event": "transport", "name": "Socket"}]
+
+
+def test_a_gpu_type_is_asked_for_and_only_its_cards_count():
+    options = SlurmOptions(partition="gpu", gpu_type="t4")
+    assert [node.gpus for node in partition.read(SINFO, options).nodes] == [0, 0, 1]
+    assert sbatch_options(SbatchRequest(nodes=1, cpus=1, gpus=2, minutes=5), options)["gres"] == "gpu:t4:2"
+    with pytest.raises(InputError, match="types are: a100, t4, v100"):
+        partition.read(SINFO, SlurmOptions(partition="gpu", gpu_type="h100"))
+
+
+@pytest.mark.parametrize("memory_gb", [None, 8])
+def test_the_matrixs_memory_outranks_sbatchs_variables(monkeypatch, memory_gb):
+    monkeypatch.setattr(os, "environ", {"SBATCH_MEM_PER_NODE": "1G", "SBATCH_MEM_PER_CPU": "1G"})
+    commands.drop_misleading_variables(site_options(SlurmOptions(memory_gb=memory_gb)))
+    assert len(os.environ) == (0 if memory_gb else 2)
+
+
+ASSOC_MGR = f"""\
+Association Records
+
+ClusterName=c Account=science UserName= Partition= Priority=0 ID=3
+    ParentAccount=root(1) Lft=2 DefAssoc=No
+    GrpTRES=cpu=N(0),mem=4096(0),gres/gpu=6(6)
+ClusterName=c Account=lab UserName= Partition= Priority=0 ID=4
+    ParentAccount=science(3) Lft=3 DefAssoc=No
+    GrpTRES=cpu=N(0),mem=N(0),gres/gpu=N(6)
+ClusterName=c Account=lab UserName=other({os.getuid() + 1}) Partition= Priority=0 ID=5
+    GrpTRES=cpu=N(0),mem=N(0),gres/gpu=1(0)
+
+QOS Records
+
+QOS=normal(1)
+    GrpTRES=cpu=N(0),mem=N(0),gres/gpu=N(0)
+    Account Limits
+      lab
+        MaxTRESPA=cpu=N(0),mem=N(0),gres/gpu=4(4)
+    User Limits
+      me({os.getuid()})
+        MaxTRESPU=cpu=N(0),mem=N(0),gres/gpu=2(2)
+QOS=large(2)
+    User Limits
+      me({os.getuid()})
+        MaxTRESPU=cpu=N(0),mem=N(0),gres/gpu=16(16)
+"""
+
+
+@pytest.mark.parametrize(
+    ("reason", "gpus", "partition_qos", "limit"),
+    [
+        ("QOSMaxGRESPerUser", 4, "N/A", "gres/gpu=4, and the limit is 2"),
+        ("QOSMaxGRESPerUser", 2, "N/A", None),  # other jobs fill it
+        ("QOSMaxGRESPerUser", 4, "large", None),
+        ("MaxGRESPerAccount", 8, "N/A", "gres/gpu=8, and the limit is 4"),
+        ("MaxGRESPerAccount", 4, "N/A", None),
+        ("AssocGrpGRES", 8, "N/A", "gres/gpu=8, and the limit is 6"),
+        ("AssocGrpGRES", 4, "N/A", None),
+        ("AssocGrpMemLimit", 1, "N/A", "mem=8192, and the limit is 4096"),
+        ("QOSGrpGRES", 8, "N/A", None),
+        ("Resources", 8, "N/A", None),
+    ],
+)
+def test_a_shared_limit_is_hopeless_only_if_the_job_alone_exceeds_it(reason, gpus, partition_qos, limit):
+    job = {"Account": "lab", "QOS": "normal", "Partition": "gpu", "ReqTRES": f"cpu=2,mem=8G,gres/gpu={gpus}"}
+    said = limits.exceeded(reason, job, partition_qos, ASSOC_MGR)
+    assert said == (limit and f"{reason}: it asks for {limit}")

@@ -13,3 +13,13 @@ def browser():
         (pytest.fail if os.environ.get("CI") else pytest.skip)(str(missing))
     with started:
         yield started
+
+
+@pytest.fixture
+def page(browser, tmp_path):
+    from benchmarks.screenshot import resize
+    from tests.table.render.page import Page
+
+    resize(browser, 1280, 1400)
+    yield Page(browser, tmp_path)
+    assert browser.get_log("browser") == []

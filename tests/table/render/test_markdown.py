@@ -82,7 +82,7 @@ def test_what_qualifies_a_row_stands_on_its_line():
     image = "example.org/stacks@sha256:1"
     text = markdown(row("a", "flaky", results=results, notes=[note], image=image))
     line = line_of(text, "a")
-    assert '[↺](records/7.json "reused")' in line
+    assert ".log) ↺" in line
     assert "passed 2 of 3 runs" in line
     assert "finetune ×2: drift: loss 5.7, not 6.2 (against b)" in line
     assert image in line

@@ -8,7 +8,8 @@ def test_a_failure_is_explained_once_for_all_the_stacks_that_share_it():
     text = as_text([row("a", "broken"), row("b", "broken"), row("c", versions={"torch": "2.10"})])
     assert text.count("no such name") == 1
     assert "#2 #3  imports: no such name" in text
-    assert text.splitlines()[2].split()[:4] == ["1", "good", "CPU", "2.10"]
+    assert text.splitlines()[0] == "3 rows: 1 good on CPU, 2 broken."
+    assert ["1", "good", "CPU", "2.10"] in [line.split()[:4] for line in text.splitlines()]
 
 
 def test_the_install_command_runs_from_where_the_user_is():

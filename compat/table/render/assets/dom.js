@@ -1,7 +1,7 @@
 // Building elements. Text from the table only ever enters the page as a text node or an attribute.
 
 const byId = (id) => document.getElementById(id);
-const plural = (number, noun) => `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
+const isServed = location.protocol.startsWith("http");
 const present = (children) => children.flat(Infinity).filter(Boolean);
 
 function populate(element, attributes, children) {
@@ -22,6 +22,11 @@ const fill = (id, ...children) => byId(id).replaceChildren(...present(children))
 
 const button = (attributes, ...children) => h("button", { type: "button", ...attributes }, children);
 
+const spaced = (items) => items.filter(Boolean).flatMap((item, position) => (position > 0 ? [" · ", item] : [item]));
+
+// The page's own sentences mark commands with backticks.
+const withCode = (text) => text.split("`").map((piece, position) => (position % 2 ? h("code", {}, piece) : piece));
+
 function mark(kind, label = index.kinds[kind]) {
   const shape = svg("svg", { "aria-hidden": "true" }, svg("use", { href: `#shape-${kind}` }));
   return h("span", { class: `mark ${kind}` }, shape, h("span", {}, label));
@@ -29,8 +34,7 @@ function mark(kind, label = index.kinds[kind]) {
 
 function verdict(entry) {
   const pins = entry.pins.length > 0 && ` with ${entry.pins.join(", ")}`;
-  const label = index.kinds[entry.kind] + (entry.kind === "cpu" && !goodOnGpu.has(entry.id) ? " only" : "");
-  return h("span", { class: "verdict" }, mark(entry.kind, label), pins && h("span", { class: "pins" }, pins));
+  return h("span", { class: "verdict" }, mark(entry.kind), pins && h("span", { class: "pins" }, pins));
 }
 
 // A merged table may hold anyone's records, so a link may lead only into the page's own folder.
@@ -41,7 +45,7 @@ function insideFolder(path) {
 
 function fileLink(label, path) {
   const href = insideFolder(path);
-  return href && h("a", { href }, label);
+  return index.has_files && href && h("a", { href }, label);
 }
 
 function choice(label, key, options, chosen, onchange) {
@@ -73,20 +77,28 @@ function command(text) {
   return h("div", { class: "command" }, code, copy);
 }
 
-// pip reads a lock from a URL, so on a served page the command works from anywhere.
+// pip reads a lock from a URL or a whole path, so the command works in any folder.
 function installation(row) {
   if (!row.install) return null;
-  const lock = location.protocol.startsWith("http") && insideFolder(row.lock);
-  const address = lock && new URL(lock, location.origin + location.pathname).href.replaceAll("'", "%27");
-  const needs = [row.versions.python && `with Python ${row.versions.python}`, !lock && "in this page's folder"];
+  const quoted = (text) => (/^[\w./:=-]+$/.test(text) ? text : `'${text.replaceAll("'", `'"'"'`)}'`);
+  if (!index.has_files) {
+    const pins = Object.entries(row.versions).filter(([name]) => name !== "cuda" && (name !== "nccl" || row.axes?.nccl));
+    const specs = specsOf(Object.fromEntries(pins)).map(quoted).join(" ");
+    return [command(`compat check --verbose ${specs}`), h("p", { class: "quiet small" }, "That prints the command that installs this lock.")];
+  }
+  const address = insideFolder(row.lock) && new URL(insideFolder(row.lock), location.href);
+  const path = address && (isServed ? address.origin + address.pathname : decodeURIComponent(address.pathname));
+  const python = row.versions.python ? `Python ${row.versions.python} on ` : "";
   return [
-    command(lock ? row.install.replace(row.lock, () => `'${address}'`) : row.install),
-    present(needs).length > 0 && h("p", { class: "quiet small" }, `Run it ${present(needs).join(", ")}.`),
+    command(path ? row.install.replace(row.lock, () => quoted(path)) : row.install),
+    h("p", { class: "quiet small" }, `The lock is for ${python}${platformOf(row)}. Run that in a new virtual environment.`),
     row.image && command(`docker pull ${row.image}`),
   ];
 }
 
+const platformOf = (row) => `Linux ${(row.arch ?? "x86_64").replace("_", "-")}`;
+
 function versionList(entry, shown) {
-  const item = ({ name, of }) => of(entry) && h("div", {}, h("dt", {}, name), h("dd", {}, of(entry)));
+  const item = ({ name, of }) => of(entry) && h("div", {}, h("dt", {}, name), h("dd", {}, valueLabel(of(entry))));
   return h("dl", { class: "versions" }, shown.map(item));
 }

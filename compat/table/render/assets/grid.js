@@ -6,10 +6,10 @@ const SHORT_KINDS = {
   "cpu-imports": "imports on CPU",
 };
 
-// Until the reader chooses: the two axes with the most versions. CUDA and NCCL mostly just follow torch.
+// Until the reader chooses: torch, and the axis with the most versions. CUDA and NCCL mostly just follow torch.
 function gridDimensions() {
   const weight = ({ name, values }) => (["cuda", "nccl"].includes(name) ? Math.min(values.length, 1.5) : values.length);
-  const widest = axes.toSorted((a, b) => weight(b) - weight(a)).slice(0, 2);
+  const widest = sortedBy(axes, (axis) => [+(axis.name !== "torch"), -weight(axis)]).slice(0, 2);
   const defaults = [...axes.filter((axis) => widest.includes(axis)), ...facts];
   const across = dimensions.get(state.get("x"));
   const down = dimensions.get(state.get("y")) ?? defaults.find((dimension) => dimension !== across);
@@ -45,6 +45,9 @@ function gridCell(down, y, across, x, members) {
       class: kinds.length === 1 || allGood ? kinds[0] : "mixed",
       "aria-label": `${pair}: ${kinds.map((kind) => `${counts.get(kind)} ${index.kinds[kind]}`).join(", ")}`,
       onclick: toggle,
+      // The whole grid is one stop for the Tab key, and the arrow keys move inside it.
+      tabindex: builtGrid.cells.length === 0 ? 0 : -1,
+      onfocus: () => builtGrid.cells.forEach((other) => (other.cell.tabIndex = other.cell === cell ? 0 : -1)),
     },
     kinds.map((kind) => mark(kind, `${counts.get(kind)} ${SHORT_KINDS[kind] ?? index.kinds[kind]}`)),
     kinds.length > 1 && h("span", { class: "shares" }, kinds.map((kind) => share(kind, counts.get(kind)))),
@@ -67,6 +70,7 @@ function renderGridAxes(down, across) {
 }
 
 function renderGrid() {
+  if (!byId("by-version").open) return;
   const [down, across] = gridDimensions();
   // The grid ignores the filters on its own axes, or choosing a cell would leave only that cell.
   const filters = FILTERS.filter((key) => key !== down.key && key !== across.key);
@@ -93,7 +97,7 @@ function buildGrid(down, across) {
   };
   const headings = xs.map((x) => h("th", { scope: "col" }, h("small", {}, across.name), valueLabel(x)));
   fill("grid", h("thead", {}, h("tr", {}, h("td"), headings)), h("tbody", {}, ys.map(line)));
-  fill("grid-note", `Only the newest ${MOST_GRID_VALUES} of each axis are shown. Search to reach the rest.`);
+  fill("grid-note", `Only the newest ${MOST_GRID_VALUES} of each axis are shown. Give a range in the box at the top to reach the rest.`);
   byId("grid-note").hidden = ys.length === allYs.length && xs.length === allXs.length;
   byId("grid-panel").hidden = lines.size === 0;
 }

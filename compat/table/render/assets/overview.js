@@ -1,17 +1,18 @@
-// The top of the page: the answer, before any detail.
+// What the table says before anything is asked.
 
 const FIRST_INCOMPATIBILITIES = 4;
 
-function headlineCard({ entry, passed }) {
+function headlineCard({ line, passed }) {
+  const entry = runs.find((each) => each.line === line);
   const row = rowOf(entry);
   const skipped = row.results.filter((result) => result.outcome === "skipped").length;
   return h(
     "article",
     { class: `headline panel ${entry.kind}` },
     h("div", { class: "title" }, h("h3", {}, entry.hardware), verdict(entry)),
-    versionList(entry, axes),
+    versionList(entry, [...packages.values()].filter(({ name }) => entry.named.includes(name) || PSEUDO.includes(name))),
     installation(row),
-    entry.caveats.map((caveat) => h("p", { class: "caveat small" }, caveat)),
+    caveatsOf(entry),
     h(
       "p",
       { class: "evidence quiet small" },
@@ -38,30 +39,29 @@ function absenceCard(device) {
   );
 }
 
-function incompatibilityItem(known) {
-  const show = () => {
-    clearFilters({ known: known.text });
-    byId("stacks-title").scrollIntoView();
-  };
-  const evidence = `${plural(known.stacks.length, "stack")} on ${deviceName(known.device)}`;
-  return h("li", {}, mark("broken", known.text), button({ onclick: show }, evidence));
+// Questions that this table has something to say about.
+function examples() {
+  const releases = ({ when }) => Object.entries(when).map(([name, span]) => `${name} ${span[0]}`).join(" ");
+  const known = statements.find(({ when, sure }) => sure && Object.keys(when).length === 2 && Object.values(when).every(([low]) => low !== ABSENT));
+  const [first, second] = chartNames() ?? [];
+  const middle = (name) => mappedReleases(name)[mappedReleases(name).length >> 1];
+  const range = first && `${second} ${seriesOf(middle(second))} ${first}>=${seriesOf(middle(first))}`;
+  const errors = statements.map(({ reason }) => reason.replace(/^[\w.-]+ needs [^:]*: /, ""));
+  return present([known && releases(known), range, errors.find((error) => error.length < 60)]);
 }
 
 function renderOverview() {
-  const newest = entries.reduce((latest, entry) => (entry.date > latest ? entry.date : latest), "");
-  fill("tally", `${index.tally}.`, newest && ` Newest evidence: ${newest}.`);
+  fill("scope", index.scope);
+  fill("tally", index.tally);
+  const asks = examples().map((text) => button({ class: "link", onclick: () => ask(text) }, text));
+  fill("examples", asks.length > 0 && ["For example: ", spaced(asks)]);
+  byId("formats").hidden = !index.has_files;
 
-  const best = index.headlines.map(({ line, passed }) => ({ passed, entry: entries.find((e) => e.line === line) }));
-  const lacking = (device) => !best.some(({ entry }) => entry.device === device);
+  const best = index.headlines;
+  const lacking = (device) => !best.some((each) => each.device === device);
   const cpuLacking = lacking("cpu") && entries.some((entry) => entry.device === "cpu");
   fill("headlines", best.map(headlineCard), cpuLacking && absenceCard("cpu"), lacking("cuda") && absenceCard("cuda"));
 
-  const items = index.incompatibilities.map(incompatibilityItem);
-  const rest = items.splice(FIRST_INCOMPATIBILITIES);
-  byId("known").hidden = items.length === 0;
-  fill(
-    "incompatibilities",
-    h("ul", {}, items),
-    rest.length > 0 && h("details", {}, h("summary", {}, `${rest.length} more`), h("ul", {}, rest)),
-  );
+  byId("known").hidden = statements.length === 0;
+  fill("incompatibilities", more(statements.map((known) => breakItem(known)), FIRST_INCOMPATIBILITIES, "further break"));
 }

@@ -1,7 +1,20 @@
-// Everything that the reader chose lives in the URL's fragment, which also works for a file on disk.
+// Everything that the reader chose lives in the URL's fragment, which also works for a file on disk:
+//
+//   q        the box                          pair    the chart's two packages
+//   status   kinds of row, joined by commas   known   only the rows behind this known break
+//   v.NAME, hardware, suite, as_of   filters  x, y    the grid's columns and rows
+//   sort, page, stack (the open row), theme
 
 const FILTERS = ["q", "status", "known", ...dimensions.keys()];
 let state = new URLSearchParams();
+let reading = { text: null }; // what the box holds, as `readBox` reads it, with the `answer`
+
+function readQuestion() {
+  const text = state.get("q") ?? "";
+  if (text === reading.text) return;
+  const read = readBox(text);
+  reading = { text, ...read, answer: read.question && answerTo(read.question) };
+}
 
 function readState() {
   state = new URLSearchParams(location.hash.slice(1));
@@ -19,37 +32,26 @@ function update(changes, { replace = false } = {}) {
 
 const refilter = (changes, options) => update({ page: null, stack: null, ...changes }, options);
 const chosenKinds = () => present((state.get("status") ?? "").split(","));
-const chosenIncompatibility = () => index.incompatibilities.find((known) => known.text === state.get("known"));
+const chosenIncompatibility = () => statements.find((known) => known.text === state.get("known"));
 
 function clearFilters(keeping = {}) {
   byId("search").value = "";
   refilter({ ...Object.fromEntries(FILTERS.map((key) => [key, null])), ...keeping });
 }
 
-function searchText(entry) {
-  entry.text ??= [
-    entry.id,
-    index.kinds[entry.kind],
-    entry.hardware,
-    ...entry.pins,
-    ...entry.versions,
-    ...entry.caveats,
-    ...entry.problems.map((problem) => `${problem.where} ${problem.reason}`),
-  ].join(" ").toLowerCase();
-  return entry.text;
-}
-
-// "torch==2.1" matches 2.1 and 2.1.2, never 2.10.
-function termTest(term) {
-  const [, name, wanted] = term.match(/^([\w.-]+)==?(.+?)(?:\.\*)?$/) ?? [];
-  const dimension = name && packages.get(name.replace(/[_.]/g, "-"));
-  if (!dimension) return (entry) => searchText(entry).includes(term);
-  return (entry) => `${dimension.of(entry)}.`.startsWith(`${wanted}.`);
+// Whether a row has the releases in the box, or its error. Other text may be part of an id or a note.
+function fitsBox(entry) {
+  const { question, errors } = reading;
+  const holds = (line) =>
+    entry.problems.some(({ reason }) => isError(line, reason)) ||
+    [entry.id, entry.hardware, ...entry.caveats].some((text) => text.toLowerCase().includes(line.toLowerCase()));
+  const isNamed = question?.names.some((name) => namedPackages.has(name));
+  return (!isNamed || agrees(entry, question)) && (errors.length === 0 || errors.some(holds));
 }
 
 // The entries that pass every filter but those named in `except`.
 function matching(except = []) {
-  const tests = present((state.get("q") ?? "").toLowerCase().split(/\s+/)).map(termTest);
+  const tests = reading.text ? [fitsBox] : [];
   const kinds = chosenKinds();
   if (kinds.length > 0 && !except.includes("status")) tests.push((entry) => kinds.includes(entry.kind));
   const known = chosenIncompatibility();

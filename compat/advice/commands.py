@@ -1,0 +1,50 @@
+"""The commands that an answer ends with."""
+
+import shlex
+from collections.abc import Mapping, Sequence
+
+from compat.advice.evidence import specs_of
+from compat.advice.question import Question
+from compat.advice.tables import Tables
+from compat.planning.stack import in_order
+from compat.table.ordering import ABSENT, same
+from compat.versions import PSEUDO
+
+_ALWAYS_NAMED = ("python", "torch", "torchtune", "torchao", "transformers", "lm-eval", "peft", "trl")
+
+
+def run_command(question: Question, tables: Tables, also: Sequence[str] = ()) -> str | None:
+    """The command that builds and tests the stack. None if the question holds nothing to test."""
+    names = {*tables.named, *_ALWAYS_NAMED, *also} - {"cuda", "nccl"} | question.explicit
+    pins = dict(question.pins)
+    if question.build:
+        names.add("cuda")
+        pins |= {"cuda": "cpu"} if question.build == "cpu" else {}
+    own = (row["versions"] for row in tables.rows if row.get("axes", {}).get("nccl", "default") == "default")
+    usual = {v.get("nccl") for v in own if same(v.get("torch", ""), pins.get("torch", ABSENT))}
+    if usual and pins.get("nccl") not in usual:
+        names.add("nccl")
+    ranges = {n: r for n, r in question.ranges.items() if n != "python" or n in question.explicit}
+    specs = {name: f"=={version}" for name, version in pins.items()} | ranges
+    wanted = in_order(names & specs.keys())
+    if not any(question.has(name) for name in wanted if name not in PSEUDO):
+        return None
+    return f"compat run --stack {_quoted(' '.join(name + specs[name] for name in wanted))}{_device(question)}"
+
+
+def verify_command(question: Question, python: str) -> str:
+    return f"compat verify --python {shlex.quote(python)}{_device(question)}"
+
+
+def try_command(moves: Mapping[str, str], file: str | None) -> str:
+    source = ["--from", file] if file else []
+    return shlex.join(["compat", "try", *source, *specs_of(moves)])
+
+
+def _device(question: Question) -> str:
+    return "" if question.on is None else f" --device {'cpu' if question.on == 'cpu' else 'cuda'}"
+
+
+def _quoted(text: str) -> str:
+    """Double quotes work in Windows' shells too, but are safe only around plain text."""
+    return shlex.quote(text) if set(text) & set('"$`\\!%') else f'"{text}"'

@@ -1,0 +1,415 @@
+"""What a Dockerfile's last stage installs, with each build argument at its default."""
+
+import json
+import posixpath
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from copy import deepcopy
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+
+from packaging.specifiers import SpecifierSet
+from packaging.version import InvalidVersion
+
+from compat.advice.envfiles import conda, shell
+from compat.advice.envfiles.listing import Claims, Trust, normalise
+from compat.advice.envfiles.requirements import (
+    IncludedFile,
+    absorb,
+    add_requirement,
+    constrain,
+    include_or_note,
+    read_requirements,
+)
+from compat.advice.envfiles.shell import UNKNOWN
+from compat.errors import InputError
+
+_PLATFORM = {"TARGETPLATFORM": "linux/amd64", "TARGETARCH": "amd64", "TARGETOS": "linux"}
+_HEREDOC = re.compile(r"(?<!<)<<-?[\"']?([A-Za-z_]\w*)[\"']?")
+_HOLDS_PACKAGES = re.compile(
+    r"env\b|conda|forge|mamba|-packages|\.local|^/(usr(/local(/lib)?)?|install|opt)?/?$"
+)
+_INDEX_VARIABLES = ("PIP_INDEX_URL", "UV_INDEX_URL", "UV_DEFAULT_INDEX", "UV_TORCH_BACKEND")
+_INDEX_OPTIONS = ("-i", "--index-url", "--index", "--default-index", "--torch-backend")
+_FROM_IMAGE = {  # by whether the tag gives the version
+    True: "torch is the base image's. pip replaces it if a package that it installs needs another.",
+    False: "torch is the base image's, whose tag does not give its version. Give a pip freeze from the image.",
+}
+# Options of pip, uv and conda whose value is the next word.
+_TAKES_VALUE = re.compile(
+    r"-[rcefiptnCPb]|--(requirements?|constraints?|overrides?|editable|(extra-)?index(-url)?|default-index"
+    r"|find-links|target|prefix|root|src|python(-version|-platform)?|platform|(no|only)-binary|trusted-host"
+    r"|(upgrade|index)-strategy|config-settings?|(global|install|build)-option|cache-dir|(default-)?timeout"
+    r"|retries|proxy|cert|log|progress-bar|root-user-action|use-(feature|deprecated)|exists-action|extra|group"
+    r"|torch-backend|link-mode|prerelease|resolution|exclude-newer|[\w-]+-package|keyring-provider|name"
+    r"|channel|file|solver|directory|project)"
+)
+
+
+@dataclass
+class _Stage:
+    installed: Claims = field(default_factory=lambda: Claims(Trust.WANTED))
+    environment: dict[str, str] = field(default_factory=dict)
+    workdir: str = "/"
+    copies: list[tuple[str, str]] = field(default_factory=list)  # from the build's folder, to the image
+    written: dict[str, str] = field(default_factory=dict)  # files that the Dockerfile holds, by path
+
+    def note(self, text: str) -> None:
+        self.installed.notes.append(text)
+
+    def remove(self, name: str) -> None:
+        self.installed.pins.pop(name, None)
+        self.installed.ranges.pop(name, None)
+        if name == "torch":
+            self.installed.build = None
+            self.installed.notes = [note for note in self.installed.notes if note not in _FROM_IMAGE.values()]
+
+    def install(self, wanted: Claims, *, upgrade: bool = False, certain: bool = True) -> None:
+        """As pip does, it leaves a package alone that is already as wanted."""
+        installed = self.installed
+        for name in wanted.pins | wanted.ranges:
+            if not upgrade and _satisfied(installed, wanted, name):
+                continue
+            self.remove(name)
+            if not certain:
+                installed.allow(name)
+                self.note(f"Whether {name} is installed depends on a condition, so it is not pinned.")
+                continue
+            if name in wanted.pins:
+                installed.pins[name] = set(wanted.pins[name])
+            else:
+                installed.allow(name, wanted.ranges[name])
+            if name == "torch":
+                installed.build = wanted.build
+        installed.notes += wanted.notes
+
+
+def _satisfied(installed: Claims, wanted: Claims, name: str) -> bool:
+    if name not in installed.pins:
+        return name in installed.ranges and name not in wanted.pins and not wanted.ranges[name]
+    if name in wanted.pins:
+        return wanted.pins[name] == installed.pins[name]
+    with suppress(InvalidVersion):
+        specifier = SpecifierSet(wanted.ranges[name])
+        return all(specifier.contains(version, prereleases=True) for version in installed.pins[name])
+    return False
+
+
+def read_dockerfile(text: str, include: IncludedFile | None) -> Claims:
+    defaults = dict(_PLATFORM)  # the arguments above the first FROM
+    stages: dict[str, _Stage] = {}
+    stage, arguments, count = _Stage(), defaults, 0
+    try:
+        for line, keyword, rest, body in _instructions(text):
+            variables = arguments | stage.environment
+            words = shell.split_words(rest, defaults if keyword == "from" else variables)
+            operands = [word for word in words if not word.startswith("--")]
+            if keyword == "from" and operands:
+                parent = stages.get(operands[0].lower())
+                stage = deepcopy(parent) if parent else _Stage(_read_image(operands[0].lower()))
+                arguments = dict(arguments if parent else _PLATFORM)
+                stages |= dict.fromkeys([str(count), *(name.lower() for name in operands[2:3])], stage)
+                count += 1
+            elif keyword == "arg":
+                for name, equals, value in (word.partition("=") for word in words):
+                    arguments[name] = value if equals else defaults.get(name, "")
+            elif keyword == "env" and words:
+                pairs = words if "=" in words[0] else [f"{words[0]}={' '.join(words[1:])}"]
+                stage.environment.update(pair.partition("=")[::2] for pair in pairs)
+            elif keyword == "workdir" and words:
+                stage.workdir = _absolute(stage.workdir, words[0])
+            elif keyword in ("copy", "add"):
+                _copy(stage, stages, words, _json_words(rest) or operands, body)
+            elif keyword == "run":
+                _Run(stage, include, line).read(rest, body, variables)
+    except RecursionError:
+        raise InputError("this Dockerfile is nested too deeply to read. Give a pip freeze instead.") from None
+    if not stage.installed and any(other.installed for other in stages.values()):
+        stage.note("Only the last stage counts, and it takes no Python environment from the others.")
+    return stage.installed
+
+
+def _instructions(text: str) -> Iterator[tuple[int, str, str, str]]:
+    """The line, keyword, arguments and here-document of each."""
+    lines = enumerate(text.splitlines(), 1)
+    pending, start = "", 0
+    for number, line in lines:
+        if not line.strip() or line.lstrip().startswith("#"):
+            continue
+        start = start if pending else number
+        pending += line.rstrip().removesuffix("\\")
+        if line.rstrip().endswith("\\"):
+            continue
+        keyword, rest, *_ = *pending.split(None, 1), "", ""
+        body = ""
+        for end in _HEREDOC.findall(rest) if keyword.lower() in ("run", "copy") else ():
+            for _, inner in lines:
+                if inner.strip() == end:
+                    break
+                body += f"{inner}\n"
+        yield start, keyword.lower(), rest, body
+        pending = ""
+    if pending.strip():  # the file ends with a backslash
+        keyword, rest, *_ = *pending.split(None, 1), ""
+        yield start, keyword.lower(), rest, ""
+
+
+def _read_image(image: str) -> Claims:
+    """Only what the tag states. The CUDA of nvidia/cuda is a toolkit, and says nothing of torch's build."""
+    claims = Claims(Trust.WANTED)
+    name, _, tag = image.partition("@")[0].rpartition("/")[2].partition(":")
+    repository = f"{image.rpartition('/')[0].rpartition('/')[2]}/{name}"
+    if python := re.search(
+        r"(?:^|[-_])py(?:thon)?(3)\.?(\d\d?)(?!\d)", f"py{tag}" if name == "python" else tag
+    ):
+        claims.pin("python", f"{python[1]}.{python[2]}")
+    release = re.match(r"v?(\d\.\d+\.\d+(?:\.post\d+)?)(?:-|$)", tag)
+    if release and (repository == "pytorch/pytorch" or name in ("pytorch-training", "pytorch-inference")):
+        claims.pin("torch", release[1])
+        if cuda := re.search(r"-cu(?:da)?(\d\d)\.?(\d)", tag):
+            claims.build = f"cu{cuda[1]}{cuda[2]}"
+        elif "-cpu" in tag:
+            claims.build = "cpu"
+    elif release and name == "vllm-openai":
+        claims.pin("vllm", release[1])
+    for package, version in re.findall(r"(torch|transformers|vllm)(?:_release)?[-_]?(\d\.\d+\.\d+)", tag):
+        claims.pin(package, version)
+    if "torch" in name and "torch" not in claims.pins:
+        claims.allow("torch")
+    if "torch" in claims.pins | claims.ranges:
+        claims.notes.append(_FROM_IMAGE["torch" in claims.pins])
+    if UNKNOWN in image or image.endswith(":"):
+        claims.notes.append("The base image depends on a build argument that has no default.")
+    return claims
+
+
+def _json_words(text: str) -> list[str]:
+    with suppress(ValueError):
+        if isinstance(words := json.loads(text), list):
+            return [str(word) for word in words]
+    return []
+
+
+def _absolute(folder: str, path: str) -> str:
+    return posixpath.normpath(posixpath.join(folder, path))
+
+
+def _copy(stage: _Stage, stages: dict[str, _Stage], words: list[str], paths: list[str], body: str) -> None:
+    if len(paths) < 2:
+        return
+    *sources, target = paths
+    target = _absolute(stage.workdir, target)
+    origin = next((word.lower()[7:] for word in words if word.lower().startswith("--from=")), None)
+    if body:
+        stage.written[target] = body
+    elif origin is None:
+        stage.copies += ((source, target) for source in sources)
+    elif other := stages.get(origin):
+        parents = {posixpath.dirname(other.environment.get("VIRTUAL_ENV", "")), other.workdir}
+        if any(_HOLDS_PACKAGES.search(path.lower()) or path.rstrip("/") in parents for path in sources):
+            stage.install(other.installed)
+
+
+class _Run:
+    """One RUN instruction."""
+
+    def __init__(self, stage: _Stage, include: IncludedFile | None, line: int) -> None:
+        self._stage, self._include, self._line = stage, include, line
+        self._folder = stage.workdir
+        self._copies = list(stage.copies)
+
+    def read(self, text: str, body: str, variables: dict[str, str]) -> None:
+        while flag := re.match(r"--(\S+)\s*", text):
+            mount = dict(pair.partition("=")[::2] for pair in flag[1].partition("=")[2].split(","))
+            target = mount.get("target") or mount.get("dst")
+            if target and mount.get("type", "bind") == "bind" and "from" not in mount:
+                source = mount.get("source") or mount.get("src") or "."
+                self._copies.append((source, _absolute(self._folder, target)))
+            text = text[flag.end() :]
+        if words := _json_words(text):
+            self._command(shell.Command(words, variables, certain=True))
+        elif body and re.fullmatch(r"\s*(\S*sh\b.*|-\S+\s*)?", _HEREDOC.sub("", text)):
+            self._script(body, variables, certain=True)
+        else:
+            if written := body and re.search(r"\bcat\b.*> *([^\s<]+)", text):
+                self._stage.written[_absolute(self._folder, written[1])] = body
+            self._script(text, variables, certain=True)
+
+    def _script(self, script: str, variables: dict[str, str], *, certain: bool) -> None:
+        for command in shell.commands(script, variables):
+            self._command(shell.Command(command.words, command.variables, certain and command.certain))
+
+    def _command(self, command: shell.Command) -> None:
+        lowered = [word.lower() for word in command.words]
+        program = posixpath.basename(lowered[0])
+        options, operands = _options(command.words[1:])
+        verbs = [word.lower() for word in operands]
+        conda_like = program in ("conda", "mamba", "micromamba")
+        # `$PIP install` and `$PYTHON -m pip install` are pip too.
+        pip = re.fullmatch(r"pip[\d.]*", program) or (
+            re.match(f"python|uv$|{UNKNOWN}", program) and "pip" in verbs[:1]
+        )
+        if program == "cd" and operands:
+            self._folder = _absolute(self._folder, operands[0])
+        elif program in ("sh", "bash") and (
+            at := [i for i, w in enumerate(lowered[:-1]) if re.fullmatch(r"-\w*c", w)]
+        ):
+            self._script(command.words[at[0] + 1], command.variables, certain=command.certain)
+        elif (conda_like or program in ("uv", "poetry")) and verbs[:1] == ["run"] and len(operands) > 1:
+            inner = command.words[command.words.index(operands[1], 2) :]
+            self._command(shell.Command(inner, command.variables, command.certain))
+        elif pip:
+            self._python(program)
+            self._pip(command, options, operands[1:] if verbs[:1] == ["pip"] else operands)
+        elif conda_like:
+            self._conda(command, options, verbs)
+        elif program == "virtualenv" or (re.match("python|uv$", program) and verbs[:1] == ["venv"]):
+            if "--system-site-packages" not in options:
+                self._start_environment()
+            self._python(program, *options.get("--python", ()), *options.get("-p", ()))
+        elif program == "uv" and verbs[:2] == ["python", "pin"]:
+            self._python(*verbs[2:])
+        elif lock := {"uv sync": "uv.lock", "poetry install": "poetry.lock"}.get(
+            " ".join([program, *verbs[:1]])
+        ):
+            self._stage.install(self._file(lock), certain=command.certain)
+        elif program == "sed" and "-i" in lowered and lowered[-1].endswith(".txt"):
+            self._say(f"edits {posixpath.basename(command.words[-1])}, and that edit was not followed")
+        elif any(
+            re.search(r"(install|setup)[\w-]*\.sh$", word)
+            for word in lowered[: 1 + (program in ("sh", "bash"))]
+        ):
+            self._say("runs a script, which was not read")
+
+    def _say(self, what: str) -> None:
+        self._stage.note(f"The RUN at line {self._line} {what}.".replace(UNKNOWN, "*"))
+
+    def _python(self, *names: str) -> None:
+        for name in names:
+            if version := re.fullmatch(r"(?:\S*python|pip)?(3\.\d+)(?:\.\d+)?", name):
+                self._stage.installed.pins["python"] = {version[1]}
+
+    def _start_environment(self) -> None:
+        installed = self._stage.installed
+        if "torch" in installed.pins:
+            self._say("makes a new environment, so what was installed before it does not count")
+        for name in {*installed.pins, *installed.ranges} - {"python"}:
+            self._stage.remove(name)
+
+    def _pip(self, command: shell.Command, options: dict[str, list[str]], operands: list[str]) -> None:
+        def given(*names: str) -> list[str]:
+            return [value for name in names for value in options.get(name, ())]
+
+        verb, *specs = operands or [""]
+        if verb.lower() == "uninstall":
+            for spec in specs:
+                self._stage.remove(normalise(spec))
+        if verb.lower() not in ("install", "sync") or "--dry-run" in options:
+            return
+        files = given("-r", "--requirement", "--requirements")
+        if verb.lower() == "sync":
+            files, specs = specs, []
+        wanted = Claims(Trust.WANTED)
+        for spec in specs + given("-e", "--editable"):
+            self._want(wanted, spec)
+        for name in files:
+            absorb(wanted, self._file(name))
+        for name in given("-c", "--constraint", "--constraints"):
+            constrain(wanted, self._file(name))
+        indexes = [command.variables.get(name, "") for name in _INDEX_VARIABLES] + given(*_INDEX_OPTIONS)
+        for index in indexes:
+            if build := re.search(r"(?:^|/whl/(?:\w+/)?)(cu\d+|cpu|xpu|rocm[\d.]+)/?$", index.lower()):
+                wanted.build = build[1]
+        again = ("-U", "-I", "--upgrade", "--force-reinstall", "--ignore-installed", "--reinstall")
+        self._stage.install(wanted, upgrade=any(name in options for name in again), certain=command.certain)
+
+    def _want(self, wanted: Claims, spec: str) -> None:
+        """Notes name only the package: a URL may hold a login."""
+        one = Claims(Trust.WANTED)
+        named = re.match(r"(\w[\w.-]*)(?:\[[^\]]*\])? *[=<>~!@]", spec)
+        checkout = re.match(r"git\+\w+://[^/]*/(?:[^@#]*/)?([\w.-]+?)(?:\.git)?/?(?:[@#].*)?$", spec)
+        if UNKNOWN not in spec and add_requirement(one, spec):
+            absorb(wanted, one)
+        elif named:
+            wanted.allow(named[1])
+            self._say(f"takes the version of {named[1]} from a value that is not in the file")
+        elif checkout:
+            wanted.allow(checkout[1])
+        elif re.match(r"\.(/?$|/?\[)", spec):
+            self._say("installs a project, whose requirements were not read: give its own file with --from")
+            return
+        else:
+            self._say("installs a folder, a wheel or a computed name, whose packages were not read")
+            return
+        if "git+" in spec:  # replaces the release that was there
+            for name in [checkout[1]] if checkout else [*one.ranges]:
+                self._stage.remove(normalise(name))
+
+    def _conda(self, command: shell.Command, options: dict[str, list[str]], verbs: list[str]) -> None:
+        verb, *specs = (verbs[1:] if verbs[:1] == ["env"] else verbs) or [""]
+        if verb not in ("create", "install", "update"):
+            return
+        if verb == "create":
+            self._start_environment()
+        wanted = Claims(Trust.WANTED)
+        for name in (*options.get("-f", ()), *options.get("--file", ())):
+            absorb(wanted, self._file(name))
+        for spec in specs:
+            if UNKNOWN in spec or spec.endswith("="):
+                self._say("gives conda a value that is not in the file")
+                spec = spec.partition("=")[0]
+            conda.add_spec(wanted, spec)
+        self._stage.install(wanted, upgrade=verb == "update", certain=command.certain)
+
+    def _file(self, name: str) -> Claims:
+        """Follows a path in the image back to the file that was copied there."""
+        path = _absolute(self._folder, name)
+        if path in self._stage.written:
+            return read_requirements(self._stage.written[path], certain=True)
+        if "://" in name:
+            return include_or_note(self._include, name)
+        if not self._copies:  # an excerpt
+            copied = self._folder == self._stage.workdir and not name.startswith("/")
+            sources = [name] if copied else []
+        else:
+            sources = [found for copy in reversed(self._copies) if (found := _source_of(path, *copy))]
+        if not sources or UNKNOWN in name:
+            self._say(f"reads {posixpath.basename(name)}, which is not copied from beside the Dockerfile")
+            return Claims(Trust.WANTED)
+        read = [include_or_note(self._include, source) for source in dict.fromkeys(sources)]
+        return next(filter(None, read), read[0])
+
+
+def _source_of(path: str, source: str, target: str) -> str | None:
+    source = posixpath.normpath(source.lstrip("/") or ".")
+    if path == target:
+        return source
+    if not path.startswith(target.rstrip("/") + "/"):
+        return None
+    inside = posixpath.relpath(path, target)
+    folder, name = posixpath.split(source)
+    if fnmatchcase(inside, name):
+        return posixpath.join(folder, inside)
+    return None if posixpath.splitext(name)[1] else posixpath.normpath(posixpath.join(source, inside))
+
+
+def _options(words: list[str]) -> tuple[dict[str, list[str]], list[str]]:
+    options: dict[str, list[str]] = {}
+    operands = []
+    remaining = iter(words)
+    for word in remaining:
+        if not word.startswith("-"):
+            operands.append(word)
+            continue
+        if word.startswith("--"):
+            name, _, value = word.partition("=")
+            name = name.lower()
+        else:  # -qU, -Ur requirements.txt, -rrequirements.txt
+            flags, name, value = re.findall(r"-([qvUIy]*)(.?)=?(.*)", word)[0]
+            options |= {f"-{flag}": [] for flag in flags}
+            name = f"-{name}"
+        if not value and _TAKES_VALUE.fullmatch(name):
+            value = next(remaining, "")
+        options.setdefault(name, []).append(value)
+    return options, operands

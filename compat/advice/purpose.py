@@ -1,0 +1,61 @@
+"""What the user does with a stack, as `--for trl/sft` says it. Other checks then count neither way."""
+
+import re
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+
+from compat.checks.catalog import selectors
+from compat.errors import InputError
+from compat.table.facts import Cell
+from compat.table.schema import Row
+
+
+@dataclass(frozen=True)
+class Purpose:
+    names: tuple[str, ...] = ()  # of checks and parts; none stands for all
+
+    @classmethod
+    def parse(cls, arguments: Iterable[str]) -> "Purpose":
+        return cls(tuple(dict.fromkeys(re.findall(r"[^,\s]+", " ".join(arguments).lower()))))
+
+    def confirm(self, own_checks: Collection[str]) -> None:
+        known = [*selectors(), *(name.lower() for name in own_checks)]
+        for name in self.names:
+            if name not in known:
+                from compat.planning.document import suggestion  # here, since it is slow to import
+
+                raise InputError(
+                    f'--for: "{name}" is not a check or a part of one. {suggestion(name, known)}'
+                )
+
+    def holds(self, part: str) -> bool:
+        return not self.names or any(_overlap(name, part) for name in self.names)
+
+    def is_met_by(self, parts: Collection[str]) -> bool:
+        return all(any(_overlap(name, part) for part in parts) for name in self.names)
+
+    def narrowed(self, row: Row) -> Row:
+        """The row as if only these checks had been asked for."""
+        if not self.names or not row["results"]:
+            return row
+        results = [result for result in row["results"] if self.holds(Cell.of(result).name)]
+        outcomes = {result["outcome"] for result in results}
+        narrowed: Row = {**row, "results": results, "status": "untested", "reason": None}
+        narrowed.pop("suite", None)
+        if "fail" in outcomes:
+            narrowed["status"] = "broken"
+        elif "flaky" in outcomes:
+            narrowed["status"] = "flaky"
+        elif "error" not in outcomes and self.is_met_by(
+            [Cell.of(r).name for r in results if r["outcome"] == "pass"]
+        ):
+            narrowed["status"] = "good"
+        else:
+            narrowed["reason"] = f"it has no result for {', '.join(self.names)}"
+        return narrowed
+
+
+def _overlap(one: str, other: str) -> bool:
+    """A check holds its parts. A result from before a check had parts is for all of them."""
+    one, other = f"{one}/", f"{other.lower()}/"
+    return one.startswith(other) or other.startswith(one)

@@ -1,0 +1,25 @@
+"""For a check that may find several faults, though its reason is one short line."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from . import events
+
+_LONGEST_REASON = 200  # the host cuts the rest off
+
+
+def require_none(cause: str, findings: Sequence[str], opening: str = "") -> None:
+    """Those that do not fit in the reason become notes."""
+    if not findings:
+        return
+    reasons = {count: opening + some(findings, "; ", count) for count in range(1, min(len(findings), 10) + 1)}
+    count = max((count for count, reason in reasons.items() if len(reason) <= _LONGEST_REASON), default=1)
+    for finding in findings[count if len(reasons[count]) <= _LONGEST_REASON else 0 :]:
+        events.note(opening + finding)
+    raise events.CheckFailed(cause, reasons[count])
+
+
+def some(texts: Sequence[str], separator: str = ", ", most: int = 3) -> str:
+    more = [f"and {len(texts) - most} more"] if texts[most:] else []
+    return separator.join([*texts[:most], *more])

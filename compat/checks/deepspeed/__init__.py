@@ -1,0 +1,18 @@
+"""DeepSpeed's ZeRO through Trainer: the update with accumulation is right, and training saves and resumes."""
+
+from ..spec import MIB, Part, Spec
+
+# No imports_part: on CPU ranks the check hides triton from DeepSpeed, and `imports` must not.
+SPEC = Spec(
+    "deepspeed",
+    parts=(
+        Part("zero2", fewest_ranks=2, activity="ZeRO-2"),
+        Part("zero3", fewest_ranks=2, activity="ZeRO-3"),
+        Part("zero2-resume", fewest_ranks=2, activity="resuming under ZeRO-2"),
+        Part("zero3-resume", fewest_ranks=2, activity="resuming under ZeRO-3"),
+    ),
+    needs=("deepspeed",),
+    companions=("torch", "transformers", "accelerate", "setuptools"),
+    activity="DeepSpeed",
+    memory_per_rank=1100 * MIB,
+)

@@ -1,0 +1,126 @@
+"""Trains under one stage of ZeRO, and compares the weights with plain torch's and with a resumed run's."""
+
+from __future__ import annotations
+
+import gc
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from ..common import corpus, events, oracle, ranks, tiny_llama, training
+
+_MICRO_BATCH, _ACCUMULATION = 2, 2
+_STEPS = 2  # the second shows gradients that were not cleared
+_BUCKET = 20_000  # elements: several buckets for the tiny Llama, where the default takes 2 GB a rank
+# Adam divides by the gradient's size, so what a GPU rounds differently in two runs shows more than under SGD.
+_RESUMED_ERROR = 2e-2
+
+
+class Zero:
+    def __init__(self, rank: ranks.Rank) -> None:
+        import torch
+
+        self.rank = rank
+        self.source = tiny_llama.write(rank.folder / "tiny-llama")
+        self.tokenizer = training.load_tokenizer(self.source)
+        size = _MICRO_BATCH * _ACCUMULATION * rank.count
+        self.examples = training.even_examples(self.tokenizer(corpus.sentences(size * _STEPS))["input_ids"])
+        # Computed now, because transformers shards every model that is loaded while ZeRO-3 is configured.
+        plain = training.load_model(self.source).to(rank.device)
+        if rank.bf16:  # DeepSpeed makes its fp32 copy from the weights that it has rounded
+            for weight in plain.parameters():
+                weight.data = weight.data.to(torch.bfloat16).float()
+        batches = [self.examples[start : start + size] for start in range(0, len(self.examples), size)]
+        steps = [partial(oracle.token_loss, plain, batch) for batch in batches]
+        self.expected = oracle.expect(plain, steps, bf16=rank.bf16)
+
+    def train_and_save(self, stage: int) -> None:
+        from safetensors.torch import load_file
+
+        folder = self.rank.shared / f"zero{stage}"
+        what = f"ZeRO-{stage} with accumulation {_ACCUMULATION}"
+        events.phase(what)
+        trainer, trained = self._train(stage, folder, None, max_steps=_STEPS, **training.PLAIN_SGD)
+        self.expected.require(what, trained)
+
+        events.phase(f"ZeRO-{stage}: saving the model")
+        trainer.save_model(str(folder / "final"))
+        self.rank.wait_for_all()
+        saved = {}
+        for file in (folder / "final").glob("*.safetensors"):
+            saved.update(load_file(str(file)))
+        for name, weight in trained.items():
+            events.require(
+                name in saved and saved[name].equal(weight.to(saved[name].dtype)),
+                f"ZeRO-{stage} trains correctly, but what save_model wrote lacks the trained {name}",
+            )
+
+    def resume(self, stage: int) -> None:
+        """With AdamW, so that there is an optimizer's state to restore."""
+        folder = self.rank.shared / f"zero{stage}-resume"
+        adam = {"optim": "adamw_torch", "learning_rate": 1e-3, "max_steps": 3}
+        events.phase(f"ZeRO-{stage}: saving a checkpoint")
+        _, straight = self._train(stage, folder, None, save_strategy="steps", save_steps=1, **adam)
+        events.phase(f"ZeRO-{stage}: resuming")
+        _, resumed = self._train(stage, folder, str(folder / "checkpoint-1"), **adam)
+        before = self.expected.before
+        uninterrupted = oracle.Expected(
+            before,
+            oracle.subtract(straight, before),
+            allowed_error=_RESUMED_ERROR,
+            allowed_scale_error=_RESUMED_ERROR,
+            reference="that of uninterrupted training",
+        )
+        uninterrupted.require(f"ZeRO-{stage}, resumed from a checkpoint", resumed)
+
+    def _train(
+        self, stage: int, folder: Path, checkpoint: str | None, **options: Any
+    ) -> tuple[Any, oracle.Weights]:
+        import transformers
+        from accelerate import DistributedType
+        from deepspeed.utils import safe_get_full_fp32_param
+
+        gc.collect()  # a Trainer holds its engine in cycles
+        arguments = training.arguments(
+            self.rank,
+            folder,
+            per_device_train_batch_size=_MICRO_BATCH,
+            gradient_accumulation_steps=_ACCUMULATION,
+            deepspeed=_config(stage),
+            **options,
+        )
+        if not self.rank.on_gpu:
+            # On a GPU, the arguments do this. Without it, accelerate before 0.34 leaves DeepSpeed out.
+            arguments.distributed_state.distributed_type = DistributedType.DEEPSPEED
+        model = training.load_model(self.source)  # after the arguments, so that ZeRO-3 shards it as it loads
+        trainer = transformers.Trainer(
+            model=model,
+            args=arguments,
+            train_dataset=self.examples * 2,
+            data_collator=training.collator(self.tokenizer),
+        )
+        training.in_order(trainer).train(resume_from_checkpoint=checkpoint)
+        engine = trainer.model_wrapped
+        events.require(
+            hasattr(engine, "zero_optimization_stage") and engine.zero_optimization_stage() == stage,
+            f"Trainer did not turn ZeRO-{stage} on",
+        )
+        weights = model.named_parameters()
+        return trainer, {name: oracle.copy_of(safe_get_full_fp32_param(weight)) for name, weight in weights}
+
+
+def _config(stage: int) -> dict[str, object]:
+    zero: dict[str, object] = {"stage": stage, "reduce_bucket_size": _BUCKET}
+    if stage == 3:
+        zero["stage3_prefetch_bucket_size"] = _BUCKET
+        zero["stage3_param_persistence_threshold"] = 1000  # the norms stay whole, as in a real model
+        zero["stage3_gather_16bit_weights_on_model_save"] = True
+    else:
+        zero["allgather_bucket_size"] = _BUCKET
+    automatic = ("train_micro_batch_size_per_gpu", "gradient_accumulation_steps", "gradient_clipping")
+    return {
+        **dict.fromkeys(automatic, "auto"),
+        "bf16": {"enabled": "auto"},
+        "zero_optimization": zero,
+        "zero_allow_untested_optimizer": True,  # SGD
+    }

@@ -1,0 +1,58 @@
+"""The program of the check."""
+
+from __future__ import annotations
+
+from ..common import events, ranks, rehearsal, workload
+from . import conventions, generation, updates
+from .curves import Curves
+from .subject import FSDP_FULL, FSDP_LORA, FULL, LORA, Subject
+
+
+def main() -> None:
+    rank = ranks.start("transformers", uses_trainer=True)
+    if rank.count > 1:
+        rank.join()
+    subject = Subject(rank, workload.read())
+    curves = Curves(subject)
+
+    def lora() -> None:
+        updates.check(subject, LORA)
+        if rank.count == 1:
+            updates.check_adapter_arithmetic(subject)
+        curves.check_training(LORA)
+
+    def full() -> None:
+        updates.check(subject, FULL)
+        if rank.count == 1:
+            conventions.note_first_label(subject)
+        else:
+            conventions.note_unequal_ranks(subject)
+
+    def accumulate() -> None:
+        updates.check(subject, FULL, accumulation=2)
+        if rank.count == 1:
+            conventions.note_unequal_batches(subject)
+
+    def fsdp() -> None:
+        with rehearsal.of_trainer(rank):
+            for method in (FSDP_LORA, FSDP_FULL):
+                updates.check(subject, method)
+                curves.check_training(method)
+                curves.check_resuming(method)
+
+    events.run_parts(
+        {
+            "lora": lora,
+            "full": full,
+            "accumulate": accumulate,
+            "checkpointing": lambda: updates.check(subject, FULL, checkpointing=True),
+            "resume": lambda: curves.check_resuming(LORA),
+            "generate": lambda: generation.check(subject),
+            "fsdp": fsdp,
+        }
+    )
+    rank.finish()
+
+
+if __name__ == "__main__":
+    events.run(main)

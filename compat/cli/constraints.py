@@ -1,0 +1,66 @@
+"""compat constraints"""
+
+import argparse
+
+from compat.advice.constraints import Constraint, constraints
+from compat.advice.evidence import specs_of
+from compat.advice.knowledge import Knowledge
+from compat.advice.question import ask
+from compat.cli.consulting import add_options, read_listing, read_tables
+from compat.cli.output import emit_json, say
+from compat.errors import Exit
+from compat.planning.stack import in_order
+from compat.table.ordering import admits
+from compat.table.render.text import plain, shorten
+
+_LONGEST_REASON = 300
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "specs",
+        nargs="*",
+        metavar="SPEC",
+        help="your pins: torch==2.6.0; with no spec or file, the current environment",
+    )
+    add_options(parser)
+
+
+def execute(args: argparse.Namespace) -> Exit:
+    listing = read_listing(args) if args.file or args.python or not args.specs else None
+    question = ask(args.specs, listing, args.on)
+    knowledge = Knowledge(question, read_tables(args))
+    found = constraints(knowledge)
+    pins = {name: question.pins[name] for name in in_order(question.versions.keys() & knowledge.tables.named)}
+    if args.json:
+        emit_json({"versions": pins, "constraints": list(map(_document, found))})
+    else:
+        print("# From `compat constraints`: the releases that are known not to work with")
+        print(f"# {plain(', '.join(specs_of(pins))) or 'any stack'}")
+        print(
+            "# Use it with `pip install -c FILE` or `uv pip install -c FILE`. Make it again when those pins move."
+        )
+        for each in found:
+            print(_line(each))
+    for each in found:
+        if each.specifier and each.package in pins and not admits(each.specifier, pins[each.package]):
+            say(
+                plain(
+                    f"compat: this rules out your own {each.package} {pins[each.package]}. `compat check` says why."
+                )
+            )
+    return Exit.YES
+
+
+def _line(found: Constraint) -> str:
+    # A backslash at the end would join the next line to this comment, and a path in a reason is not ASCII everywhere.
+    reason = shorten(plain(found.because["text"]), _LONGEST_REASON).replace("…", "...").rstrip("\\")
+    reason = reason.encode("ascii", "replace").decode()
+    if found.specifier:
+        return f"{plain(found.package + found.specifier)}  # {reason}"
+    return f"# No known release of {plain(found.package)} works: {reason}"
+
+
+def _document(found: Constraint) -> dict[str, object]:
+    because = {key: found.because.get(key) for key in ("when", "checks", "text")}
+    return {"package": found.package, "specifier": found.specifier, **because}

@@ -1,0 +1,100 @@
+"""compat try"""
+
+import argparse
+import os
+from pathlib import Path
+
+from compat.cli import arguments, try_answer
+from compat.cli.output import emit_json
+from compat.digest import digest
+from compat.environments.cache import Cache
+from compat.errors import Exit, InputError
+from compat.planning.matrix import Matrix
+from compat.planning.reader import read_matrix
+from compat.records.store import Store
+from compat.running.asynchrony import run_interruptibly
+from compat.running.backends import Options
+from compat.running.progress import Progress
+from compat.running.user_locks.reading import LOCK_NAMES, find_lock
+from compat.search.trying.sides import Question, Sides
+from compat.search.trying.trial import try_move
+
+_EXITS = {"good": Exit.YES, "broken": Exit.NO, "unknown": Exit.CANNOT_TELL}
+
+
+class _Quiet(Progress):
+    """Says only what makes the user wait. A terminal still shows what is under way."""
+
+    def say(self, line: str) -> None:
+        if line.startswith(("downloading", "still running")):
+            super().say(line.partition(", for ")[0])
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "moves", nargs="*", metavar="MOVE", help='"transformers>=5", "trl==0.20.0", or a name for its newest'
+    )
+    parser.add_argument(
+        "--base", metavar="COMMIT|FILE", help="in place of a move: compare that lock with the one here"
+    )
+    parser.add_argument(
+        "--from", dest="file", type=Path, metavar="FILE", help="default: the project's own lock"
+    )
+    parser.add_argument(
+        "--matrix", type=Path, metavar="FILE", help="for checks and sources; default: compat.toml, if any"
+    )
+    parser.add_argument("--summary", type=Path, metavar="FILE", help="append the answer to FILE, in Markdown")
+    arguments.add_resolver(parser)
+    arguments.add_runner(parser)
+    arguments.add_machine(parser)
+    parser.add_argument(
+        "--out",
+        type=Path,
+        metavar="DIR",
+        help="keeps results; default: compat-out if it exists, else the cache",
+    )
+    parser.add_argument("--no-reuse", action="store_true", help="run every check, whatever is recorded")
+    arguments.add_retest(parser)
+
+
+def execute(args: argparse.Namespace) -> Exit:
+    file = args.matrix or arguments.own_matrix()
+    matrix = read_matrix(file) if file else Matrix(Path("compat.toml"), cpu_ranks=(1,))
+    question = Question.of(_lock(args, matrix), args.moves, args.base)
+    progress = Progress() if args.verbose else _Quiet()
+    sides = Sides(question, matrix, args.resolver, progress)
+    if args.out is None:  # so that a question leaves nothing in the user's folder
+        args.out = (
+            Options.out if Options.out.is_dir() else Cache().area("tries") / digest(sides.packages.root)
+        )
+    answer = run_interruptibly(try_move(sides, arguments.options(args), Store(args.out), progress))
+    if args.json:
+        emit_json(answer.document() | {"out": str(args.out)})
+    else:
+        print(
+            "\n".join(
+                [*try_answer.brief(answer), *(try_answer.evidence(answer, args.out) if args.verbose else ())]
+            )
+        )
+    if args.summary:
+        args.summary.parent.mkdir(parents=True, exist_ok=True)
+        with args.summary.open("a", encoding="utf-8") as summary:
+            summary.write(try_answer.as_markdown(answer))
+    return _EXITS[answer.verdict]
+
+
+def _lock(args: argparse.Namespace, matrix: Matrix) -> Path:
+    if str(args.file) == "-":
+        raise InputError("--from - is not a file. Save the listing, and give its path.")
+    lock: Path | None = args.file or (matrix.base and matrix.path.parent / matrix.base) or find_lock(Path())
+    if lock is None:
+        for above in filter(None, map(find_lock, Path.cwd().parents)):
+            raise InputError(
+                f"this folder has no lock, but there is {os.path.relpath(above)}. "
+                "Run compat in that folder, or name your lock with --from FILE."
+            )
+        raise InputError(
+            f"this folder has none of {', '.join(LOCK_NAMES)}. Name your lock with --from FILE; "
+            "the output of pip freeze will do."
+        )
+    return lock

@@ -1,0 +1,305 @@
+"""Hooks that see what one process uses. When in doubt they note more, or that they are blind."""
+
+from __future__ import annotations
+
+import atexit
+import os
+import sys
+from _thread import get_ident
+from importlib.machinery import FileFinder
+
+from .. import probes
+from . import metadata_watch, native, startup
+from .notes import Notes, beside
+from .project_watch import ProjectWatch
+from .spawn_watch import SpawnWatch
+
+TYPE_CHECKING = False  # importing typing would slow the start of every process
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from types import ModuleType
+    from typing import Any
+
+_IMPORT_SYSTEM = ("importlib._bootstrap_external", "_frozen_importlib_external")
+# Functions of the C library that would do, through ctypes, what the hooks are there to see.
+_UNSEEN_IN_C = {
+    *("open", "open64", "openat", "fopen", "fopen64", "opendir", "stat", "access"),
+    *("system", "popen", "execv", "execve", "execvp", "execl", "execlp", "posix_spawn", "posix_spawnp"),
+    *("setenv", "putenv", "unsetenv", "clearenv"),
+}
+
+
+class Tracer:
+    def __init__(self) -> None:
+        self.notes = Notes()
+        self._libraries: set[str] = set()
+        self._found: dict[str, None] = {}  # modules, in the order in which their imports began
+        self._listers = set(_IMPORT_SYSTEM)
+
+    def start(self, folder: str, project: str | None) -> None:
+        """`project` is the matrix's folder, for a user's own check."""
+        self.notes.begin(folder)
+        self._project = ProjectWatch(self.notes, project)
+        spawns = SpawnWatch(self.notes, self._project)
+        self._handlers: dict[str, Callable[..., None]] = {
+            "open": self._open,
+            "sqlite3.connect": self._connect,
+            "lookup": self._look,
+            "search": self._search,
+            "os.chdir": self._look,
+            "os.listdir": self._list,
+            "os.scandir": self._list,
+            "os.symlink": self._symlink,
+            "os.link": self._link,
+            "os.rename": self._rename,
+            "import": lambda name, file, *_: self._load(file),
+            "ctypes.dlopen": self._load,
+            "ctypes.dlsym": self._find_symbol,
+            **spawns.handlers(),
+        }
+        if project:
+            self._handlers |= {
+                "exec": self._project.ran,
+                "os.mkdir": lambda path, _, at: self._project.created(beside(at, path), is_folder=True),
+                "os.remove": lambda path, at: self._project.removed(beside(at, path)),
+                "os.rmdir": lambda path, at: self._project.removed(beside(at, path)),
+            }
+            self._project.mentioned(sys.argv)
+        startup.note_all(self.notes)
+        self._watch_imports()
+        for name in ("stat", "lstat", "access", "readlink"):
+            _replace(name, _Lookup(getattr(os, name), self._audit))
+        _replace("open", _Opening(os.open, self._audit, self.notes.busy))
+        self._watch_exit()
+        spawns.watch_fork_exec(self._audit)
+        sys.addaudithook(self._audit)
+
+    def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
+        handler, busy = self._handlers.get(event), self.notes.busy
+        if handler is None or get_ident() in busy:
+            return
+        busy.add(get_ident())
+        try:
+            handler(*arguments)
+        except Exception as error:  # the check must never fail for being watched
+            self.notes.blind(f"{event}: {error!r}")
+        finally:
+            busy.discard(get_ident())
+
+    def _open(self, path: Any, mode: str | None, flags: int) -> None:
+        if isinstance(path, int) or path == self.notes.file:
+            return
+        if mode is None:  # by os.open, whose descriptor can stand for a folder
+            self.notes.hand_over(path)
+        else:
+            self.notes.touch(path)
+        if mode and not flags:  # the interpreter's own fopen gives only a mode
+            flags = os.O_RDONLY if mode.startswith("r") else os.O_WRONLY | os.O_CREAT
+        self._project.opened(path, flags)
+
+    def _connect(self, database: Any) -> None:
+        path = os.fsdecode(database)
+        path = path[len("file:") :].partition("?")[0] if path.startswith("file:") else path
+        if path not in ("", ":memory:"):
+            self._open(path, "r+", os.O_RDWR | os.O_CREAT)
+
+    def _look(self, path: Any, asker: str = "isdir") -> None:
+        self.notes.touch(path)
+        self._project.looked(path, asker)
+
+    def _symlink(self, source: Any, link: Any, at: int) -> None:
+        """Native code can follow it unseen."""
+        link = beside(at, link)
+        self.notes.hand_over(os.path.join(os.path.dirname(os.fsdecode(link)), os.fsdecode(source)))
+        self._project.created(link)
+        self._links_changed()
+
+    def _link(self, source: Any, link: Any, source_at: int, link_at: int) -> None:
+        self._open(beside(source_at, source), "r", os.O_RDONLY)
+        self._project.created(beside(link_at, link))
+
+    def _rename(self, source: Any, target: Any, source_at: int, target_at: int) -> None:
+        source = beside(source_at, source)
+        self.notes.hand_over(source)
+        self._project.moved(source, beside(target_at, target))
+        if os.path.islink(source):
+            self._links_changed()
+
+    def _links_changed(self) -> None:
+        self.notes.links_changed()
+        self._project.links_changed()
+
+    def _find_symbol(self, library: Any, name: Any) -> None:
+        if name in _UNSEEN_IN_C:
+            self.notes.blind(f"called {name} through ctypes")
+
+    def _load(self, library: Any, inherited: tuple[str, ...] = ()) -> None:
+        """Notes a shared library, and each place where the loader would look for those that it needs."""
+        if library is None or "/" not in os.fsdecode(library):
+            return
+        notes, library = self.notes, os.path.abspath(os.fsdecode(library))
+        notes.touch(library)
+        if library in self._libraries or ".so" not in os.path.basename(library):
+            return
+        self._libraries.add(library)
+        if self._project.holds(library):
+            self._project.read(library)
+            self._project.blind(f"loaded {os.path.basename(library)}, which is native code")
+        elif not notes.inside(library := notes.reached(library)):
+            return
+        folders, needed = native.search(library)
+        searched = tuple(dict.fromkeys([*filter(notes.inside, folders), *inherited]))
+        for folder in searched:
+            notes.touch(folder)  # it may also load libraries from there that it does not declare
+            for name in needed:
+                self._load(os.path.join(folder, name), searched)
+
+    def _list(self, path: Any) -> None:
+        lister = sys._getframe(2).f_globals.get("__name__", "")
+        path = beside(path, ".") if isinstance(path, int) else path or "."
+        if self._project.folder and lister not in _IMPORT_SYSTEM:
+            self._project.listed(path)
+        relative = self.notes.inside(path := self.notes.reached(path))
+        if relative is None:
+            return
+        if relative in self.notes.sites or "/" not in relative:
+            if lister not in self._listers:  # these list a folder only to answer for one name, which is noted
+                self.notes.answered(probes.ALL, path)
+        else:
+            self.notes.touch(path)
+
+    def _watch_imports(self) -> None:
+        """Every search of a folder for a module passes here, whether it finds one or not."""
+        find_spec = FileFinder.find_spec
+
+        def watched(finder: FileFinder, name: str, target: ModuleType | None = None) -> Any:
+            spec = find_spec(finder, name, target)
+            self._audit("search", (finder.path, name.rpartition(".")[2], spec and spec.origin))
+            if spec:
+                self._found[name] = None
+            if spec and spec.loader and name.endswith(metadata_watch.MODULES):
+                self._after_import(spec.loader, self._watch_metadata)
+            return spec
+
+        def no_such_folder(path: str) -> Any:
+            """The last of the path hooks, so it meets the entries of `sys.path` that name nothing yet."""
+            self._audit("lookup", (path,))
+            raise ImportError(path)
+
+        FileFinder.find_spec = watched  # type: ignore[method-assign, assignment]
+        if self._project.folder:
+            sys.path_hooks.append(no_such_folder)
+            for path in sys.path:
+                self._audit("lookup", (path,))
+        for name, module in list(sys.modules.items()):
+            if name.endswith(metadata_watch.MODULES):
+                self._watch_metadata(module)
+
+    def _search(self, folder: str, module: str, found: str | None) -> None:
+        notes = self.notes
+        self._project.searched(folder, module, found)
+        folder = notes.reached(folder)
+        if notes.inside(folder) in notes.sites:
+            # Finding a package tells only that it is there. Importing it opens its files, which is noted then.
+            is_source_package = (found or "").endswith("/__init__.py")
+            notes.answered(probes.PRESENT + module if is_source_package else probes.of_entry(module), folder)
+        elif notes.inside(folder):
+            notes.touch(os.path.join(folder, module))
+
+    @staticmethod
+    def _after_import(loader: Any, then: Callable[[ModuleType], None]) -> None:
+        execute = loader.exec_module
+
+        def exec_module(module: ModuleType) -> None:
+            execute(module)
+            then(module)
+
+        loader.exec_module = exec_module
+
+    def _watch_metadata(self, module: ModuleType) -> None:
+        if metadata_watch.install(self.notes, module):
+            self._listers.add(module.__name__)
+
+    def _watch_exit(self) -> None:
+        leave = os._exit
+
+        def _exit(status: int) -> None:
+            self.end()
+            leave(status)
+
+        _exit.__module__, _exit.__qualname__ = "os", "_exit"
+        os._exit = _exit  # type: ignore[assignment]
+        atexit.register(self.end)  # registered first, so it runs last
+
+    def end(self) -> None:
+        """Shared libraries load one another without Python knowing; the memory map shows them."""
+        try:
+            with open("/proc/self/maps") as maps:
+                paths = {line[line.find("/") :].rstrip("\n") for line in maps if "/" in line}
+        except OSError:
+            return
+        for path in paths:
+            self._audit("ctypes.dlopen", (path,))
+            if self._project.holds(path):
+                self._audit("lookup", (path, ""))
+        notes = self.notes
+        if os.getpid() == notes.pid and not notes.lost_a_line:
+            notes.note(probes.IMPORTED + " ".join(name for name in list(self._found) if name in sys.modules))
+            notes.note(probes.ENDED)
+
+
+def _replace(name: str, watched: _Lookup) -> None:
+    for abilities in (
+        os.supports_fd,
+        os.supports_dir_fd,
+        os.supports_follow_symlinks,
+        os.supports_effective_ids,
+    ):
+        if getattr(os, name) in abilities:
+            abilities.add(watched)
+    setattr(os, name, watched)
+
+
+class _Lookup:
+    """Stands for `os.stat` and its like, which raise no audit event.
+
+    Not a function: like the built-in that it replaces, it must not become a method when a class holds it.
+    """
+
+    def __init__(self, original: Callable[..., Any], audit: Callable[[str, tuple[Any, ...]], None]) -> None:
+        self._original, self._audit = original, audit
+        self.__name__ = self.__qualname__ = original.__name__
+        self.__module__ = "os"
+
+    def __call__(self, path: Any, *arguments: Any, **options: Any) -> Any:
+        asker: Any = sys._getframe(1)
+        if asker.f_code.co_name in ("stat", "lstat") and asker.f_back:  # pathlib's
+            asker = asker.f_back
+        self._audit("lookup", (beside(options.get("dir_fd"), path), asker.f_code.co_name))
+        return self._original(path, *arguments, **options)
+
+    def __reduce__(self) -> str:
+        return self.__name__
+
+
+class _Opening(_Lookup):
+    """Stands for `os.open`, whose audit event leaves out `dir_fd`."""
+
+    def __init__(
+        self, original: Callable[..., Any], audit: Callable[[str, tuple[Any, ...]], None], busy: set[int]
+    ) -> None:
+        super().__init__(original, audit)
+        self._busy = busy
+
+    def __call__(self, path: Any, flags: int, *arguments: Any, **options: Any) -> Any:
+        if options.get("dir_fd") is None or get_ident() in self._busy:
+            return self._original(path, flags, *arguments, **options)
+        self._audit("open", (beside(options["dir_fd"], path), None, flags))
+        self._busy.add(get_ident())
+        try:
+            return self._original(path, flags, *arguments, **options)
+        finally:
+            self._busy.discard(get_ident())
+
+
+CURRENT = Tracer()  # of this process; sitecustomize starts it

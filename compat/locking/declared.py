@@ -1,0 +1,53 @@
+"""What releases say that they require, read from their wheels' metadata without installing them."""
+
+from collections.abc import Collection, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+from packaging.metadata import parse_email
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
+
+from compat.errors import MachineError
+from compat.locking.index import Index
+from compat.locking.target import Target
+
+_AT_ONCE = 8
+
+
+def declared_requirements(
+    index: Index, releases: Iterable[tuple[str, str]], python: str, about: Collection[str]
+) -> dict[tuple[str, str], dict[str, str]]:
+    """For example {("vllm", "0.10.0"): {"torch": "==2.7.1", "requests": ""}}.
+
+    A package has "" if it is required at any version, or is not in `about`.
+    A release is left out if it has no wheel, or the index does not give it.
+    """
+
+    def read(release: tuple[str, str]) -> dict[str, str] | None:
+        with suppress(MachineError, ValueError):
+            for file in Target(python).fitting(index.files(*release)):
+                if file.is_wheel:
+                    lines = parse_email(index.archives.metadata(file))[0].get("requires_dist", [])
+                    return _limits(lines, python, about)
+        return None
+
+    releases = list(releases)
+    with ThreadPoolExecutor(_AT_ONCE) as pool:
+        found = zip(releases, pool.map(read, releases), strict=True)
+        return {release: limits for release, limits in found if limits is not None}
+
+
+def _limits(lines: Iterable[str], python: str, about: Collection[str]) -> dict[str, str]:
+    """Those that hold on Linux, with no extra chosen."""
+    machine = {"python_version": python, "python_full_version": f"{python}.0", "extra": ""}
+    machine |= {"sys_platform": "linux", "platform_system": "Linux", "os_name": "posix"}
+    limits: dict[str, SpecifierSet] = {}
+    for line in lines:
+        with suppress(InvalidRequirement):
+            wanted = Requirement(line)
+            name = canonicalize_name(wanted.name)
+            if not wanted.marker or wanted.marker.evaluate(machine):
+                limits[name] = limits.get(name, SpecifierSet()) & wanted.specifier
+    return {name: str(specifier) if name in about else "" for name, specifier in limits.items()}

@@ -1,0 +1,90 @@
+"""What a release requires: read from its metadata, and adjusted for a resolver where the user's lock knows better."""
+
+import re
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from compat.locking.listing import File
+from compat.locking.request import Given
+from compat.locking.target import Target
+
+_REQUIRES = re.compile(rb"(?im)^Requires-Dist:(.*)\n?")
+
+
+def declared(metadata: bytes) -> Iterator[Requirement]:
+    """With normalised names."""
+    for text in _REQUIRES.findall(metadata):
+        with suppress(InvalidRequirement):
+            requirement = Requirement(text.decode(errors="replace").strip())
+            requirement.name = canonicalize_name(requirement.name)
+            yield requirement
+
+
+def needed(
+    name: str | None, requirements: Collection[Requirement], extras: Collection[str], target: Target
+) -> list[Requirement]:
+    """Those of package `name` that apply, without their markers. An extra may ask for others of its package."""
+    applying = [each for each in requirements if target.meets(str(each.marker or ""), extras)]
+    more = {canonicalize_name(extra) for each in applying if each.name == name for extra in each.extras}
+    if not more <= set(extras):
+        return needed(name, requirements, {*extras, *more}, target)
+    found = [Requirement(str(each)) for each in applying if each.name != name]
+    for each in found:
+        each.marker = None
+    return found
+
+
+def without_versions(requirement: Requirement) -> Requirement:
+    plain = Requirement(str(requirement))
+    plain.specifier, plain.url = SpecifierSet(), None
+    return plain
+
+
+def adjusted(metadata: bytes, file: File, given: Given) -> bytes:
+    """Without the limits that the user's environment oversteps, and without addresses, which `given` has settled."""
+    if file.name == given.own:
+        return _REQUIRES.sub(b"", metadata)
+    release = Version(file.version).public
+    together = [
+        pins for pins in map(dict, given.accepted) if pins.get(file.name, "").partition("+")[0] == release
+    ]
+    direct = {pin.name for pin in given.direct}
+
+    def is_waived(requirement: Requirement) -> bool:
+        installed = [pins[requirement.name] for pins in together if requirement.name in pins]
+        return (
+            requirement.name in given.overridden
+            or (file.name in given.members and not requirement.url)
+            or bool(requirement.url and requirement.name in direct)
+            or not all(requirement.specifier.contains(version, prereleases=True) for version in installed)
+        )
+
+    def line(found: re.Match[bytes]) -> bytes:
+        waived = next(filter(is_waived, declared(found[0])), None)
+        return f"Requires-Dist: {without_versions(waived)}\n".encode() if waived else found[0]
+
+    return _REQUIRES.sub(line, metadata)
+
+
+def of_source(file: File, pkg_info: str, requires_txt: str) -> bytes:
+    """For a source archive that cannot be asked. setuptools long kept the requirements out of PKG-INFO."""
+    headers = re.split(r"\r?\n\r?\n", pkg_info, maxsplit=1)[0]
+    lines = re.findall(r"(?im)^(?:Requires-Dist|Requires-Python|Provides-Extra):.*", headers)
+    marker = ""
+    for line in (
+        () if "requires-dist:" in headers.lower() else filter(None, map(str.strip, requires_txt.split("\n")))
+    ):
+        if line.startswith("["):
+            extra, _, condition = line.strip("[]").partition(":")
+            marker = " and ".join(
+                filter(None, [extra and f'extra == "{extra}"', condition and f"({condition})"])
+            )
+        else:
+            lines.append(f"Requires-Dist: {line}{marker and ' ; '}{marker}")
+    head = ["Metadata-Version: 2.1", f"Name: {file.name}", f"Version: {file.version}"]
+    return "\n".join([*head, *lines, ""]).encode()

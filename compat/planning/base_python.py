@@ -1,0 +1,48 @@
+"""The Python that a user's lock is for. It is part of a stack's id, so listing nox's sessions needs it too."""
+
+import re
+from contextlib import suppress
+from pathlib import Path
+
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+
+from compat.errors import InputError
+from compat.files import read_text
+from compat.planning.forms import RUNNING_PYTHON
+
+LOCK_LIMIT = 20_000_000  # bytes
+_ALLOWED = re.compile(
+    r"""(?m)^requires[-_]python *= *["'](.*)["']"""
+    r"""|^\[metadata\]\n(?:.+\n)*?python-versions *= *"(.*)"|^python = "(.*)\""""
+)
+_STATED = re.compile(
+    r"(?im)(?:^[-# \t\"]*python(?:[ _]version)?[ \t=:\"]+|^#.*(?:with python |--python-version[ =]))3\.(\d+)"
+)
+
+
+def python_of(lock: Path, encoding: str | None = None) -> str:
+    """What `.python-version` beside it says, if the lock allows that; else the running Python, or the nearest."""
+    text = read_text(lock, limit=LOCK_LIMIT, encoding=encoding)
+    allowed = _ALLOWED.search(text)
+    if not allowed and (stated := _STATED.search(text)) and int(stated[1]) >= 9:
+        return f"3.{stated[1]}"
+    running = int(RUNNING_PYTHON[2:])
+    minors = sorted(range(9, 30), key=lambda minor: abs(minor - running))
+    with suppress(InputError):
+        chosen = read_text(lock.with_name(".python-version"), limit=10_000, encoding=encoding)
+        minors[:0] = [int(minor) for minor in re.findall(r"\b3\.(\d\d?)\b", chosen) if int(minor) >= 9]
+    written = next(filter(None, allowed.groups()), "") if allowed else ""
+    fitting = (minor for minor in minors if allows_python(written, minor))
+    return f"3.{next(fitting, minors[0])}"
+
+
+def allows_python(written: str, minor: int) -> bool:
+    """Poetry also writes ^3.10, ~3.11, 3.11.* and alternatives with ||."""
+    for alternative in written.replace(" ", "").split("||"):
+        alternative = re.sub(
+            r"^~(3\.\d+).*|^(3\.\d+)(?:\.[\d*]+)?$", r"==\1\2.*", alternative.replace("^", ">=")
+        )
+        with suppress(InvalidSpecifier):
+            if any(f"3.{minor}.{patch}" in SpecifierSet(alternative.lstrip("*")) for patch in range(30)):
+                return True
+    return False

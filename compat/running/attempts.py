@@ -1,0 +1,178 @@
+"""Runs a task once, in a sound environment, and drafts a record for each part that it reached."""
+
+import asyncio
+import os
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import astuple, dataclass, replace
+from functools import partial
+from pathlib import Path
+
+from compat.checks.common.sides import LEFT, Side
+from compat.digest import digest
+from compat.environments.base import Environment
+from compat.environments.manifests import Contents
+from compat.errors import MachineError
+from compat.machine import preflight
+from compat.records.evidence import Evidence
+from compat.records.model import CheckRecord
+from compat.running.check import Task
+from compat.running.comparison import Comparison
+from compat.running.environments import Environments, LockedStack
+from compat.running.executor import Executor
+from compat.running.job import Job, passed_settings, scratch_folder
+from compat.running.job_output import read_job_output
+from compat.running.judge import FinishedJob, Judgement, judge
+from compat.running.progress import Progress
+from compat.running.project import Project
+from compat.running.recorder import Recorder
+from compat.running.reuse.warm_starts import WarmStarts
+from compat.running.workload import Workload
+from compat.table.facts import IMPORTS
+from compat.table.rows import size_text
+
+
+@dataclass(frozen=True)
+class Materials:
+    programs: Path
+    workload: Workload
+    scratch: Path  # on the disk where checks write
+    hub_cache: Path
+    comparison: Comparison
+
+
+@dataclass(frozen=True)
+class Attempt:
+    drafts: list[CheckRecord]  # not yet stored
+    unclear: list[CheckRecord]  # the failures among them whose logs cannot say whose fault they are
+    imported: set[str]  # the packages that it loaded as `imports` would
+    has_begun_parts: bool  # so whatever failed later was not the loading of its package
+    left: Path  # where a check that compares has left files for the other stack
+
+
+def label(locked: LockedStack, task: Task, progress: Progress) -> str:
+    """It starts with the check's name, by which progress adds up the time."""
+    is_whole = task.check.name != IMPORTS and any(task.slots == whole.slots for whole in locked.tasks)
+    parts = "" if is_whole or not task.parts else f" ({', '.join(task.parts)})"
+    kind = " (rehearsal)" if task.slots[0].is_rehearsal else ""
+    name = progress.name(locked.stack, locked.lock.name)
+    return f"{task.check.name}{parts} on {size_text(task.ranks, task.nodes)}{kind} in {name}"
+
+
+@dataclass
+class Attempts:
+    _environments: Environments
+    _executor: Executor
+    _warm_starts: WarmStarts
+    _materials: Materials
+    _recorder: Recorder
+    _evidence: Evidence
+    _project: Project
+    _progress: Progress
+
+    def __post_init__(self) -> None:
+        self._run_id = os.urandom(8).hex()
+
+    def obstacle(self, locked: LockedStack, task: Task) -> Judgement | None:
+        """What makes it pointless to start the task on this machine."""
+        versions = locked.record.versions
+        if "cuda" not in versions and locked.lock.build != "cpu":
+            versions = {}  # a conda or vendor build does not show its CUDA; the check will find out
+        machine, scratch = self._executor.machine, self._materials.scratch
+        found = preflight.obstacle(machine, self._need(task), versions=versions, scratch=scratch)
+        return Judgement(found.outcome, found.cause, found.reason) if found else None
+
+    @asynccontextmanager
+    async def run(
+        self,
+        locked: LockedStack,
+        task: Task,
+        contents: Contents | None,
+        side: Side | None = None,
+        *,
+        warm: bool = False,
+        alone: bool = False,
+    ) -> AsyncIterator[Attempt]:
+        """Store the drafts inside the block: until it ends, a killed run can pick a Slurm job's work up again.
+
+        Without `contents` nothing is traced. `alone` asks for a quiet machine. Raises MachineError.
+        """
+        try:
+            for is_rebuilt in (False, True):
+                async with self._environments.open(locked) as environment:
+                    job = self._job(locked, task, environment, side, traced=contents is not None)
+                    execute = partial(self._execute, locked, alone=alone)
+                    hold = partial(self._environments.hold, locked)
+                    running = (
+                        self._warm_starts.run(job, contents, hold, execute)
+                        if warm and contents
+                        else execute(job)
+                    )
+                    async with running as finished:
+                        is_suspect = task.check.is_own or not finished.is_clean
+                        damage = await self._environments.verify(locked, environment) if is_suspect else None
+                        if damage and not is_rebuilt:
+                            name = self._progress.name(locked.stack, locked.lock.name)
+                            self._progress.say(f"building {name} again, since {damage}")
+                            continue
+                        # A new environment that is damaged again was changed by the check, which no trace shows.
+                        yield await self._drafted(locked, job, finished, None if damage else contents)
+                        return
+        except OSError as error:
+            raise MachineError.of(error) from None
+
+    @asynccontextmanager
+    async def _execute(self, locked: LockedStack, job: Job, *, alone: bool) -> AsyncIterator[FinishedJob]:
+        async with self._executor.run(
+            job, label=label(locked, job.task, self._progress), alone=alone
+        ) as work:
+            task = job.task
+            output = read_job_output(
+                work, task.nodes, task.ranks, task.reported_parts, is_own=task.check.is_own
+            )
+            judgements = judge(output, job.task, locked.lock, self._recorder.secrets(job))
+            yield FinishedJob(output, judgements, self._recorder.redactor(job, work, output), work)
+
+    async def _drafted(
+        self, locked: LockedStack, job: Job, finished: FinishedJob, contents: Contents | None
+    ) -> Attempt:
+        check, output = job.task.check, finished.output
+        drafts = self._recorder.drafts(locked.record, job, finished, contents)
+        if check.is_own:
+            state = await asyncio.to_thread(
+                self._project.after_job, check, output.project_lines, output.started, bool(output.trace)
+            )
+            drafts = [replace(draft, project=state) for draft in drafts]
+        unclear = [draft for draft in drafts if finished.judgements[draft.key.slot].is_unclear]
+        left = scratch_folder(finished.work) / LEFT
+        return Attempt(drafts, unclear, output.report.imported, bool(output.report.parts), left)
+
+    def _job(
+        self, locked: LockedStack, task: Task, environment: Environment, side: Side | None, *, traced: bool
+    ) -> Job:
+        keys, check = list(map(locked.record.key, task.slots)), task.check
+        name: list[object] = [[(astuple(key), [run.id for run in self._evidence.runs(key)]) for key in keys]]
+        if check.is_own:
+            name += [astuple(self._project.declared(check)), check.inputs is None and self._run_id]
+        if side:
+            name.append(side.to_json())
+        return Job(
+            name=digest([*name, check.limits]),
+            task=task,
+            environment=environment,
+            programs=self._materials.programs,
+            workload=self._materials.workload,
+            device=locked.record.hardware.device,
+            need=self._need(task),
+            versions=locked.record.versions,
+            settings=passed_settings(),
+            traced=traced,
+            hub_cache=self._materials.hub_cache,
+            side=side,
+            uses=self._materials.comparison.uses.to_json() if check.compares == "project" else None,
+        )
+
+    def _need(self, task: Task) -> preflight.Need:
+        parameters = self._materials.workload.parameters if task.check.uses_workload else None
+        device = self._executor.machine.hardware.device
+        return preflight.estimate(parameters, task.ranks, task.check.memory_per_rank, device=device)

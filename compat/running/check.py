@@ -1,0 +1,157 @@
+"""A check, built in or the user's own, and one start of it."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import NamedTuple
+
+from compat.checks.spec import Part, Spec
+from compat.checks.versions import version_of
+from compat.digest import digest
+from compat.planning.matrix import Limits, OwnCheck
+from compat.records.model import Slot
+from compat.running.workload import Workload
+from compat.table.facts import IMPORTS
+
+_NO_PROGRESS, _COLLECTIVE_TIMEOUT = 300, 120  # seconds, for the tiny workload
+_REAL_WORKLOAD_PATIENCE = 6  # times the limits that suit the tiny one
+# Under FSDP, rank 0 alone writes a checkpoint of 20 bytes a parameter, in silence, while the others wait.
+_SECONDS_TO_SAVE_A_PARAMETER = 20 / 100e6  # on a network disk that takes 100 MB/s
+_SAVES_AND_LOADS = 6
+
+
+class TimeLimits(NamedTuple):
+    """Seconds."""
+
+    timeout: float
+    no_progress: float  # 0: none
+    collective_timeout: float
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    command: tuple[str, ...]  # "python" is the stack's
+    parts: tuple[Part, ...]
+    limits: TimeLimits
+    needs: tuple[str, ...] = ()
+    companions: tuple[str, ...] = ()
+    torchrun_always: bool = False
+    uses_workload: bool = False
+    memory_per_rank: int = 0  # 0: not known
+    imports_part: str | None = None  # the package that it loads first, and so answers for in `imports`
+    may_need_gpu: bool = False
+    folder: Path | None = None  # where a user's own check runs; None for a built-in one
+    inputs: tuple[str, ...] | None = ()  # None: not declared, so its results hold for one run only
+    env: tuple[tuple[str, str], ...] = ()
+    pass_env: tuple[str, ...] = ()
+    compares: str | None = None  # as in its `Spec`
+    against: str = ""  # as in its slots; empty too if the run lacks what it compares
+
+    @classmethod
+    def built_in(
+        cls, spec: Spec, parts: tuple[Part, ...], limits: Limits, workload: Workload, against: str = ""
+    ) -> "Check":
+        usual = TimeLimits(spec.timeout, _NO_PROGRESS, _COLLECTIVE_TIMEOUT)
+        if spec.uses_workload and workload.is_real:
+            saving = (workload.parameters or 0) * _SECONDS_TO_SAVE_A_PARAMETER
+            timeout = limits.timeout or spec.timeout * _REAL_WORKLOAD_PATIENCE + _SAVES_AND_LOADS * saving
+            # In an eval, a rank with short questions may wait for the others for most of the run.
+            usual = TimeLimits(timeout, _NO_PROGRESS * _REAL_WORKLOAD_PATIENCE + saving, timeout)
+        chosen = (limits.timeout, limits.no_progress, limits.collective_timeout)
+        return cls(
+            name=spec.name,
+            command=("python", "-m", f"compat_checks.{spec.name}"),
+            parts=parts,
+            limits=TimeLimits(*(ours or theirs for ours, theirs in zip(chosen, usual, strict=True))),
+            needs=spec.needs,
+            companions=spec.companions,
+            torchrun_always=spec.torchrun_always,
+            uses_workload=spec.uses_workload,
+            memory_per_rank=spec.memory_per_rank,
+            imports_part=spec.imports_part,
+            may_need_gpu=spec.may_need_gpu,
+            compares=spec.compares,
+            against=against,
+        )
+
+    @classmethod
+    def own(cls, own: OwnCheck, limits: Limits, folder: Path) -> "Check":
+        collective_timeout = limits.collective_timeout or _COLLECTIVE_TIMEOUT
+        return cls(
+            name=own.name,
+            command=own.command,
+            parts=(Part(most_ranks=None if own.distributed else 1),),
+            limits=TimeLimits(own.timeout, own.no_progress or 0, collective_timeout),
+            needs=own.needs,
+            torchrun_always=own.distributed,
+            uses_workload=own.workload,
+            folder=folder,
+            inputs=own.inputs,
+            env=own.env,
+            pass_env=own.pass_env,
+        )
+
+    @property
+    def is_own(self) -> bool:
+        return self.folder is not None
+
+    def slot(self, part: str | None, ranks: int = 1, nodes: int = 1, *, is_rehearsal: bool = False) -> Slot:
+        """No limit enters the version, so a longer one voids no pass."""
+        command = [self.command, self.env, self.torchrun_always]
+        version = digest(command) if self.is_own else version_of(self.name, part)
+        return Slot(
+            self.name,
+            version,
+            ranks,
+            nodes,
+            part,
+            self.uses_workload,
+            self.is_own,
+            is_rehearsal,
+            self.against,
+        )
+
+    def ends_in_base(self, slot: Slot) -> bool:
+        return any(part.ends_in_base for part in self.parts if part.name == slot.part)
+
+
+@dataclass(frozen=True)
+class Task:
+    """Parts of one check at one size, which share a process."""
+
+    check: Check
+    slots: tuple[Slot, ...]
+
+    @property
+    def ranks(self) -> int:
+        """On each node."""
+        return self.slots[0].ranks
+
+    @property
+    def nodes(self) -> int:
+        return self.slots[0].nodes
+
+    @property
+    def world(self) -> int:
+        return self.ranks * self.nodes
+
+    @property
+    def parts(self) -> tuple[str, ...]:
+        return tuple(slot.part for slot in self.slots if slot.part)
+
+    @property
+    def reported_parts(self) -> tuple[str, ...]:
+        """Those whose beginning and end the program reports. Each package of `imports` has a process to itself."""
+        return () if self.check.name == IMPORTS else self.parts
+
+    @property
+    def command(self) -> tuple[str, ...]:
+        return (*self.check.command, *self.parts)
+
+    @property
+    def torchrun(self) -> bool:
+        return self.check.torchrun_always or self.world > 1
+
+    def only(self, slots: Collection[Slot]) -> "Task":
+        return replace(self, slots=tuple(slot for slot in self.slots if slot in slots))

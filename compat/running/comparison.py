@@ -1,0 +1,43 @@
+"""What the stacks of a run are compared with: a base, a project's code, or both."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+from compat.checks.spec import Spec
+from compat.checks.usage.uses import ProjectUses
+from compat.digest import digest
+from compat.locking.lockfile import Lock
+from compat.planning.stack import Stack
+from compat.running.usage.collection import collect_uses
+
+
+class Base(NamedTuple):
+    stack: Stack
+    lock: Lock
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """With a `project`, every stack of the run gets `usage`. With a `base` it gets `handoff`."""
+
+    base: Base | None = None
+    project: Path | None = None
+
+    @cached_property
+    def uses(self) -> ProjectUses:
+        """Read once, so that all stacks answer for the same code."""
+        return collect_uses(self.project) if self.project else ProjectUses()
+
+    def enables(self, spec: Spec) -> bool:
+        return {None: True, "base": bool(self.base), "project": bool(self.project)}[spec.compares]
+
+    def against(self, spec: Spec) -> str:
+        """A digest of all that the check's result depends on outside the stack. Empty if there is nothing."""
+        if not (spec.compares and self.enables(spec)):
+            return ""
+        return digest([self.base and self.base.lock.name, spec.compares == "project" and self.uses.to_json()])
+
+
+NO_COMPARISON = Comparison()

@@ -1,0 +1,165 @@
+"""Tells the machine's fault from the stack's where a log cannot, by running a stack that has passed.
+
+For example, a segmentation fault may come from a wheel or from bad memory. If the nearest stack that passed this
+check here now fails too, the machine has changed. If it still passes, the fault goes with the versions.
+"""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import chain
+
+from compat.errors import MachineError
+from compat.locking.lockfile import Lock
+from compat.planning.stack import Stack
+from compat.records.model import CheckRecord, Key, Slot
+from compat.records.store import Store
+from compat.running.attempts import label
+from compat.running.check import Task
+from compat.running.environments import LockedStack, stored_lock
+from compat.running.exchange import Exchange
+from compat.running.progress import Progress
+from compat.running.reuse.donors import experiment
+from compat.running.settled import Settled
+
+_MOST_COMPARED = 100  # of the latest passes
+_MOST_TRIED = 3  # an old lock may no longer install
+# A failing card looks the same as a bad kernel, and is the likelier. So these count only after a control.
+_NEED_A_CONTROL = {"gpu-fault"}
+
+
+class Controls:
+    """A control's run is not recorded: it speaks of the machine, and of no row."""
+
+    def __init__(
+        self,
+        store: Store,
+        settled: Settled,
+        exchange: Exchange,
+        progress: Progress,
+        *,
+        can_build: bool = True,
+    ) -> None:
+        """Without `can_build` there is one environment, whatever the lock, and so no control."""
+        self._can_build = can_build
+        self._store = store
+        self._settled = settled
+        self._exchange = exchange
+        self._progress = progress
+        self._passes: dict[Key, list[CheckRecord]] = defaultdict(list)
+        self._lacking: set[Key] = set()
+        self._turns: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self.count = 0
+        last_known = store.evidence.as_last_known()  # a faulty machine's errors must not use up the controls
+        for record in filter(last_known.counts, last_known.loose()):
+            self.add(record)
+
+    def add(self, record: CheckRecord) -> None:
+        if self._can_build and record.outcome == "pass" and not record.reused_from:
+            self._passes[experiment(record.key)].append(record)
+
+    def can_now_decide(self, key: Key) -> bool:
+        """True once, for a failure that was put down to the machine only because no stack had passed yet."""
+        if key in self._lacking and self._candidates(key):
+            self._lacking.remove(key)
+            return True
+        return False
+
+    async def review(
+        self, locked: LockedStack, task: Task, failures: Sequence[CheckRecord]
+    ) -> list[CheckRecord]:
+        """The same drafts, with those that are the machine's fault made errors."""
+        by_control: dict[tuple[str, ...], list[CheckRecord]] = defaultdict(list)
+        for failure in failures:
+            nearest = await asyncio.to_thread(self._nearest, locked.lock, self._candidates(failure.key))
+            by_control[nearest].append(failure)
+        reviewed = []
+        for locks, group in by_control.items():
+            reviewed += await self._review(locked, task, locks, group)
+        return reviewed
+
+    async def _review(
+        self, locked: LockedStack, task: Task, locks: Sequence[str], failures: list[CheckRecord]
+    ) -> list[CheckRecord]:
+        reviewed = []
+        for name in locks:
+            control, part = self._control(locked, name), task.only([failure.key.slot for failure in failures])
+            endings = await self._run(control, part)
+            reviewed += [
+                _after_control(each, endings[each.key.slot], control)
+                for each in failures
+                if each.key.slot in endings
+            ]
+            if not (failures := [failure for failure in failures if failure.key.slot not in endings]):
+                break
+        doubtful = [failure for failure in failures if failure.cause in _NEED_A_CONTROL]
+        self._lacking.update(failure.key for failure in doubtful if not locks)
+        why = "no stack that has passed here could be run to rule out the GPU"
+        return reviewed + [_as_error(each, why) if each in doubtful else each for each in failures]
+
+    async def _run(self, control: LockedStack, task: Task) -> dict[Slot, CheckRecord]:
+        """Without the parts that told nothing: those that it skipped or did not reach."""
+        self._progress.say(f"control: {label(control, task, self._progress)}, which has passed here")
+        try:
+            async with self._turns[control.lock.name], self._exchange.run(control, task, None) as attempt:
+                self.count += 1
+                return {draft.key.slot: draft for draft in attempt.drafts if draft.outcome != "skipped"}
+        except MachineError:
+            return {}
+
+    def _candidates(self, key: Key) -> list[str]:
+        """Locks that passed and have not failed since, the latest first.
+
+        If there is no other, a stack that passed in an earlier run is its own control.
+        """
+        evidence, found = self._store.evidence.as_last_known(), dict[str, None]()
+        packed = (
+            (run for run in evidence.packed_runs(key) if run.outcome == "pass") if self._can_build else ()
+        )
+        for record in chain(reversed(self._passes[experiment(key)]), packed):
+            is_sound = evidence.counts(record) and all(
+                run.outcome == "pass" for run in evidence.runs(record.key)
+            )
+            if is_sound and record not in self._settled.made(key) and self._settled.is_comparable(record):
+                found[record.key.lock] = None
+            if len(found) == _MOST_COMPARED:
+                break
+        return [name for name in found if name != key.lock] or list(found)
+
+    def _nearest(self, ours: Lock, names: Sequence[str]) -> tuple[str, ...]:
+        """The same torch first, since another would be gigabytes to download."""
+
+        def distance(lock: Lock) -> tuple[bool, int]:
+            differing = {pin.name for pin in set(ours.pins.values()) ^ set(lock.pins.values())}
+            return "torch" in differing or lock.python != ours.python, len(differing)
+
+        locks = filter(None, (stored_lock(self._store, name) for name in names))
+        return tuple(lock.name for lock in sorted(locks, key=distance)[:_MOST_TRIED])
+
+    def _control(self, like: LockedStack, name: str) -> LockedStack:
+        lock = stored_lock(self._store, name)
+        assert lock
+        records = (record for records in self._store.stacks.values() for record in records)
+        if known := next((record for record in records if record.lock == name), None):
+            stack, versions = Stack.recorded(known), known.versions
+        else:  # a lock that a search tried
+            stack, versions = Stack.of({"python": lock.python or like.stack.python}, as_of=name), {}
+        return LockedStack(stack, lock, replace(like.record, lock=name, versions=versions), ())
+
+
+def _after_control(failure: CheckRecord, ending: CheckRecord, control: LockedStack) -> CheckRecord:
+    if ending.outcome == "pass":
+        return failure
+    if control.lock.name == failure.key.lock:
+        return _as_error(failure, "it had passed here with the same lock and code, so look at the machine")
+    how = "too" if ending.cause == failure.cause else f"with {ending.cause or 'another error'}"
+    return _as_error(
+        failure, f"a stack that had passed here now fails {how} ({control.stack.id}), so look at the machine"
+    )
+
+
+def _as_error(failure: CheckRecord, why: str) -> CheckRecord:
+    return replace(
+        failure, outcome="error", reason=f"{why}: {failure.reason}", packages=(), trace=None, answers=None
+    )

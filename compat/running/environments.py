@@ -1,0 +1,93 @@
+"""A locked stack under test, and access to its environment from the event loop."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import AbstractContextManager, ExitStack, asynccontextmanager
+from dataclasses import dataclass
+
+from compat.environments.base import Environment, Runner
+from compat.environments.manifests import Contents, Manifests
+from compat.errors import MachineError
+from compat.locking.lockfile import Lock, lock_path
+from compat.planning.stack import Stack
+from compat.records.model import StackRecord
+from compat.records.store import Store
+from compat.running.check import Task
+from compat.running.progress import Progress
+
+_BUILDS_AT_ONCE = 2
+
+
+@dataclass(frozen=True)
+class LockedStack:
+    stack: Stack
+    lock: Lock
+    record: StackRecord
+    tasks: tuple[Task, ...]
+
+
+def stored_lock(store: Store, name: str | None) -> Lock | None:
+    """None if the folder lacks it, or its content no longer matches its name."""
+    lock = Lock(store.text(lock_path(name)) or "") if name else None
+    return lock if lock and lock.name == name else None
+
+
+class Environments:
+    """Builds an environment only when a job needs it, or when nothing else tells what its wheels hold."""
+
+    def __init__(self, runner: Runner, manifests: Manifests, progress: Progress) -> None:
+        self._runner = runner
+        self._manifests = manifests
+        self._progress = progress
+        self._building = asyncio.Semaphore(_BUILDS_AT_ONCE)
+        self._stocktaking = asyncio.Lock()
+        self._opening: dict[str, asyncio.Lock] = {}
+        self._built: set[str] = set()
+        self._failed: dict[str, MachineError] = {}
+
+    @asynccontextmanager
+    async def open(self, locked: LockedStack) -> AsyncIterator[Environment]:
+        name = locked.lock.name
+        with ExitStack() as held:
+            async with self._opening.setdefault(name, asyncio.Lock()):
+                if name in self._failed:
+                    raise self._failed[name]
+                try:
+                    environment = await self._enter(held, locked)
+                except OSError as error:
+                    raise self._failed.setdefault(name, MachineError.of(error)) from None
+                except MachineError as error:
+                    raise self._failed.setdefault(name, error) from None
+            yield environment
+
+    def hold(self, locked: LockedStack) -> AbstractContextManager[Environment]:
+        """Blocks, so it is for a thread."""
+        return self._runner.environment(locked.lock, locked.stack)
+
+    async def verify(self, locked: LockedStack, environment: Environment) -> str | None:
+        """What is damaged in an open environment. The next `open` then gives a sound one."""
+        return await asyncio.to_thread(self._runner.verify, locked.lock, locked.stack, environment)
+
+    async def _enter(self, held: ExitStack, locked: LockedStack) -> Environment:
+        def enter() -> Environment:
+            with self._progress.doing(f"building {self._progress.name(locked.stack, locked.lock.name)}"):
+                return held.enter_context(self.hold(locked))
+
+        if locked.lock.name in self._built:  # so it need not queue behind a download
+            return await asyncio.to_thread(enter)
+        async with self._building:
+            environment = await asyncio.to_thread(enter)
+        self._built.add(locked.lock.name)
+        return environment
+
+    async def contents(self, locked: LockedStack) -> Contents | None:
+        interpreter = self._runner.interpreter(locked.stack.python)
+        if interpreter is None:
+            return None
+        if found := self._manifests.contents(locked.lock, interpreter):
+            return found
+        async with self._stocktaking:  # one at a time, since each build may show what the next would
+            if not self._manifests.contents(locked.lock, interpreter):
+                async with self.open(locked):
+                    pass
+        return self._manifests.contents(locked.lock, interpreter)

@@ -1,0 +1,121 @@
+"""Reads the work folder of a finished job: what the supervisors saw, the log, the stacks and the trace."""
+
+import json
+import re
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from compat.errors import MachineError
+from compat.harness import STOP_MARK
+from compat.running.job import node_folder, trace_folder
+from compat.running.report import Report, read_report
+from compat.running.traces import Trace, read_project_lines, read_trace
+
+_LONGEST_STACK = 20_000
+_RAISED = re.compile(r"(?m)^\[default(\d+)\]:.{0,40}Traceback \(most recent call last\)")
+_INNERMOST_FRAME = re.compile(r'most recent call first\):\n\s+File "([^"]*)", line \d+ in (\S+)')
+_COLLECTIVE = re.compile(r"torch/(distributed|nn/parallel|autograd)/|torch/cuda/(__init__|streams)\.py")
+
+
+@dataclass(frozen=True)
+class JobOutput:
+    exit_code: int
+    seconds: float
+    peak_memory: int
+    stopped_for: str | None  # time-limit, no-progress, exit, or outside
+    signalled_by: str | None  # of a signal to the supervisor itself
+    not_started: str | None
+    disk_full: bool
+    shm_full: bool
+    oom_kills: int
+    hosts: tuple[str, ...]
+    log: str
+    stacks: str
+    stuck_ranks: tuple[int, ...]
+    report: Report
+    trace: Trace | None  # None if the job was stopped, or some process was not followed to its end
+    cpu_wait: float | None = None
+    silent_seconds: float = 0  # from the last output or event to the end
+    own_log: str = ""  # without what followed compat's signals
+    project_lines: tuple[str, ...] = ()
+    started: float = 0  # as time.time() gives it
+    suspended_seconds: float = 0
+
+
+def read_job_output(
+    work: Path, nodes: int, ranks: int, parts: Collection[str] = (), *, is_own: bool = False
+) -> JobOutput:
+    seen: list[dict[str, Any]] = []
+    logs = []
+    for node in range(nodes):
+        folder = node_folder(work, node)
+        try:
+            seen.append(json.loads((folder / "observation.json").read_bytes()))
+            log = (folder / "log").read_text("utf-8", errors="replace")
+        except (OSError, ValueError):
+            raise MachineError(f"the check's supervisor on node {node} left no result.") from None
+        logs.append(_with_global_ranks(log, node * ranks))
+
+    def first(name: str) -> Any:
+        return next((each[name] for each in seen if each.get(name)), None)
+
+    stacks = _stacks(work / "stacks")
+    ranks_first = sorted(stacks.items(), key=lambda item: (not item[0].startswith("rank"), item[0]))
+    own_log = "\n".join(
+        log.rsplit(STOP_MARK, 1)[0] if each.get("stopped_for") else log
+        for log, each in zip(logs, seen, strict=True)
+    )
+    return JobOutput(
+        exit_code=first("exit_code") or 0,
+        seconds=max(each["seconds"] for each in seen),
+        peak_memory=max(each["peak_memory"] for each in seen),
+        stopped_for=first("stopped_for"),
+        signalled_by=first("signalled_by"),
+        not_started=first("not_started"),
+        disk_full=bool(first("disk_full")),
+        shm_full=bool(first("shm_full")),
+        oom_kills=first("oom_kills") or 0,
+        hosts=tuple(each["host"] for each in seen),
+        log="\n".join(logs),
+        stacks="".join(f"\n[compat] the stack of {name}:\n{stack}" for name, stack in ranks_first),
+        stuck_ranks=_stuck(stacks, nodes * ranks, own_log),
+        report=read_report(work / "events", parts),
+        trace=None if first("stopped_for") else read_trace(trace_folder(work)),
+        cpu_wait=max((each["cpu_wait"] for each in seen if each.get("cpu_wait") is not None), default=None),
+        silent_seconds=min(each.get("silent_seconds", 0) for each in seen),
+        own_log=own_log,
+        project_lines=read_project_lines(trace_folder(work)) if is_own else (),
+        started=min((node_folder(work, node) / "order.json").stat().st_mtime for node in range(nodes)),
+        suspended_seconds=max(each.get("suspended_seconds", 0) for each in seen),
+    )
+
+
+def _with_global_ranks(log: str, first_rank: int) -> str:
+    """torchrun numbers its prefixes from 0 on every node."""
+    return re.sub(r"(?m)^\[default(\d+)\]:", lambda found: f"[default{first_rank + int(found[1])}]:", log)
+
+
+def _stacks(folder: Path) -> dict[str, str]:
+    """For each rank, the stack of its first process; for a check with no ranks, of each process."""
+    found: dict[str, str] = {}
+    for path in sorted(folder.glob("*.*"), key=lambda path: (len(path.name), path.name)):
+        pid, _, rank = path.name.partition(".")
+        asked, _, later = path.read_text("utf-8", errors="replace").partition(STOP_MARK)
+        if text := (asked or later)[-_LONGEST_STACK:]:  # the main thread comes last
+            found.setdefault(f"rank {rank}" if rank.isdigit() else f"process {pid}", text)
+    return found
+
+
+def _stuck(stacks: dict[str, str], world: int, log: str) -> tuple[int, ...]:
+    """The ranks that were outside any collective, where others waited in one or had given up waiting."""
+    outside = []
+    for name, text in stacks.items():
+        frames = _INNERMOST_FRAME.findall(text)  # one for each thread, and the main one is last
+        if name.startswith("rank") and frames and not _COLLECTIVE.search(frames[-1][0]):
+            outside.append(int(name.split()[1]))
+    # Those whose collective timed out are outside it too, on their way to the exit.
+    raised = set(map(int, _RAISED.findall(log)))
+    outside = [rank for rank in outside if rank not in raised] or outside
+    return tuple(sorted(outside)) if len(outside) < world else ()

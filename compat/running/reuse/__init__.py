@@ -1,0 +1,1 @@
+"""Saving work: results that carry over from another lock, and warm starts."""

@@ -1,0 +1,1 @@
+"""Reads a user's own lock and project exactly enough to install them."""

@@ -1,0 +1,55 @@
+"""Turns the paths and addresses in a user's file into those that a lock may hold."""
+
+import os
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from packaging.utils import canonicalize_name
+
+from compat.locking.client import local_path
+from compat.locking.wheelhouse import Origin
+from compat.planning.addresses import Git, is_git, shareable
+
+PROJECT_FILES = ("pyproject.toml", "setup.py")
+
+
+def is_project(folder: Path) -> bool:
+    return any(os.path.isfile(folder / name) for name in PROJECT_FILES)
+
+
+@dataclass(frozen=True)
+class Places:
+    root: Path  # the project's folder
+    beside: Path  # the folder of the file that is being read
+    as_committed: Callable[[Path], Path] = Path  # for a lock from an earlier commit: a file as it was then
+
+    def path(self, written: str) -> Path:
+        """A copy of a lock, kept elsewhere, still means the project's files."""
+        given = local_path(written) or Path(os.path.expanduser(written))
+        paths = [Path(os.path.normpath(folder / given)) for folder in (self.root, self.beside)]
+        found = [path for path in paths if os.path.exists(self.as_committed(path))]
+        return next(filter(is_project, found), (found or paths)[0])
+
+    def origin(self, written: str, name: str | None = None, hashes: Iterable[str] = ()) -> Origin:
+        """Raises ValueError."""
+        name = name and canonicalize_name(name)
+        if is_git(written):
+            return Origin(str(Git.parse(written)), name)
+        hashes = tuple(hashes) or tuple(re.findall(r"[#&]sha256=(\w+)", written))
+        if re.match("https?://", written):
+            return Origin(shareable(written).partition("#")[0], name, hashes, written)
+        if "://" in written and not written.startswith("file:"):
+            raise ValueError(
+                f"{written.partition(':')[0]} addresses cannot be fetched. Use git+URL, https or a path"
+            )
+        path = self.path(written)
+        source = os.path.relpath(path, self.root)
+        source = source if source.partition("/")[0] in (".", "..") else f"./{source}"
+        is_file = not os.path.isdir(path)
+        return Origin(source, name, hashes * is_file, self.as_committed(path).as_uri() if is_file else None)
+
+    def index(self, written: str) -> str:
+        is_remote = re.match("https?://", written)
+        return written.rstrip("/") if is_remote else self.as_committed(self.path(written)).as_uri()

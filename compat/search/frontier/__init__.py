@@ -1,0 +1,1 @@
+"""Maps where pairs of packages stop working together, by walking the boundary."""

@@ -1,0 +1,101 @@
+"""A frontier matrix, with the releases that the index has for it."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import combinations
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from compat import clock
+from compat.locking.choices import IndexChooser
+from compat.locking.declared import declared_requirements
+from compat.locking.target import Target
+from compat.planning import forms
+from compat.planning.expansion import Grid, grids, included, merge
+from compat.planning.selection import Selection
+from compat.planning.stack import Stack
+from compat.running.packages import Packages
+from compat.table.ground import Names
+from compat.table.ordering import version_key
+from compat.table.schema import Declared
+from compat.versions import PSEUDO
+
+
+@dataclass(frozen=True)
+class MapArea:
+    """What is mapped on one Python."""
+
+    grid: Grid
+    uploads: Mapping[
+        str, Mapping[str, str | None]
+    ]  # for each package: its releases, oldest first, and their times
+    pairs: Sequence[Names]
+    declared: Declared  # with "" for a package that is required at any version
+
+    @property
+    def uses(self) -> set[Names]:
+        """Pairs of which the first package is built on the second. transformers does not declare torch."""
+        required = ((name, limits) for name, each in self.declared.items() for limits in each.values())
+        on_torch = {(name, "torch") for name in self.uploads}
+        return on_torch | {
+            (name, other) for name, limits in required for other in limits if other in self.uploads
+        }
+
+    @property
+    def fixed(self) -> dict[str, str]:
+        """The axes that every stack has alike: Python, torch's build, and packages that are "none"."""
+        return {axis: values[0] for axis, values in self.grid.axes.items() if axis not in self.uploads}
+
+    def stack(self, pins: Mapping[str, str]) -> Stack:
+        lacks_torch = "torch" in self.uploads and "torch" not in pins
+        default_build = dict.fromkeys(("cuda", "nccl"), forms.DEFAULT) if lacks_torch else {}
+        return self.grid.stack({**self.fixed, **default_build, **pins})
+
+
+@dataclass(frozen=True)
+class Frontier:
+    packages: Packages
+    maps: Sequence[MapArea]
+    included: Sequence[Stack]
+
+
+def frontier_of(packages: Packages, only: Selection) -> Frontier:
+    matrix, index = packages.matrix, packages.index
+    chooser = IndexChooser(index, matrix.path)
+
+    def every_release(axis: str, value: str, python: str, as_of: str) -> Sequence[str]:
+        """A boundary may lie between two patch releases, so a range means all of them."""
+        newest = chooser(axis, value, python, as_of)
+        if axis in PSEUDO or not value.startswith(("<", ">", "=", "!", "~")):
+            return newest
+        until = None if as_of in ("latest", "release") else clock.end_of_day(as_of)
+        finals = (v.public for v in index.available(axis, Target(python), until) if not v.is_prerelease)
+        return [*newest, *(version for version in finals if forms.matches(value, version))]
+
+    maps = []
+    for grid in grids(matrix, every_release, only):
+        listed = {a: set(values) - {forms.NONE} for a, values in grid.axes.items() if a not in PSEUDO}
+        uploads = {
+            name: {version: index.released(name, version) for version in sorted(versions, key=version_key)}
+            for name, versions in listed.items()
+            if versions
+        }
+        pairs = [pair for pair in matrix.pairs or combinations(uploads, 2) if uploads.keys() >= set(pair)]
+        if pairs and all(grid.axes.values()):
+            maps.append(MapArea(grid, uploads, pairs, _declared(packages, grid.axes["python"][0], uploads)))
+    return Frontier(packages, maps, merge(included(matrix, chooser, only), matrix, only))
+
+
+def _declared(packages: Packages, python: str, mapped: Mapping[str, Iterable[str]]) -> Declared:
+    """What the mapped releases, and those under `metadata-only`, require of each other."""
+    releases = {name: list(versions) for name, versions in mapped.items()}
+    for wanted in map(Requirement, packages.matrix.metadata_only):
+        name: str = canonicalize_name(wanted.name)
+        available = packages.index.available(name, Target(python))
+        releases.setdefault(name, [version.public for version in wanted.specifier.filter(available)])
+    every = ((name, version) for name, versions in releases.items() for version in versions)
+    declared: Declared = {}
+    for (name, version), limits in declared_requirements(packages.index, every, python, releases).items():
+        declared.setdefault(name, {})[version] = limits
+    return declared

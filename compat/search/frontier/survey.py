@@ -1,0 +1,138 @@
+"""What a frontier run maps: the releases with their months, and for each pair its stack and its checks. Pure."""
+
+import math
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import date
+from functools import cached_property
+
+from compat.locking.companions import companion_names
+from compat.planning.space import Rule
+from compat.planning.stack import Stack, in_order
+from compat.running.check import Check
+from compat.table.facts import IMPORTS
+from compat.table.ground import Names
+from compat.table.ordering import series_of
+from compat.table.schema import Declared
+
+_MOST_STEPS = 48  # that stand in for months, where no release has a date
+_HOME_BUILDS = 4  # of torch, which fit into the cache together
+
+
+@dataclass(frozen=True)
+class Meeting:
+    """Where two packages are tried together."""
+
+    pair: Names
+    packages: tuple[str, ...]  # the axes that its stacks name
+    checks: tuple[str, ...]  # that the pair can affect
+
+
+@dataclass(frozen=True)
+class Survey:
+    months: Mapping[
+        str, Mapping[str, float]
+    ]  # for each package: its releases, oldest first, and when they came
+    meetings: Sequence[Meeting]  # the most wanted first
+    rules: Sequence[Rule] = ()  # the excludes
+    declared: Declared | None = None
+    uses: Collection[Names] = ()  # pairs of which the first package is built on the second
+
+    @cached_property
+    def calendar(self) -> list[dict[str, str]]:
+        """The releases of each month, from the newest month back."""
+        times = [month for releases in self.months.values() for month in releases.values()]
+        ends = range(math.ceil(max(times)), math.ceil(min(times)) - 1, -1)
+        return [{name: self._current(name, end) for name in self.months} for end in ends]
+
+    @cached_property
+    def home_builds(self) -> list[str]:
+        """A few releases of torch, spread over time, on which the pairs without torch are tried."""
+        last = list({series_of(version): version for version in self.months.get("torch", ())}.values())
+        return last[:: -math.ceil(len(last) / _HOME_BUILDS) or 1]
+
+    def stack_of(self, month: Mapping[str, str], meeting: Meeting) -> dict[str, str]:
+        pins = {name: month[name] for name in meeting.packages}
+        if "torch" in pins and "torch" not in meeting.pair:
+            times = self.months["torch"]
+            pins["torch"] = min(self.home_builds, key=lambda home: abs(times[home] - times[month["torch"]]))
+        return pins
+
+    def _current(self, name: str, month: float) -> str:
+        releases = self.months[name]
+        current = [version for version in releases if releases[version] <= month] or list(releases)[:1]
+        if name == "torch":  # each release is gigabytes, so the last of a series stands for it
+            current = [version for version in releases if series_of(version) == series_of(current[-1])]
+        return current[-1]
+
+
+def months_of(uploads: Mapping[str, Mapping[str, str | None]]) -> dict[str, dict[str, float]]:
+    """From upload times. A package that lacks some is spread evenly over the time of the others."""
+    dated = {
+        name: {version: _month(time) for version, time in releases.items() if time}
+        for name, releases in uploads.items()
+        if all(releases.values())
+    }
+    times = [month for releases in dated.values() for month in releases.values()]
+    if not times or max(times) - min(times) < 1:  # as on an index that was filled in one go
+        dated, times = {}, [0, min(max(map(len, uploads.values())), _MOST_STEPS) - 1]
+    start, length = min(times), max(times) - min(times)
+    return {
+        name: dated.get(name) or {v: start + length * n / max(1, len(each) - 1) for n, v in enumerate(each)}
+        for name, each in uploads.items()
+    }
+
+
+def _month(time: str) -> float:
+    day = date.fromisoformat(time[:10])
+    return day.year * 12 + day.month + day.day / 32
+
+
+def meetings(pairs: Sequence[Names], axes: Collection[str], checks: Iterable[Check]) -> list[Meeting]:
+    """A user's check may use any package, so with one, every stack names every axis."""
+    checks = list(checks)
+    always = [check for check in checks if check.is_own or check.name == IMPORTS]
+    uses = _Uses(pairs, [check for check in checks if check not in always])
+    found = []
+    for pair in pairs:
+        chosen, packages = uses.affected_by(pair), set(axes)
+        if chosen and not any(check.is_own for check in always):
+            packages &= uses.packages({*pair, *(name for check in chosen for name in check.needs)})
+        # Importing each package by itself takes as long as the checks, so it is left out where they load both.
+        # Where a check may be skipped, it still shows whether a GPU library loads with a torch.
+        sure = (check for check in chosen if not (check.may_need_gpu and "torch" in pair))
+        loaded = uses.packages({name for check in sure for name in check.needs})
+        chosen += [check for check in always if check.is_own or not loaded.issuperset(pair)]
+        found.append(Meeting(pair, tuple(in_order(packages)), tuple(check.name for check in chosen)))
+    return found
+
+
+class _Uses:
+    """Which packages the built-in checks use."""
+
+    def __init__(self, pairs: Sequence[Names], checks: Sequence[Check]) -> None:
+        self._pairs = pairs
+        self._checks = checks
+        self._with_models = [check for check in checks if check.needs != ("torch",)]
+        self._libraries = {name for check in self._with_models for name in check.companions}
+
+    def affected_by(self, pair: Names) -> list[Check]:
+        """Checks that use both packages, or else one: the two packages' own, or else the first that does."""
+        own = [check for check in self._checks if set(check.needs) <= set(pair)]
+        for count in (2, 1):
+            if found := [c for c in own if len(self.packages(set(c.needs)).intersection(pair)) >= count]:
+                return found
+            if found := [
+                c for c in self._checks if len({*c.needs, *c.companions}.intersection(pair)) >= count
+            ]:
+                return found[:1]
+        return []
+
+    def packages(self, names: set[str]) -> set[str]:
+        """With what their checks bring, and the libraries that `pairs` sets beside a package that has a check."""
+        applying = [check for check in self._with_models if set(check.needs) <= names]
+        checked = {name for check in applying for name in check.needs}
+        partners = {name for pair in self._pairs if checked.intersection(pair) for name in pair}
+        companions = (name for check in applying for name in check.companions)
+        more = names.union(companion_names(Stack.of({}, names), companions), partners & self._libraries)
+        return names if more == names else self.packages(more)

@@ -1,0 +1,1 @@
+"""Finds the pins that make a broken stack pass."""

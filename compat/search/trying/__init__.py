@@ -1,0 +1,1 @@
+"""`compat try`: whether a move from the user's own lock is safe."""

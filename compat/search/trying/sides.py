@@ -1,0 +1,297 @@
+"""From the question to its two locks: the base, and the candidate."""
+
+import difflib
+import os
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from pathlib import Path
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from compat.checks.common.findings import some
+from compat.environments.cache import Cache
+from compat.errors import InputError
+from compat.locking import metadata
+from compat.locking.index import BUILD
+from compat.locking.lockfile import Lock, changes
+from compat.locking.resolvers import Unresolvable
+from compat.locking.source_builds import BuildFailed
+from compat.locking.target import Target
+from compat.locking.user_lock import OwnProject, UserLock
+from compat.locking.user_locker import BROUGHT_BY_TORCH
+from compat.planning.addresses import Git, is_git, logins_in, shareable
+from compat.planning.base_python import python_of
+from compat.planning.forms import NONE
+from compat.planning.matrix import Matrix
+from compat.planning.selection import split_terms
+from compat.planning.stack import Stack
+from compat.running.backends import before_download
+from compat.running.packages import Packages
+from compat.running.progress import Progress
+from compat.running.user_locks.places import is_project
+from compat.running.user_locks.project import read_project
+from compat.running.user_locks.reading import checked_names
+from compat.search.trying.commands import not_locked
+from compat.search.trying.committed import Commit
+from compat.versions import cuda_axis
+
+_CHANGED_ELSEWHERE = "it changed only for another platform, extra or group"
+
+
+@dataclass(frozen=True)
+class Question:
+    lock: Path  # the user's own
+    moves: tuple[Requirement, ...] = ()
+    base: str | None = None  # a file or a commit, in place of moves
+    logins: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, lock: Path, moves: Sequence[str], base: str | None) -> "Question":
+        found = [_move(term) for text in moves for term in _terms(text)]
+        if bool(found) == bool(base):
+            raise InputError(
+                'give a move, as in compat try "transformers>=5", or else an earlier lock, as in --base origin/main.'
+            )
+        names = [each.name for each in found]
+        for name in (name for name in names if names.count(name) > 1):
+            raise InputError(f'{name} is given twice. Write one range, as in "{name}>=1,<2".')
+        return cls(lock, tuple(found), base, logins_in(" ".join(moves)))
+
+
+def _terms(text: str) -> list[str]:
+    return [text] if "@" in text or "[" in text else split_terms(text)
+
+
+def _move(term: str) -> Requirement:
+    try:
+        move = Requirement(term)
+        move.url = move.url and (str(Git.parse(move.url)) if is_git(move.url) else shareable(move.url))
+    except (InvalidRequirement, ValueError):
+        raise InputError(
+            f'"{term}" is not a move. Write one as "trl==0.20.0", "transformers>=5", trl or "trl @ git+https://...".'
+        ) from None
+    move.name, move.marker = canonicalize_name(move.name), None
+    if move.name == "python":
+        raise InputError(
+            "python is not a package. To try another Python, put it on an axis of a matrix with `base`."
+        )
+    return move
+
+
+class Sides:
+    """Its methods block. Of the matrix it takes the checks and sources, and no stack."""
+
+    def __init__(self, question: Question, matrix: Matrix, resolver: str, progress: Progress) -> None:
+        self.question = question
+        self._progress = progress
+        lock = question.lock.absolute()
+        is_its_base = matrix.base_path is not None and matrix.base_path.resolve() == lock.resolve()
+        self._python = python = ((is_its_base and matrix.axes.get("python")) or [python_of(question.lock)])[0]
+        is_elsewhere = is_project(lock.parent) and lock.parent.resolve() not in (
+            matrix.project_folder,
+            matrix.folder,
+        )
+        matrix = replace(
+            matrix,
+            base=os.path.relpath(lock, matrix.folder),
+            project=None if is_elsewhere and not is_its_base else matrix.project,
+            python=python,
+            as_of="release",
+            axes={},
+            exclude=(),
+            include=(),
+            sources=replace(matrix.sources, logins=(*matrix.sources.logins, *question.logins)),
+        )
+        self.packages = packages = Packages(matrix, resolver, installs_project=True)
+        self.mine: UserLock = packages.base(python)
+        self._before = self.mine
+        if question.base and os.path.isfile(question.base):
+            self._before = packages.read_lock(Path(question.base), python)
+        elif question.base:
+            self._before = packages.read_lock(
+                lock, python, Commit(question.base, lock, Cache().area("tries"))
+            )
+        for move in question.moves:
+            self._refuse_unless_movable(move)
+        # The matrix may add what its own checks need, and cannot move a pin.
+        self._extra = tuple(text for text in matrix.extra if Requirement(text).name not in self.mine.names)
+        self.left_out: dict[str, str] = {}  # packages that cannot be built here, each with why
+
+    def _refuse_unless_movable(self, move: Requirement) -> None:
+        name, file, project = move.name, self.question.lock, self.packages.project
+        if name in self.mine.unselected:
+            raise InputError(
+                f"{file} has {name} only for another platform, or in an extra or group that is left out. "
+                'Choose that in the matrix, as in project = ".[gpu]".'
+            )
+        if name == project.name and project.is_package:
+            raise InputError(f"{name} is your own project. Name one of the packages that it uses.")
+        # The index's package of that name may be a stranger's.
+        source = next((origin.source for origin, _ in self.mine.origins if origin.name == name), None)
+        if source and not (move.url or move.specifier):
+            raise InputError(
+                f'{file} takes {name} from {source}, not from an index. Write "{name} @ ADDRESS" for another '
+                f'commit or file, or "{name}==VERSION" for a release from the index.'
+            )
+
+    def base(self) -> Lock:
+        try:
+            return self._locked(self._before, {})
+        except Unresolvable as refusal:
+            place = f"--base {self.question.base}" if self.question.base else self.question.lock
+            raise InputError(
+                f"{place}: it cannot be installed as it is. {refusal} Mend the lock, or name its index under [sources]."
+            ) from None
+
+    def candidate(self, base: Lock) -> Lock:
+        """Raises Unresolvable."""
+        if self.question.base:
+            return self._locked(self.mine, {}, near=base)
+        moves = self.question.moves
+        newest = {move.name: self.releases(move)[-1] for move in moves if not move.url}
+        try:
+            return self.with_versions(newest)
+        except Unresolvable as refusal:
+            if all(len(self.releases(move)) == 1 for move in moves if not move.url):
+                raise
+            ranges = [f"{move.name}{move.specifier}" for move in moves if not move.url]
+            old = {name: base.pins[name].public for name in newest.keys() & base.pins.keys()}
+            ranges += [
+                f"{name}>{version}"
+                for name, version in old.items()
+                if Version(version) < Version(newest[name])
+            ]
+            try:
+                return self.with_versions({}, ranges)
+            except Unresolvable:
+                raise refusal from None
+
+    def with_versions(self, versions: Mapping[str, str], more: Sequence[str] = ()) -> Lock:
+        """The user's lock with the moved packages at these releases."""
+        moves = self.question.moves
+        extra = [str(move) if move.url else str(metadata.without_versions(move)) for move in moves]
+        labels = (each.version.partition("+")[2] for m in moves if m.name == "torch" for each in m.specifier)
+        label = next(filter(BUILD.fullmatch, labels), None)
+        build = {"cuda": cuda_axis(label)} if label else {}
+        return self._locked(self.mine, {**versions, **build}, [*extra, *more])
+
+    def releases(self, move: Requirement) -> list[str]:
+        """Those that meet it, the oldest first. Raises Unresolvable if there is none."""
+        index, target = self.packages.index, Target(self._python)
+        exact = [each.version for each in move.specifier if each.operator == "==" and "*" not in each.version]
+        if exact and move.name == "torch" and ("+" in exact[0] or self.mine.build):
+            return [Version(exact[0]).public]  # the torch index may be the only one to have it
+        offered = list(index.releases(move.name)) if exact else index.available(move.name, target)
+        if found := sorted({Version(version.public) for version in move.specifier.filter(offered)}):
+            return list(map(str, found))
+        index.confirm_reachable([move.name])
+        if move.name not in self.mine.names and not index.releases(move.name):
+            close = difflib.get_close_matches(move.name, self.mine.names, n=1)
+            fix = f'Did you mean "{close[0]}"?' if close else 'Check the name. A move reads "trl==0.20.0".'
+            raise InputError(f'neither {self.question.lock} nor the index has a package "{move.name}". {fix}')
+        newest = ", ".join(map(str, index.available(move.name, target)[-4:]))
+        fix = f"Its newest releases: {newest}." if newest else "Check the name."
+        raise Unresolvable(f"No release for Python {self._python} matches {move}. {fix}")
+
+    def _locked(
+        self, lock: UserLock, axes: Mapping[str, str], extra: Sequence[str] = (), near: Lock | None = None
+    ) -> Lock:
+        locker = self.packages.user_locker
+        while True:
+            absent = {name: NONE for name in self.left_out if name not in lock.pins}
+            stack = Stack.of({"python": self._python, **absent, **axes}, (*self._extra, *extra), "latest")
+            try:
+                return locker.after(stack, lock, self._before, near) if near else locker.on_base(stack, lock)
+            except BuildFailed as failure:
+                name = self.packages.project.name if failure.package == "." else failure.package
+                if not name or name in self.left_out or any(Requirement(text).name == name for text in extra):
+                    raise
+                self.left_out[name] = str(failure)
+
+    def installable(self, lock: Lock, *, is_base: bool = False) -> Lock:
+        """Without the packages that this machine cannot build. One that fails in the base is no news about the move."""
+        packages = self.packages
+        announce = partial(before_download, self._progress, self.stack(lock))
+        for pin in lock.pins.values():
+            if pin.name not in self.left_out and packages.index.is_built_here(pin, lock):
+                try:
+                    packages.wheels.wheels(lock, announce, [pin])
+                except BuildFailed as failure:
+                    self.left_out |= {pin.name: str(failure)} if failure.lacks_toolchain or is_base else {}
+        return lock.without(self.left_out)
+
+    def stack(self, lock: Lock, named: Collection[str] = ()) -> Stack:
+        axes = {name: lock.pins[name].release for name in named if name in lock.pins}
+        return Stack.of(axes | {"python": self._python, "cuda": cuda_axis(lock.build)})
+
+    def named(self, base: Lock, candidate: Lock) -> set[str]:
+        """The packages that get checks: the user's own choice, those that move, and those that require one of them."""
+        index, target = self.packages.index, Target(self._python)
+        moved = {name for name in changes(base, candidate) if not BROUGHT_BY_TORCH.fullmatch(name)}
+        named = {*self.packages.matrix.named, *checked_names(self._before), *(moved & base.pins.keys())}
+        named.update(move.name for move in self.question.moves)
+        for pin in () if self.mine.asked else candidate.pins.values():
+            if not index.is_built_here(pin, candidate) and not candidate.is_from_torch_index(pin):
+                declared = list(metadata.declared(index.archives.metadata(index.locate(pin, candidate))))
+                if any(each.name in moved for each in metadata.needed(pin.name, declared, (), target)):
+                    named.add(pin.name)
+        return named
+
+    def not_installed(self, base: Lock) -> dict[str, str]:
+        """Packages of the user's files, or releases of them, that neither side holds, each with why."""
+        old, new = self._before.unselected, self.mine.unselected
+        unselected = [name for name in new if old.get(name) != new[name]]
+        unselected += [
+            name
+            for name, releases in self.mine.alternatives.items()
+            if releases != self._before.alternatives.get(name)
+            and self.mine.pins[name] == self._before.pins.get(name)
+        ]
+        return {
+            **dict.fromkeys(unselected, _CHANGED_ELSEWHERE),
+            **dict.fromkeys(self._before.pins.keys() - base.pins.keys(), "no index has it"),
+            **self.left_out,
+        }
+
+    def staleness(self) -> list[str]:
+        """A sentence if the user's lock is behind their pyproject.toml."""
+        unmet = not_locked(self.mine, self.projects, Target(self._python))
+        said = (
+            f"{self.question.lock} is out of date: pyproject.toml asks for {some(unmet)}. "
+            f"compat tests only what is locked, so run `{self.mine.tool} lock` first."
+        )
+        return [said] if unmet else []
+
+    def doubts_if_unmoved(self, base: Lock) -> list[str]:
+        """Why two equal sides may not mean that nothing changes for the user."""
+        if not self.question.base:
+            return [
+                f"{self.question.lock} does not pin {move.name}, so compat cannot tell which release you have. "
+                "Give the output of pip freeze with --from FILE."
+                for move in self.question.moves
+                if move.name not in self.mine.pins and move.name not in base.direct and move.name in base.pins
+            ]
+        declared = {
+            each.name
+            for project in self.projects
+            for group in (project.requirements, *project.groups.values())
+            for each in group
+        }
+        return self.staleness() + [
+            f"{name} could not be tested here: {why}"
+            for name, why in self.not_installed(base).items()
+            if name in self.left_out or (name in declared and why == _CHANGED_ELSEWHERE)
+        ]
+
+    @cached_property
+    def projects(self) -> list[OwnProject]:
+        """The user's own, and then the other members of its workspace."""
+        members = (read_project(folder, None, is_wanted=False) for folder in self.mine.members.values())
+        return [self.packages.project, *members]
+
+    @property
+    def user_locks(self) -> list[UserLock]:
+        return [self._before, self.mine]

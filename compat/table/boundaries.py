@@ -1,0 +1,239 @@
+"""The bad ground of a frontier's maps, as statements: "peft 0.18.0 to 0.20.0 with transformers 4.37.0 to 4.51.3".
+
+A failure at a boundary also speaks for the releases that are further apart, so each gives a rectangle on its map.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from compat.planning.stack import in_order
+from compat.table import facts
+from compat.table.facts import Cell, PinReader
+from compat.table.faults import HARDWARE_CAUSES, RESOLVING, Fault, held
+from compat.table.ground import Ground, Names
+from compat.table.incompatibilities import statement_text
+from compat.table.maps import Terrain
+from compat.table.ordering import ABSENT, version_key
+from compat.table.pair_map import MapPoint, MapSide, PairMap, span
+from compat.table.schema import Incompatibility, Row
+
+_Box = dict[str, tuple[int, int]]  # for one or two packages, the numbers of the first and last release
+_Seen = tuple[Row, Fault]
+_Failures = Mapping[MapPoint, Sequence[_Seen]]
+_OLDER, _NEWER, _EITHER = (-1,), (1,), (-1, 1)
+
+
+@dataclass
+class _Boundary:
+    box: _Box
+    parts: set[Cell]
+    seen: list[_Seen] = field(default_factory=list)  # the first lies at its edge
+
+    def holds(self, other: "_Boundary") -> bool:
+        is_covered = other.parts <= self.parts or other.seen[0][1].site.check == RESOLVING
+        return is_covered and _is_within(other.box, self.box)
+
+
+def boundaries(terrain: Terrain, pins: PinReader) -> list[Incompatibility]:
+    ground, walked = terrain.ground, terrain.scope.pairs if terrain.scope else {}
+    failures = sorted(
+        _failures(ground), key=lambda each: each[0].check not in walked.get(" ".join(each[1]), ())
+    )
+    kinds: dict[object, dict[object, _Boundary]] = defaultdict(dict)
+    for part, names, points in failures:
+        if part.check not in walked.get(" ".join(names), ()):
+            points = _not_yet_placed(points, part, names, kinds)
+        for box, each in _boxes(ground.map(part, names), names, points):
+            found = kinds[each[1].kind].setdefault(tuple(box.items()), _Boundary(box, set()))
+            found.parts.add(part)
+            found.seen.append(each)
+    widest = (each for alike in kinds.values() for each in _widest(list(alike.values())))
+    return [_statement(ground, each, pins) for each in widest]
+
+
+def _failures(ground: Ground) -> Iterator[tuple[Cell, Names, _Failures]]:
+    for part in sorted(ground.runs, key=lambda part: (facts.position(*part[:2]), part.nodes, part.ranks)):
+        by_pair: dict[Names, dict[MapPoint, Sequence[_Seen]]] = defaultdict(dict)
+        for (names, point), seen in sorted(ground.owned(part).items()):
+            if seen := [each for each in seen if each[1].cause not in HARDWARE_CAUSES]:
+                by_pair[names][point] = seen
+        yield from ((part, names, points) for names, points in by_pair.items())
+
+
+def _not_yet_placed(
+    failures: _Failures, part: Cell, names: Names, kinds: Mapping[object, Mapping[object, _Boundary]]
+) -> _Failures:
+    """For a check that this pair was not walked with, and whose map is therefore rough.
+
+    An error that lies within the boundary which another check found for it joins that boundary. The rest are returned.
+    """
+    left = defaultdict(list)
+    for point, seen in failures.items():
+        here = {name: (number, number) for name, number in zip(names, point, strict=True)}
+        for each in seen:
+            around = [other for other in kinds.get(each[1].kind, {}).values() if _is_within(here, other.box)]
+            for boundary in around:
+                boundary.parts.add(part)
+                boundary.seen.append(each)
+            if not around:
+                left[point].append(each)
+    return left
+
+
+def _is_within(inner: _Box, outer: _Box) -> bool:
+    return all(
+        name in inner and first <= inner[name][0] and inner[name][1] <= last
+        for name, (first, last) in outer.items()
+    )
+
+
+def _boxes(found: PairMap, names: Names, failures: _Failures) -> Iterator[tuple[_Box, _Seen]]:
+    first, second = found.first, found.second
+    left = [
+        0 if first.dead >> x & 1 else found.bad[x] & ~first.forbidden[x] & ~second.dead
+        for x in range(first.size)
+    ]
+    seeds: dict[MapPoint, _Seen] = {}
+
+    def cover(point: MapPoint, ways: tuple[Sequence[int], Sequence[int]]) -> _Box:
+        xs, ys = _grown(found.bad, point, ways, second.size)
+        for x in range(xs[0], xs[1] + 1):
+            left[x] &= ~span(*ys)
+        return {names[0]: xs, names[1]: ys}
+
+    for (x, y), seen in failures.items():
+        for each in seen if found.bad[x] >> y & 1 else ():
+            dead = [
+                (n, side, own)
+                for n, side, own in zip(names, (first, second), (x, y), strict=True)
+                if side.dead >> own & 1
+            ]
+            # A release that has never passed may be at fault alone, whichever partner it had.
+            is_pair = first.passed[x] and second.passed[y]
+            is_pair = is_pair or set(each[1].blamed) == set(names) or each[1].site.check == RESOLVING
+            for name, side, own in dead:
+                yield {name: _dead_series(side, own)}, each
+            if is_pair and not dead:
+                seeds.setdefault((x, y), each)
+                yield cover((x, y), _outwards(first, x, y)), each
+            elif not dead:
+                left[x] &= ~(1 << y)
+    for x in range(first.size):
+        while left[x] and seeds:
+            y = left[x].bit_length() - 1
+            nearest = min(seeds, key=lambda seed: abs(seed[0] - x) + abs(seed[1] - y))
+            yield cover((x, y), (_EITHER, _EITHER)), seeds[nearest]
+
+
+def _outwards(side: MapSide, x: int, y: int) -> tuple[Sequence[int], Sequence[int]]:
+    """The directions in which the two releases move further apart. Inside the band there is no such direction."""
+    if y < side.oldest[x] and y <= side.newest[x]:
+        return _NEWER, _OLDER
+    if y > side.newest[x] and y >= side.oldest[x]:
+        return _OLDER, _NEWER
+    return _EITHER, _EITHER
+
+
+def _grown(
+    bad: Sequence[int], point: MapPoint, ways: tuple[Sequence[int], Sequence[int]], partners: int
+) -> list[tuple[int, int]]:
+    """The larger of the two rectangles of bad ground that come of growing one way first, or the other."""
+
+    def is_bad(box: Sequence[Sequence[int]]) -> bool:
+        (x, last_x), (y, last_y) = box
+        is_on_map = min(x, y) >= 0 and last_x < len(bad) and last_y < partners
+        return is_on_map and not any(span(y, last_y) & ~mask for mask in bad[x : last_x + 1])
+
+    def grow(order: Sequence[int]) -> list[tuple[int, int]]:
+        box = [[each, each] for each in point]
+        for side in order:
+            for step in ways[side]:
+                while is_bad(box):
+                    box[side][step > 0] += step
+                box[side][step > 0] -= step
+        return [(first, last) for first, last in box]
+
+    return max(map(grow, ((0, 1), (1, 0))), key=lambda box: _area(box))
+
+
+def _area(spans: Sequence[tuple[int, int]]) -> int:
+    return (spans[0][1] - spans[0][0] + 1) * (spans[-1][1] - spans[-1][0] + 1)
+
+
+def _dead_series(side: MapSide, own: int) -> tuple[int, int]:
+    ends = [own, own]
+    for step in _EITHER:
+        while (
+            0 <= (n := ends[step > 0] + step) < side.size
+            and side.dead >> n & 1
+            and side.series[n] == side.series[own]
+        ):
+            ends[step > 0] = n
+    return ends[0], ends[1]
+
+
+def _widest(alike: list[_Boundary]) -> list[_Boundary]:
+    """Of one kind of failure. Joins those that touch and make a rectangle, and drops those inside another."""
+    kept: list[_Boundary] = []
+    for each in sorted(alike, key=lambda each: list(each.box.items())):
+        for other in kept:
+            differing = [name for name in each.box if each.box[name] != other.box.get(name)]
+            if (each.box.keys(), each.parts, len(differing)) == (other.box.keys(), other.parts, 1):
+                ours, theirs = each.box[differing[0]], other.box[differing[0]]
+                if ours[0] <= theirs[1] + 1 and theirs[0] <= ours[1] + 1:
+                    other.box[differing[0]] = min(ours[0], theirs[0]), max(ours[1], theirs[1])
+                    other.seen += each.seen
+                    break
+        else:
+            kept.append(each)
+    widest: list[_Boundary] = []
+    for each in sorted(
+        kept, key=lambda each: (len(each.box), -_area(list(each.box.values())), -len(each.parts))
+    ):
+        if wider := next((other for other in widest if other.holds(each)), None):
+            wider.seen += each.seen
+        else:
+            widest.append(each)
+    return widest
+
+
+def _statement(ground: Ground, boundary: _Boundary, pins: PinReader) -> Incompatibility:
+    row, fault = boundary.seen[0]
+    spans = {name: [ground.releases[name][end] for end in ends] for name, ends in boundary.box.items()}
+    for name in set(fault.blamed) - spans.keys():  # the user may have another release of it, which works
+        seen = {held(each, name) or pins(each).get(name, ABSENT) for each, _ in boundary.seen}
+        if len(boundary.box) == 2 or name not in ground.releases:
+            spans[name] = [min(seen, key=version_key), max(seen, key=version_key)]
+    when = {name: spans[name] for name in dict.fromkeys([*fault.blamed, *in_order(spans)]) if name in spans}
+    parts = sorted(boundary.parts, key=lambda part: facts.position(*part[:2]))
+    sites = [] if fault.site.check == RESOLVING else parts
+    return {
+        "text": statement_text(when, fault, sites, fault.reason),
+        "checks": list(dict.fromkeys(site.name for site in sites)),
+        "when": when,
+        "cause": fault.cause,
+        "reason": fault.reason,
+        "fix": " or ".join(_fixes(ground, boundary)) or None,
+        "device": row["device"],
+        "stacks": list(dict.fromkeys(each["id"] for each, _ in boundary.seen)),
+    }
+
+
+def _fixes(ground: Ground, boundary: _Boundary) -> Iterator[str]:
+    """The nearest release past each edge that passed there, the newer ones first."""
+    for step in (1, -1):
+        for name, ends in boundary.box.items():
+            others = {other: span(*each) for other, each in boundary.box.items() if other != name}
+            passing = [
+                {
+                    releases[name]
+                    for releases in ground.passing(part)
+                    if name in releases
+                    and all(mask >> releases.get(n, 1 << 20) & 1 for n, mask in others.items())
+                }
+                for part in boundary.parts
+            ]
+            beyond = [number for number in set.intersection(*passing) if (number - ends[step > 0]) * step > 0]
+            if beyond:
+                yield f"{name} {ground.releases[name][min(beyond, key=lambda number: number * step)]}"

@@ -1,0 +1,325 @@
+"""What the rows say about a pair of releases: it lies in good ground, in bad ground, or is open. Pure.
+
+A pass speaks for every pair of its stack. A failure speaks only for the pair that owns it: the one that the diagnosis
+names, or the only one that passes have not cleared. A traceback can name the wrong pair: transformers asks accelerate
+for `optimizer.train()`, and accelerate asks torch. So an error that also occurs where its pair has passed names none.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from itertools import combinations
+from typing import Literal, NamedTuple
+
+from compat.table.facts import Cell, PinReader
+from compat.table.faults import MISSING, Fault, faults, faults_of
+from compat.table.ordering import admits, series_of, version_key
+from compat.table.pair_map import MapPoint, Marks, PairMap, hull, mask_of, members, span
+from compat.table.schema import Declared, Result, Row
+from compat.versions import PSEUDO
+
+Names = tuple[str, str]
+Place = Literal["good", "bad", "open"]
+_Spot = tuple[Names, MapPoint]  # the names in alphabetical order
+_Numbered = dict[str, int]  # of a row, by number
+
+_FIELDS = {"skipped": "skips", "error": "mishaps", "flaky": "mishaps"}
+
+
+def packages_of(row: Row) -> dict[str, str]:
+    return {name: version for name, version in row["versions"].items() if name not in PSEUDO}
+
+
+@dataclass(frozen=True)
+class Shares:
+    """How many pairs of releases lie in each ground."""
+
+    good: int
+    bad: int
+    open: int
+
+
+class PartRun(NamedTuple):
+    row: Row
+    result: Result
+    releases: _Numbered
+    spots: list[_Spot]  # its pairs of which the row names at least one package
+
+
+class Ground:
+    """`rows` must be of one kind of hardware. Only their releases, and those in `asked`, can be asked about.
+
+    With `pins`, a package in `asked` also counts where the resolver brought it in: if a check passes, or blames it.
+    A pair that the packages' `declared` requirements forbid is bad, and says nothing of its neighbours.
+    """
+
+    def __init__(
+        self,
+        rows: Iterable[Row],
+        asked: Mapping[str, Iterable[str]],
+        pins: PinReader = lambda row: {},
+        declared: Declared | None = None,
+    ) -> None:
+        self._declared = declared or {}
+        self._forbidden: dict[Names, list[int]] = {}
+        stacks = [
+            (row, {name: v for name, v in pins(row).items() if name in asked} | packages_of(row))
+            for row in rows
+        ]
+        known = defaultdict(set, {name: set(versions) for name, versions in asked.items()})
+        for _, versions in stacks:
+            for name, version in versions.items():
+                known[name].add(version)
+        self.releases = {name: sorted(versions, key=version_key) for name, versions in known.items()}
+        self.numbers = {name: {v: n for n, v in enumerate(each)} for name, each in self.releases.items()}
+        self._series = {name: list(map(series_of, each)) for name, each in self.releases.items()}
+        self.runs: dict[Cell, list[PartRun]] = defaultdict(list)
+        self._refused: list[tuple[Row, _Numbered]] = []
+        for row, versions in stacks:
+            releases = {name: self.numbers[name][v] for name, v in sorted(versions.items())}
+            if row["status"] == "unresolvable" and self.is_allowed(versions):
+                self._refused.append((row, releases))
+            spots = [spot for spot in _spots(releases) if not row["versions"].keys().isdisjoint(spot[0])]
+            for result in row["results"]:
+                self.runs[Cell.of(result)].append(PartRun(row, result, releases, spots))
+        self._owned: dict[Cell, dict[_Spot, list[tuple[Row, Fault]]]] = defaultdict(lambda: defaultdict(list))
+        self._marks: dict[Cell, dict[Names, Marks]] = {}
+        self._maps: dict[tuple[Cell, Names], PairMap] = {}
+
+    def parts(self, names: Names, checks: Collection[str] | None = None) -> list[Cell]:
+        """Those that have passed or failed in a stack with both packages."""
+        return [
+            part
+            for part, runs in self.runs.items()
+            if checks is None or part.check in checks
+            if any(
+                run.result["outcome"] in ("pass", "fail")
+                and run.releases.keys() >= set(names)
+                and not run.row["versions"].keys().isdisjoint(names)
+                for run in runs
+            )
+        ]
+
+    def forbidden(self, names: Names) -> list[int]:
+        """For each release of the first package, the releases of the second that a requirement of either rules out."""
+        if names not in self._forbidden:
+            first, second = names
+            masks = self._unwanted(first, second)
+            for y, mask in enumerate(self._unwanted(second, first)):
+                for x in members(mask):
+                    masks[x] |= 1 << y
+            self._forbidden[names] = masks
+        return self._forbidden[names]
+
+    def is_allowed(self, pins: Mapping[str, str]) -> bool:
+        numbered = {name: self.numbers[name][version] for name, version in pins.items()}
+        return not any(self.forbidden(names)[x] >> y & 1 for names, (x, y) in _spots(numbered))
+
+    def _unwanted(self, package: str, partner: str) -> list[int]:
+        declared = self._declared.get(package, {})
+        wanted = [declared.get(version, {}).get(partner) for version in self.releases[package]]
+        masks = {
+            each: mask_of(n for n, version in enumerate(self.releases[partner]) if not admits(each, version))
+            for each in set(wanted)
+            if each
+        }
+        return [masks[each] if each else 0 for each in wanted]
+
+    def owned(self, part: Cell) -> Mapping[_Spot, Sequence[tuple[Row, Fault]]]:
+        """The failures and refusals, by the pair that owns them."""
+        self.marks(part, ("", ""))
+        return self._owned[part]
+
+    def passing(self, part: Cell) -> list[_Numbered]:
+        return [run.releases for run in self.runs.get(part, ()) if run.result["outcome"] == "pass"]
+
+    def place(self, pair: Mapping[str, str], parts: Sequence[Cell] | None = None) -> Place:
+        """Of `{"peft": "0.18.0", "transformers": "4.51.3"}`: bad if one part is, and good if every part is."""
+        (first, x), (second, y) = ((name, self.numbers[name][version]) for name, version in pair.items())
+        names = first, second
+        good, bad = self._together(names, self.parts(names) if parts is None else parts)
+        return "bad" if bad[x] >> y & 1 else "good" if good[x] >> y & 1 else "open"
+
+    def shares(self, among: Mapping[str, Collection[str]], parts: Sequence[Cell]) -> Shares:
+        """Of these releases of two packages."""
+        first, second = among
+        good, bad = self._together((first, second), parts)
+        partners = mask_of(self.numbers[second][version] for version in among[second])
+        numbers = [self.numbers[first][version] for version in among[first]]
+        counts = [sum((masks[x] & partners).bit_count() for x in numbers) for masks in (good, bad)]
+        return Shares(counts[0], counts[1], len(numbers) * partners.bit_count() - sum(counts))
+
+    def map(self, part: Cell, names: Names) -> PairMap:
+        if (part, names) not in self._maps:
+            self._maps[part, names] = self.map_of(names, self.marks(part, names))
+        return self._maps[part, names]
+
+    def map_of(self, names: Names, marks: Marks) -> PairMap:
+        first, second = names
+        forbidden = self.forbidden(names), self.forbidden((second, first))
+        return PairMap((self._series[first], self._series[second]), marks, forbidden)
+
+    def marks(self, part: Cell, names: Names) -> Marks:
+        if part not in self._marks:
+            self._marks[part] = self._marks_of(part)
+        if names[0] > names[1]:
+            return self.marks(part, (names[1], names[0])).turned()
+        return self._marks[part].get(names, Marks())
+
+    def _together(self, names: Names, parts: Sequence[Cell]) -> tuple[list[int], list[int]]:
+        """A part does not count for a series on which it was only ever skipped, as for want of a feature."""
+        size, everything = len(self.releases[names[0]]), span(0, len(self.releases[names[1]]) - 1)
+        some, every, bad = [0] * size, [everything] * size, [0] * size
+        for part in parts or [Cell("")]:  # with no part, the resolver's refusals are left
+            found = self.map(part, names)
+            lacking = self.lacking(part, names)
+            for x in range(size):
+                some[x] |= found.good[x]
+                every[x] &= everything if lacking[0] >> x & 1 else found.good[x] | lacking[1]
+                bad[x] |= found.bad[x]
+        return [some[x] & every[x] & ~bad[x] for x in range(size)], bad
+
+    def lacking(self, part: Cell, names: Names) -> list[int]:
+        """For each of the two packages, the releases of the series on which the part was only ever skipped."""
+        return [self._only_skipped(self.marks(part, names), names, side) for side in (0, 1)]
+
+    def _only_skipped(self, marks: Marks, names: Names, side: int) -> int:
+        if not marks.skips:
+            return 0
+        series = self._series[names[side]]
+        ran = marks.passes | marks.failures | marks.mishaps
+        lacking = {series[point[side]] for point in marks.skips} - {series[point[side]] for point in ran}
+        return mask_of(number for number, each in enumerate(series) if each in lacking)
+
+    def _marks_of(self, part: Cell) -> dict[Names, Marks]:
+        points: dict[Names, dict[str, set[MapPoint]]] = defaultdict(lambda: defaultdict(set))
+
+        def mark(field: str, spots: Iterable[_Spot]) -> None:
+            for names, point in spots:
+                points[names][field].add(point)
+
+        def own(field: str, spots: Sequence[_Spot], row: Row, fault: Fault) -> None:
+            mark(field, spots)
+            for spot in spots:
+                self._owned[part][spot].append((row, fault))
+
+        def marked() -> dict[Names, Marks]:
+            return {n: Marks(**{f: frozenset(p) for f, p in fields.items()}) for n, fields in points.items()}
+
+        runs = self.runs.get(part, [])
+        for run in runs:
+            if run.result["outcome"] == "pass":
+                mark("passes", run.spots)
+            elif run.result["outcome"] != "fail":
+                mark(_FIELDS[run.result["outcome"]], _spots(_involved(run, ())))
+        passes = _Passes(self.passing(part), marked(), self.releases)
+        unowned = []
+        failures = [
+            (r, fault) for r in runs if r.result["outcome"] == "fail" for fault in faults_of(r.result)
+        ]
+        misleading = passes.misleading(failures)
+        cleared: dict[object, set[Names]] = defaultdict(set)
+        for run, fault in failures:
+            if fault.cause not in (None, "unknown"):  # or else unrelated failures may read alike
+                cleared[fault.kind] |= passes.pairs_that_passed(run.releases)
+        for run, diagnosed in failures:
+            is_misled = diagnosed.kind in misleading or passes.clear(run.releases, diagnosed.blamed)
+            fault = diagnosed.of_the_asker() if is_misled else diagnosed
+            releases = _involved(run, fault.blamed)
+            # A package that is missing, and on no map, was not the resolver's choice.
+            is_missing = fault.cause == MISSING and not self.releases.keys() >= set(fault.blamed)
+            blamed = fault.blamed[:1] if is_missing else fault.blamed
+            suspects, is_owned = passes.suspects(releases, blamed, cleared[diagnosed.kind])
+            own("failures", suspects if is_owned else (), run.row, fault)
+            unowned += [] if is_owned else [(releases, suspects)]
+        for row, releases in self._refused:
+            if len(releases) > 2:
+                unowned.append((releases, passes.suspects(releases, ())[0]))
+            else:
+                field = "refusals" if len(releases) == 2 else "failures"
+                own(field, self._refused_spots(releases), row, faults(row)[0])
+        owned = marked()
+        bad = cache(lambda names: self.map_of(names, owned.get(names, Marks())).bad)
+        for releases, suspects in unowned:
+            if not any(bad(names)[x] >> y & 1 for names, (x, y) in _spots(releases)):
+                mark("unclear", suspects)
+        return marked()
+
+    def _refused_spots(self, releases: _Numbered) -> list[_Spot]:
+        """A release that does not resolve even alone fails with every other."""
+        if len(releases) != 1:
+            return _spots(releases)
+        others = ({name: n} for name in self.releases.keys() - releases for n in self.numbers[name].values())
+        return [spot for other in others for spot in _spots(dict(sorted((releases | other).items())))]
+
+
+class _Passes:
+    """Finds who owns a failure, by what has passed."""
+
+    def __init__(
+        self, stacks: Iterable[_Numbered], marks: Mapping[Names, Marks], releases: Mapping[str, Sequence[str]]
+    ) -> None:
+        self._proven = {release for stack in stacks for release in stack.items()}
+        self._points = {names: each.passes for names, each in marks.items()}
+        self._hull = cache(
+            lambda names: hull(self._points.get(names, ()), *(len(releases[name]) for name in names))
+        )
+
+    def clear(self, releases: _Numbered, blamed: Collection[str]) -> bool:
+        """Whether these releases of the two blamed packages have passed together in another stack."""
+        spots = _spots({name: number for name, number in releases.items() if name in blamed})
+        return len(spots) == 1 and spots[0][1] in self._points.get(spots[0][0], ())
+
+    def misleading(self, failures: Iterable[tuple[PartRun, Fault]]) -> set[object]:
+        """The kinds of error that mostly name a pair which has passed elsewhere.
+
+        Where only a few do, a third package decided no more than whether the faulty code was reached.
+        """
+        verdicts = defaultdict(set)
+        for run, fault in failures:
+            pair = tuple(map(run.releases.get, fault.blamed))
+            verdicts[fault.kind].add((pair, self.clear(run.releases, fault.blamed)))
+        return {kind for kind, seen in verdicts.items() if 2 * sum(clear for _, clear in seen) >= len(seen)}
+
+    def pairs_that_passed(self, releases: _Numbered) -> set[Names]:
+        return {names for names, point in _spots(releases) if point in self._points.get(names, ())}
+
+    def suspects(
+        self, releases: _Numbered, blamed: Collection[str], cleared: Collection[Names] = ()
+    ) -> tuple[list[_Spot], bool]:
+        """The pairs that may be at fault, and whether they own the failure.
+
+        `cleared` are the pairs of packages that had passed together in another stack with this same error.
+        """
+        spots = _spots(releases)
+        never = [spot for spot in spots if spot[1] not in self._points.get(spot[0], ())]
+        if len(spots) == 1:
+            return never, True
+        if named := [spot for spot in never if set(spot[0]) == set(blamed)]:
+            return named, True
+        never = [spot for spot in never if not set(spot[0]).isdisjoint(blamed)] or never
+        never = [spot for spot in never if spot[0] not in cleared] or never
+        unproven = {name for name, number in releases.items() if (name, number) not in self._proven}
+        suspects = (
+            [spot for spot in never if not self._is_inside(spot)]
+            or [spot for spot in never if unproven.intersection(spot[0])]
+            or never
+        )
+        if len(unproven) == 1 and all(unproven.intersection(names) for names, _ in suspects):
+            return suspects, True
+        # A package that the resolver chose may be at fault, and the user may have another release of it.
+        return suspects, len(suspects) == 1 and releases.keys() >= set(blamed)
+
+    def _is_inside(self, spot: _Spot) -> bool:
+        names, (x, y) = spot
+        oldest, newest = self._hull(names)
+        return oldest[x] <= y <= newest[x]
+
+
+def _involved(run: PartRun, blamed: Collection[str]) -> _Numbered:
+    return {name: n for name, n in run.releases.items() if name in run.row["versions"] or name in blamed}
+
+
+def _spots(releases: _Numbered) -> list[_Spot]:
+    return [((a, b), (x, y)) for (a, x), (b, y) in combinations(releases.items(), 2)]

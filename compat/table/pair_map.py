@@ -1,0 +1,223 @@
+"""What runs say about the releases of two packages, for one part of a check. Pure geometry.
+
+Releases are numbered from the oldest, and a set of them is a bit mask. The pairs that work are taken to form a band:
+a new release may need a new enough partner, on either side. So a pass vouches for the pairs that are less far apart,
+and a failure counts against those that are further apart. Runs that do not fit a band make holes in it.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate, groupby
+
+MapPoint = tuple[int, int]  # a release of the first package, and one of the second
+
+_FAILURES_INSIDE, _FAILURES_ANYWHERE = 2, 4  # after which a release that never passed is bad with everything
+
+
+def span(first: int, last: int) -> int:
+    return (1 << last + 1) - (1 << first) if first <= last else 0
+
+
+def mask_of(numbers: Iterable[int]) -> int:
+    return sum(1 << number for number in set(numbers))
+
+
+def ends_of(mask: int) -> int:
+    return mask and mask & -mask | 1 << mask.bit_length() - 1
+
+
+def members(mask: int) -> Iterator[int]:
+    while mask:
+        yield (mask & -mask).bit_length() - 1
+        mask &= mask - 1
+
+
+@dataclass(frozen=True)
+class Marks:
+    """Where the runs fell."""
+
+    passes: frozenset[MapPoint] = frozenset()
+    failures: frozenset[MapPoint] = frozenset()  # that this pair owns
+    refusals: frozenset[MapPoint] = frozenset()  # of the resolver
+    unclear: frozenset[MapPoint] = frozenset()  # failures that may be this pair's, or another's
+    skips: frozenset[MapPoint] = frozenset()
+    mishaps: frozenset[MapPoint] = frozenset()  # errors and flaky results
+
+    def turned(self) -> "Marks":
+        return Marks(*(frozenset((y, x) for x, y in points) for points in vars(self).values()))
+
+
+def hull(passes: Iterable[MapPoint], size: int, partners: int) -> tuple[list[int], list[int]]:
+    """For each release: the oldest partner that it or a newer one passed with, and the newest of it or an older."""
+    oldest, newest = [partners] * size, [-1] * size
+    for x, y in passes:
+        oldest[x], newest[x] = min(oldest[x], y), max(newest[x], y)
+    return list(accumulate(reversed(oldest), min))[::-1], list(accumulate(newest, max))
+
+
+class MapSide:
+    """The map as one of the two packages sees it. Lists hold a mask of partners for each of its releases."""
+
+    def __init__(
+        self, series: Sequence[object], partners: int, marks: Marks, forbidden: Sequence[int]
+    ) -> None:
+        self.series = series
+        self.forbidden = forbidden
+        self.size, self.partners = len(series), partners
+        self.passed, self.failed = [0] * self.size, [0] * self.size
+        for x, y in marks.passes:
+            self.passed[x] |= 1 << y
+        for x, y in (marks.failures | marks.refusals) - marks.passes:
+            self.failed[x] |= 1 << y
+        self.proven = mask_of(x for x, _ in marks.passes)  # the releases that have passed with something
+        self.proven_partners = mask_of(y for _, y in marks.passes)
+        self.oldest, self.newest = hull(marks.passes, self.size, partners)
+        self.inside = list(map(span, self.oldest, self.newest))
+        # A failure with a release that never passed may be that release's own, and says nothing of its neighbours.
+        telling = {(x, y) for x, y in marks.failures if self.passed[x] and self.proven_partners >> y & 1}
+        self._telling = (telling | marks.refusals) - marks.passes
+        self._suspected = mask_of(
+            x for x, y in marks.failures if not self.passed[x] and self.proven_partners >> y & 1
+        )
+
+    @cached_property
+    def beyond(self) -> list[int]:
+        """The partners that are too old or too new."""
+        too_old, too_new = [-1] * self.size, [self.partners] * self.size
+        for x, y in self._telling:
+            if y < self.oldest[x] and y <= self.newest[x]:
+                too_old[x] = max(too_old[x], y)
+            elif y > self.newest[x] and y >= self.oldest[x]:
+                too_new[x] = min(too_new[x], y)
+        ends = zip(accumulate(too_old, max), list(accumulate(reversed(too_new), min))[::-1], strict=True)
+        return [span(0, old) | span(new, self.partners - 1) for old, new in ends]
+
+    @cached_property
+    def holes(self) -> dict[int, tuple[int, int]]:
+        """Failures inside the band: the partners between two of them, and those as far as the nearest passes."""
+        found = {}
+        for x in {x for x, y in self._telling if self.inside[x] >> y & 1}:
+            failed = mask_of(y for each, y in self._telling if each == x) & self.inside[x]
+            between = around = start = 0
+            for end in (*members(self.passed[x]), self.partners):
+                if there := list(members(failed & span(start, end - 1))):
+                    between |= span(there[0], there[-1])
+                    around |= span(start, end - 1)
+                start = end + 1
+            found[x] = between, around
+        return found
+
+    @cached_property
+    def beside_holes(self) -> dict[int, int]:
+        """Releases of one series mostly share a fault. For each: the partners in the holes of the others.
+
+        Left out are those that lie between its own passes.
+        """
+        found: dict[int, int] = defaultdict(int)
+        for x, (between, _) in self.holes.items():
+            for other in (n for n in range(self.size) if self.series[n] == self.series[x]):
+                passed = list(members(self.passed[other]))
+                found[other] |= between & ~(span(passed[0], passed[-1]) if passed else 0)
+        return found
+
+    def plausible(self, x: int) -> int:
+        """The partners with which a failure would count against a release that has not passed yet."""
+        return self.proven_partners & ~self.beyond[x] & ~self.forbidden[x]
+
+    @cached_property
+    def dead(self) -> int:
+        """The releases that are bad with everything."""
+        dead = 0
+        for stretch in self._stretches:
+            if not (found := list(filter(self._is_dead, stretch))):
+                continue
+            found += [
+                x for x in stretch if self.failed[x] & self.likeliest(x)
+            ]  # beside one, a failure will do
+            for _, alike in groupby(sorted(found), self.series.__getitem__):
+                same_series = list(alike)
+                dead |= span(same_series[0], same_series[-1])
+        return dead
+
+    @cached_property
+    def unseen(self) -> int:
+        """The releases of the series that have never passed."""
+        seen = {self.series[x] for x in members(self.proven)}
+        return mask_of(x for x in range(self.size) if self.series[x] not in seen)
+
+    @cached_property
+    def doubted(self) -> int:
+        """The releases that no neighbour vouches for: their series never passed, or one beside them only failed."""
+        return self.unseen | sum(mask for mask in map(mask_of, self._stretches) if mask & self._suspected)
+
+    def likeliest(self, x: int) -> int:
+        """The partners that a release should work with, if it works at all."""
+        plausible = self.plausible(x)
+        if inside := self.inside[x] & plausible:
+            return inside
+        if not self.proven >> x and plausible:  # newer than all that passed
+            return 1 << plausible.bit_length() - 1
+        return 0 if self.proven & span(0, x) else plausible & -plausible
+
+    def _is_dead(self, x: int) -> bool:
+        """It must have failed with the oldest and the newest partner, since it may need either."""
+        plausible = self.plausible(x)
+        searches = (
+            (plausible, min(_FAILURES_ANYWHERE, plausible.bit_count() or 1)),
+            (plausible & self.inside[x], _FAILURES_INSIDE),
+        )
+        failed = self.failed[x]
+        return any(
+            (failed & partners).bit_count() >= enough and not ends_of(partners) & ~failed
+            for partners, enough in searches
+        )
+
+    @cached_property
+    def _stretches(self) -> list[list[int]]:
+        """Of adjacent releases that have not passed."""
+        groups = groupby(range(self.size), lambda x: bool(self.passed[x]))
+        return [list(group) for has_passed, group in groups if not has_passed]
+
+
+class PairMap:
+    """`good` and `bad` hold, for each release of the first package, a mask of the second's. The rest is open.
+
+    `series` names the series of each release, for each of the two packages. `forbidden` has, for each of their
+    releases, the partners that declared requirements rule out.
+    """
+
+    def __init__(
+        self,
+        series: tuple[Sequence[object], Sequence[object]],
+        marks: Marks,
+        forbidden: tuple[Sequence[int], Sequence[int]],
+    ) -> None:
+        self.marks = marks
+        self.first = first = MapSide(series[0], len(series[1]), marks, forbidden[0])
+        self.second = second = MapSide(series[1], len(series[0]), marks.turned(), forbidden[1])
+        everything = span(0, second.size - 1)
+        bad = [
+            everything
+            if first.dead >> x & 1
+            else first.beyond[x] | first.failed[x] | first.forbidden[x] | second.dead
+            for x in range(first.size)
+        ]
+        doubted = [everything if first.doubted >> x & 1 else second.doubted for x in range(first.size)]
+        for x, (between, around) in first.holes.items():
+            bad[x] |= between
+            doubted[x] |= around
+        for y, (between, around) in second.holes.items():
+            for x in members(around):
+                bad[x] |= (between >> x & 1) << y
+                doubted[x] |= 1 << y
+        for x, partners in first.beside_holes.items():
+            doubted[x] |= partners
+        for y, partners in second.beside_holes.items():
+            for x in members(partners):
+                doubted[x] |= 1 << y
+        for x, y in marks.unclear | marks.mishaps:
+            doubted[x] |= 1 << y
+        self.bad = [mask & ~passed for mask, passed in zip(bad, first.passed, strict=True)]
+        self.good = [first.passed[x] | first.inside[x] & ~bad[x] & ~doubted[x] for x in range(first.size)]

@@ -1,0 +1,252 @@
+"""Answers from a frontier's maps, in simulated worlds whose truth is known."""
+
+import itertools
+import random
+from datetime import date
+
+import pytest
+
+from compat.advice.answer import answer
+from compat.advice.brief import brief
+from compat.advice.constraints import constraints
+from compat.advice.knowledge import Knowledge
+from compat.advice.question import Question, ask
+from compat.advice.upgrade import plan
+from compat.table.ordering import admits
+from tests.search.frontier.worlds import World, band, two, versions
+
+TODAY = date.today()
+
+
+def chain():
+    """aa and cc each need a bb of about their own age. Only saving fails where aa is a little too new."""
+
+    def judge(a, b, c):
+        if abs(c - b) > 2:
+            return {"train": "fail", "save": "fail"}, ["cc", "bb"]
+        return {
+            "train": "fail" if abs(a - b) > 4 else "pass",
+            "save": "fail" if not -4 <= a - b <= 2 else "pass",
+        }, ["aa", "bb"]
+
+    world = World(dict.fromkeys(("aa", "bb", "cc"), versions(10)), judge)
+    return world, world.explore()
+
+
+@pytest.fixture(scope="module")
+def surveyed():
+    world, rows = chain()
+    return world.tables(rows, {"engine": {"1.0": {"cc": "==1.3.0"}, "2.0": {"cc": "==1.8.0"}}})
+
+
+def pins(**minors):
+    return {name: f"1.{minor}.0" for name, minor in minors.items()}
+
+
+def works(stack):
+    a, b, c = (int(stack[name].split(".")[1]) for name in ("aa", "bb", "cc"))
+    return abs(c - b) <= 2 and -4 <= a - b <= 2
+
+
+@pytest.mark.parametrize(("shape", "patches"), [("plain", 1), ("dead releases", 4)])
+def test_200_runs_answer_a_grid_of_1600(shape, patches):
+    world = two(truth := band(shape, 0), patches)
+    answered, right = world.score_of_check(world.explore(most=200), truth, every=11)
+    assert answered >= 0.95
+    assert right >= 0.98
+
+
+def test_every_prediction_is_right_and_every_fix_works(surveyed):
+    for a, b, c in random.Random(0).sample(list(itertools.product(range(10), repeat=3)), 120):
+        stack = pins(aa=a, bb=b, cc=c)
+        found = answer(Question(stack), surveyed, TODAY)
+        assert (found.predicted or found.verdict.answer) == ("good" if works(stack) else "broken"), stack
+        assert works(stack) or found.fixes
+        assert all(works(stack | moves) for moves in found.fixes)
+
+
+def test_a_break_names_the_parts_that_fail_and_those_that_work(surveyed):
+    found = answer(Question(pins(aa=7, bb=4, cc=4) | {"python": "3.10"}), surveyed, TODAY)
+    assert {part for each in found.prediction.breaks for part in each["checks"]} == {"use/save"}
+    assert found.prediction.works == ["use/train"]
+    assert {"aa": "1.6.0"} in found.fixes
+
+
+def test_a_patch_release_that_the_maps_lack_is_judged_by_its_series_and_a_new_series_is_not(surveyed):
+    def predicted(version):
+        found = answer(Question(pins(bb=4, cc=4) | {"aa": version}), surveyed, TODAY)
+        return found.predicted, list(found.prediction.untested)
+
+    assert [predicted("1.4.7"), predicted("1.8.1"), predicted("1.5.0rc1")] == [
+        ("good", []),
+        ("broken", []),
+        ("good", []),
+    ]
+    assert predicted("2.0.0") == (None, ["aa"])
+
+
+def test_a_range_gets_the_part_that_works(surveyed):
+    found = answer(ask(["aa>=1.1", "bb==1.4.0"]), surveyed, TODAY)
+    assert (found.predicted, found.works) == (None, {"aa": [["1.1.0", "1.6.0"]]})
+    assert answer(ask(["aa>=1.8", "bb==1.4.0"]), surveyed, TODAY).predicted == "broken"
+
+
+def test_a_range_in_which_every_release_works_is_likely_good(surveyed):
+    assert answer(ask(["aa>=1.2,<1.6", "bb==1.4.0"]), surveyed, TODAY).predicted == "good"
+
+
+def test_a_range_beyond_the_table_is_said_to_be(surveyed):
+    headline = brief(answer(ask(["aa>=3", "bb==1.4.0"]), surveyed, TODAY), TODAY)[0]
+    assert headline == "unknown: no run covers aa>=3; the table has 1.0.0 to 1.9.0"
+
+
+def test_a_fix_stays_within_the_ranges_of_a_file(surveyed):
+    found = answer(Question(pins(bb=6, cc=6), {"aa": ""}), surveyed, TODAY)
+    assert found.fixes == [{"aa": "1.8.0"}]
+
+
+def test_a_fix_is_said_to_have_passed_only_if_that_very_stack_did(surveyed):
+    passed = [row["versions"].items() for row in surveyed.rows if row["status"] == "good"]
+    said = set()
+    for a, b in itertools.product(range(10), repeat=2):
+        found = answer(Question(stack := pins(aa=a, bb=b, cc=b)), surveyed, TODAY)
+        for moves in found.fixes[:1]:
+            (line,) = (line for line in brief(found, TODAY) if line.startswith("Fix: "))
+            has_run = any((stack | moves).items() <= versions for versions in passed)
+            said.add(trust := line.split("(")[1].split(")")[0])
+            assert trust == ("passed on CPU" if has_run else "predicted"), stack
+    assert len(said) == 2
+
+
+def test_two_ranges_are_judged_together(surveyed):
+    found = answer(ask(["aa>=1.5", "bb<1.5"]), surveyed, TODAY)
+    assert found.works == {"aa": [["1.5.0", "1.6.0"]], "bb": [["1.3.0", "1.4.0"]]}
+    assert brief(found, TODAY)[:2] == [
+        "unknown: it depends on the release of aa and bb",
+        "Works: aa 1.5.0 to 1.6.0; bb 1.3.0 to 1.4.0.",
+    ]
+    headline, why, *_ = brief(answer(ask(["aa>=1.7", "bb<1.5"]), surveyed, TODAY), TODAY)
+    assert headline == "likely broken: no known release of aa>=1.7 and bb<1.5 works together"
+    assert why.startswith("At the newest") and "aa 1.9.0" in why and "bb 1.4.0" in why
+
+
+def test_a_range_in_a_file_is_taken_as_an_installer_would(surveyed):
+    def predicted(wanted):
+        return answer(Question(pins(bb=4), {"aa": wanted}), surveyed, TODAY).predicted
+
+    assert [predicted(""), predicted("<1.7")] == ["broken", "good"]
+
+
+def test_a_declared_pin_is_a_break_and_its_package_stays_untested(surveyed):
+    found = answer(Question(pins(aa=4, bb=4, cc=4) | {"engine": "1.0.0"}), surveyed, TODAY)
+    assert (found.verdict.answer, found.predicted, found.fixes[0]) == ("unknown", "broken", {"cc": "1.3.0"})
+    assert found.prediction.breaks[0]["text"] == "engine 1.0.0 requires cc==1.3.0, not 1.4.0"
+    assert found.prediction.untested == ["engine"]
+
+
+@pytest.mark.parametrize("minor", range(10))
+def test_constraints_rule_out_exactly_what_fails(surveyed, minor):
+    found = constraints(Knowledge(Question(pins(bb=minor)), surveyed))
+    specifier = ",".join(each.specifier for each in found if each.package == "aa")
+    allowed = [version for version in versions(10) if admits(specifier, version)]
+    assert allowed == [v for v in versions(10) if works(pins(bb=minor, cc=minor) | {"aa": v})]
+
+
+@pytest.mark.parametrize("seed", range(15))
+def test_upgrade_moves_as_few_packages_as_any_stack_that_works(surveyed, seed):
+    rng = random.Random(seed)
+    every = [pins(aa=a, bb=b, cc=c) for a, b, c in itertools.product(range(10), repeat=3)]
+    now, name, wanted = (
+        rng.choice(list(filter(works, every))),
+        rng.choice(["aa", "bb", "cc"]),
+        f">=1.{rng.randint(5, 9)}",
+    )
+    upgrade = plan(ask([name + wanted]), Question(now, complete=True), surveyed, TODAY)
+    fewest = min(
+        len(each.items() - now.items()) for each in every if works(each) and admits(wanted, each[name])
+    )
+    assert works(now | upgrade.moves)
+    assert len(upgrade.changes) == fewest
+
+
+def test_upgrade_adds_nothing_and_keeps_to_what_a_package_pins(surveyed):
+    def moves(spec, **more):
+        return plan(ask([spec]), Question(pins(bb=3, cc=3) | more, complete=True), surveyed, TODAY).moves
+
+    assert moves("bb>=1.5", engine="1.0") == {"bb": "1.5.0"}
+    assert moves("bb>=1.7") == pins(bb=7, cc=5)
+    assert moves("bb>=1.7", engine="1.0") == pins(bb=7, cc=8) | {"engine": "2.0"}
+
+
+def test_a_misspelt_package_gets_a_hint():
+    world = World(dict.fromkeys(("accelerate", "bb"), versions(3)), lambda a, b: ("pass", ()))
+    found = answer(ask(["acelerate==1.1.0", "bb==1.1.0"]), world.tables(world.explore(), {}), TODAY)
+    assert "Not tested: acelerate. Did you mean accelerate?" in brief(found, TODAY)
+
+
+def test_a_wrong_result_of_one_release_becomes_a_known_break():
+    world = World(dict.fromkeys(("aa", "bb"), versions(6)), lambda a, b: ("fail" if a == 3 else "pass", ()))
+    rows = world.explore()
+    for result in (result for row in rows for result in row["results"] if result["outcome"] == "fail"):
+        result["cause"] = result["failures"][0]["cause"] = "wrong-result"
+    tables = world.tables(rows, {})
+    for b in range(6):
+        (found,) = answer(Question(pins(aa=3, bb=b)), tables, TODAY).prediction.breaks[:1]
+        assert (found["cause"], found["when"]["aa"]) == ("wrong-result", ["1.3.0", "1.3.0"])
+
+
+def test_a_fix_that_moves_a_package_that_never_ran_claims_no_run(surveyed):
+    found = answer(Question(pins(aa=8, bb=8, cc=8) | {"engine": "1.0"}), surveyed, TODAY)
+    assert "Fix: engine==2.0 (from the metadata of engine, not run)." in brief(found, TODAY)
+
+
+def test_an_older_release_that_merely_lacks_a_cap_is_no_fix():
+    world, rows = chain()
+    tables = world.tables(rows, {"engine": {"1.0": {"cc": ">=1.1"}, "2.0": {"cc": ">=1.1,<1.5"}}})
+    assert answer(Question(pins(bb=5, cc=5) | {"engine": "2.0"}), tables, TODAY).fixes == [pins(cc=4)]
+
+
+def _needing_a_helper(declared):
+    """aa 1.3.0 imports a package that it does not require."""
+    world = World(dict.fromkeys(("aa", "bb"), versions(6)), lambda a, b: ("pass", ()))
+    rows = world.explore()
+    statement = {"text": "aa 1.3.0 and no helper", "when": {"aa": ["1.3.0"] * 2, "helper": ["none"] * 2}}
+    statement |= {"checks": ["use"], "cause": "missing-dependency", "reason": "No module named 'helper'"}
+    tables = world.tables([row for row in rows if row["versions"]["aa"] != "1.3.0"], {})
+    tables.statements.append(statement | {"device": "cpu", "stacks": ["one", "another"]})
+    tables.declared.update(declared)
+    return tables
+
+
+@pytest.mark.parametrize(
+    ("bb", "is_missing"), [("==1.1.0", False), ("==1.1.7", False), ("<1.2", False), ("==1.2.0", True)]
+)
+def test_a_package_that_another_requires_is_not_missing(bb, is_missing):
+    tables = _needing_a_helper({"bb": {"1.1.0": {"helper": ""}}})
+    question = ask(["aa==1.3.0", f"bb{bb}"])
+    assert bool(Knowledge(question, tables).breaks(question.pins)) == is_missing
+
+
+def test_installing_what_is_missing_is_the_first_fix():
+    lines = brief(answer(ask(["aa==1.3.0", "bb==1.2.0"]), _needing_a_helper({}), TODAY), TODAY)
+    assert any(line.startswith("Fix: install helper (not tested)") for line in lines)
+
+
+def test_a_partner_with_a_fault_of_its_own_sets_no_upper_limit():
+    def judge(a, b):
+        return {"train": "fail" if a == 2 else "pass", "save": "fail" if b == 3 else "pass"}, ["aa", "bb"]
+
+    world = World(dict.fromkeys(("aa", "bb"), versions(6)), judge)
+    found = constraints(Knowledge(Question(pins(bb=3)), world.tables(world.explore())))
+    assert [each.specifier for each in found if each.package == "aa"] == ["!=1.2.0"]
+
+
+def test_no_nearest_stack_lies_in_a_known_break():
+    world, rows = chain()
+    tables, stack = world.tables(rows), pins(aa=7, bb=4, cc=4)
+    good = next(row for row in rows if row["status"] == "good")
+    only_training = [result for result in good["results"] if result["part"] != "save"]
+    beside = good["versions"] | stack | pins(cc=5)
+    tables.rows.append(good | {"id": "narrow", "versions": beside, "results": only_training})
+    nearest = [row["id"] for row in answer(Question(stack), tables, TODAY).nearest]
+    assert nearest and "narrow" not in nearest
