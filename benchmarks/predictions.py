@@ -2,13 +2,16 @@
 
 python benchmarks/predictions.py predict OUT [--seed 0]   predicts 60 stacks, and only then runs them
 python benchmarks/predictions.py rerun OUT [--seed 0]     runs 30 of its own stacks again, with no reuse
+python benchmarks/predictions.py cover OUT [--seed 0]     counts how many of 200 made-up environments get an answer
 """
 
 import argparse
 import json
+import math
 import random
 import subprocess
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 from compat.advice.tables import Tables
@@ -21,6 +24,21 @@ from compat.table.facts import Cell
 
 ROOT = Path(__file__).parent.parent
 PACKAGES = ("torch", "transformers", "peft", "accelerate", "datasets", "trl")
+# How many of 29 public environments of 2025 and 2026 named each package. Nearly all have torch and transformers.
+NAMED = {
+    "torch": 29,
+    "transformers": 29,
+    "accelerate": 23,
+    "datasets": 23,
+    "peft": 21,
+    "trl": 15,
+    "deepspeed": 13,
+    "bitsandbytes": 13,
+    "lm-eval": 2,
+    "torchtune": 1,
+}
+
+Months = dict[str, dict[str, float]]  # for each package, the month of each release
 
 
 def compat(*arguments: object) -> dict:
@@ -43,28 +61,36 @@ def run(
     return [next(row for row in rows if row["axes"] == axes) for axes in stacks]
 
 
-def drawn(rng: random.Random, months: dict[str, dict[str, float]]) -> dict[str, str]:
-    """The releases of one month, with two packages moved by up to a year, to any patch release."""
-    first, last = max(min(months[name].values()) for name in PACKAGES), max(months["transformers"].values())
-    month = rng.uniform(first, last)
-    stack = {name: [v for v, when in months[name].items() if when <= month][-1] for name in PACKAGES}
-    for name in rng.sample(PACKAGES, 2):
-        stack[name] = rng.choice(
-            [v for v, when in months[name].items() if abs(when - month) <= 12 and v != stack[name]]
-        )
+def surveyed() -> Months:
+    months: Months = {}
+    for name in ("frontier", "frontier-more"):
+        (area,) = frontier_of(Packages(read_matrix(ROOT / f"matrix/{name}.toml")), Selection()).maps
+        months |= months_of(area.uploads)
+    return months
+
+
+def answer(stack: dict[str, str], table: Path) -> str | None:
+    said = compat("check", *(f"{name}=={version}" for name, version in stack.items()), "--table", table)
+    return said["predicted"] or (said["verdict"] if said["verdict"] != "unknown" else None)
+
+
+def drawn(
+    rng: random.Random, months: Months, packages: Sequence[str], moved: int, within: float = math.inf
+) -> dict[str, str]:
+    """The releases of one of the last `within` months, with some moved by up to a year, to any patch release."""
+    first, last = max(min(months[name].values()) for name in packages), max(months["transformers"].values())
+    month = rng.uniform(max(first, last - within), last)
+    stack = {name: [v for v, when in months[name].items() if when <= month][-1] for name in packages}
+    for name in rng.sample(packages, moved):
+        others = [v for v, when in months[name].items() if abs(when - month) <= 12 and v != stack[name]]
+        stack[name] = rng.choice(others or [stack[name]])
     return {"python": "3.12", **stack}
 
 
 def predict(args: argparse.Namespace) -> None:
-    (area,) = frontier_of(Packages(read_matrix(ROOT / "matrix/frontier.toml")), Selection()).maps
-    rng, months = random.Random(args.seed), months_of(area.uploads)
-    stacks = [drawn(rng, months) for _ in range(60)]
-    answers = [
-        compat("check", *(f"{n}=={v}" for n, v in each.items()), "--table", args.table) for each in stacks
-    ]
-    said = [
-        each["predicted"] or (each["verdict"] if each["verdict"] != "unknown" else None) for each in answers
-    ]
+    rng, months = random.Random(args.seed), surveyed()
+    stacks = [drawn(rng, months, PACKAGES, moved=2) for _ in range(60)]
+    said = [answer(stack, args.table) for stack in stacks]
     (args.out / "predicted.json").write_text(json.dumps(list(zip(stacks, said, strict=True)), indent=1))
     rows = run(args.out, "predicted", stacks, ["finetune", "trl"], [1])
     truth = ["broken" if row["status"] == "unresolvable" else row["status"] for row in rows]
@@ -76,6 +102,16 @@ def predict(args: argparse.Namespace) -> None:
     print(f"{len(made)} predicted, {len(made) - len(wrong)} rightly; {false_good} false good.")
     for row, ours, real in wrong:
         print(f"  {row['axes']}: predicted {ours}, was {real}: {row['reason']}")
+
+
+def cover(args: argparse.Namespace) -> None:
+    rng, months, stacks = random.Random(args.seed), surveyed(), []
+    for _ in range(200):
+        packages = [name for name, count in NAMED.items() if rng.random() < count / 29]
+        stacks.append(drawn(rng, months, packages, moved=rng.choice((1, 2)), within=24))
+    said = [answer(stack, args.table) for stack in stacks]
+    (args.out / "covered.json").write_text(json.dumps(list(zip(stacks, said, strict=True)), indent=1))
+    print(f"Of 200: {said.count('good')} good, {said.count('broken')} broken, {said.count(None)} unknown.")
 
 
 def rerun(args: argparse.Namespace) -> None:
@@ -108,10 +144,10 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("what", choices=("predict", "rerun"))
+    parser.add_argument("what", choices=("predict", "rerun", "cover"))
     parser.add_argument("out", type=Path)
     parser.add_argument("--table", type=Path, default=ROOT / "matrix" / "known-good")
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
     arguments.out.mkdir(parents=True, exist_ok=True)
-    {"predict": predict, "rerun": rerun}[arguments.what](arguments)
+    {"predict": predict, "rerun": rerun, "cover": cover}[arguments.what](arguments)
