@@ -18,7 +18,7 @@ class StackNames:
         self._shown: list[str] = []
         self._rare: list[str] = []  # packages that only some of the stacks have, the rarest first
         self._names: dict[str, str] = {}  # by id
-        self._taken: set[str] = set()
+        self._taken: dict[str, dict[str, str]] = {}  # by name, the first stack that had it
         self._locks: dict[str, str] = {}  # the first that each stack was seen with
         self._guard = threading.Lock()
         self.introduce(stacks)
@@ -44,7 +44,7 @@ class StackNames:
             if stack.id not in self._names:
                 name = self._short(stack) or ("your lock" if stack.base else f"python {stack.python}")
                 self._names[stack.id] = f"{name} [{stack.id[-6:]}]" if name in self._taken else name
-                self._taken.add(name)
+                self._taken.setdefault(name, _described(stack))
             is_other = lock and self._locks.setdefault(stack.id, lock) != lock
         return f"{self._names[stack.id]} [lock {lock[:6]}]" if lock and is_other else self._names[stack.id]
 
@@ -54,7 +54,13 @@ class StackNames:
         for key in self._rare:
             if key not in keys and len(_words(described, [*keys, key])) <= _LONGEST:
                 keys.append(key)
-        return _words(described, keys) or _words(described, list(stack.packages)[:3])
+        keys = keys if _words(described, keys) else list(stack.packages)[:3]
+        while namesake := self._taken.get(_words(described, keys)):  # from an earlier round
+            telling = [k for k in described if k not in keys and described[k] not in ("", namesake.get(k))]
+            if not telling:
+                break
+            keys.append(telling[-1])
+        return _words(described, keys)
 
 
 def _described(stack: Stack) -> dict[str, str]:

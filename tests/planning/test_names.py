@@ -51,3 +51,15 @@ def test_two_locks_never_share_a_name_and_a_name_never_changes(seed):
             lock = rng.choice(["a" * 16, "b" * 16])
             assert seen.setdefault((stack, lock), names(stack, lock)) == names(stack, lock)
     assert len(set(seen.values())) == len(seen)
+
+
+def test_a_stack_of_a_later_round_is_told_from_its_namesake_by_a_package():
+    def stack(transformers, deepspeed):
+        return Stack.of({"torch": "2.6.0", "transformers": transformers, "deepspeed": deepspeed})
+
+    names, given = StackNames(), []
+    for deepspeed in ("0.18.2", "0.18.4"):
+        stacks = [stack("5.0.0", deepspeed), stack("5.1.0", deepspeed)]
+        names.introduce(stacks)
+        given.append(names(stacks[0]))
+    assert given == ["transformers 5.0.0", "transformers 5.0.0, deepspeed 0.18.4"]
