@@ -11,9 +11,11 @@ from compat.advice.knowledge import Knowledge
 from compat.advice.prediction import in_range
 from compat.advice.remedy import fix_lines, nearest_line
 from compat.table import facts, wording
+from compat.table.faults import faults
 from compat.table.ordering import between, series_of, version_key
 from compat.table.schema import Incompatibility
 from compat.table.wording import activities
+from compat.versions import PSEUDO
 
 _MOST_BREAKS = 3
 
@@ -167,7 +169,12 @@ def _fine(found: Answer) -> Iterator[str]:
 
 def _failed(found: Answer) -> Iterator[str]:
     row = found.verdict.evidence[0].row
-    for number, problem in enumerate(wording.problems(row)[:_MOST_BREAKS] if row["lock"] else ()):
+    # The run may have had packages that the user did not name, and that failed for reasons of their own.
+    unasked = {name for name in facts.named(row) - {*PSEUDO} if not found.knowledge.question.has(name)}
+    foreign = {fault.reason for fault in faults(row) if unasked.intersection(fault.blamed)}
+    problems = wording.problems(row) if row["lock"] else []
+    own = [problem for problem in problems if problem.reason not in foreign]
+    for number, problem in enumerate((own or problems)[:_MOST_BREAKS]):
         yield f"Also, {problem.line}" if number else f"Why: {problem.reason}"
     if passed := [facts.Cell.of(result).name for result in facts.with_outcome(row, "pass")]:
         failed = {facts.Cell.of(result).name for result in facts.with_outcome(row, *facts.FAILED)}

@@ -48,8 +48,29 @@ def boundaries(terrain: Terrain, pins: PinReader) -> list[Incompatibility]:
             found = kinds[each[1].kind].setdefault(tuple(box.items()), _Boundary(box, set()))
             found.parts.add(part)
             found.seen.append(each)
-    widest = (each for alike in kinds.values() for each in _widest(list(alike.values())))
+    widest = [each for alike in kinds.values() for each in _widest(_own(list(alike.values()), kinds))]
     return [_statement(ground, each, pins) for each in widest]
+
+
+def _own(alike: Sequence[_Boundary], kinds: Mapping[object, Mapping[object, _Boundary]]) -> list[_Boundary]:
+    """Of one kind of failure. A release that fails with everything is not blamed for the error of a pair.
+
+    transformers 5.4.0 halves accumulated gradients. With an old peft the run stops earlier, at an import.
+    """
+    if all(len(each.box) == 1 for each in alike):
+        return list(alike)
+    faults = [
+        each
+        for others in kinds.values()
+        if all(len(each.box) == 1 for each in others.values())
+        for each in others.values()
+    ]
+    return [
+        each
+        for each in alike
+        if len(each.box) > 1
+        or not any(each.parts & fault.parts and _is_within(each.box, fault.box) for fault in faults)
+    ]
 
 
 def _failures(ground: Ground) -> Iterator[tuple[Cell, Names, _Failures]]:

@@ -296,11 +296,13 @@ class _Passes:
         never = [spot for spot in spots if spot[1] not in self._points.get(spot[0], ())]
         if len(spots) == 1:
             return never, True
+        unproven = {name for name, number in releases.items() if (name, number) not in self._proven}
         if named := [spot for spot in never if set(spot[0]) == set(blamed)]:
-            return named, True
+            # Where older and newer releases suit that partner, one that has never passed is itself the suspect.
+            is_alone = len(unproven) == 1 and unproven <= set(blamed) and self._is_inside(named[0])
+            return [spot for spot in never if unproven.intersection(spot[0])] if is_alone else named, True
         never = [spot for spot in never if not set(spot[0]).isdisjoint(blamed)] or never
         never = [spot for spot in never if spot[0] not in cleared] or never
-        unproven = {name for name, number in releases.items() if (name, number) not in self._proven}
         suspects = (
             [spot for spot in never if not self._is_inside(spot)]
             or [spot for spot in never if unproven.intersection(spot[0])]

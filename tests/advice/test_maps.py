@@ -13,7 +13,7 @@ from compat.advice.knowledge import Knowledge
 from compat.advice.question import Question, ask
 from compat.advice.upgrade import plan
 from compat.table.ordering import admits
-from tests.search.frontier.worlds import World, band, two, versions
+from tests.search.frontier.worlds import World, band, row, two, versions
 
 TODAY = date.today()
 
@@ -187,7 +187,7 @@ def test_a_misspelt_package_gets_a_hint():
 def test_a_wrong_result_of_one_release_becomes_a_known_break():
     world = World(dict.fromkeys(("aa", "bb"), versions(6)), lambda a, b: ("fail" if a == 3 else "pass", ()))
     rows = world.explore()
-    for result in (result for row in rows for result in row["results"] if result["outcome"] == "fail"):
+    for result in (result for each in rows for result in each["results"] if result["outcome"] == "fail"):
         result["cause"] = result["failures"][0]["cause"] = "wrong-result"
     tables = world.tables(rows, {})
     for b in range(6):
@@ -250,3 +250,30 @@ def test_no_nearest_stack_lies_in_a_known_break():
     tables.rows.append(good | {"id": "narrow", "versions": beside, "results": only_training})
     nearest = [row["id"] for row in answer(Question(stack), tables, TODAY).nearest]
     assert nearest and "narrow" not in nearest
+
+
+def _with_reasons(rows, reason_of):
+    for each in rows:
+        for failure in (failure for result in each["results"] for failure in result["failures"]):
+            failure["reason"] = reason_of(failure["packages"])
+    return rows
+
+
+def test_a_release_that_fails_with_everything_is_explained_by_its_own_error():
+    def judge(a, b):
+        return ("fail", ["bb", "aa"]) if a >= 2 and b < 2 else ("fail" if a == 3 else "pass", ())
+
+    world = World(dict.fromkeys(("aa", "bb"), versions(6)), judge)
+    rows = [world.run(pins(aa=a, bb=b)) for a in range(6) for b in range(6) if (a, b) != (3, 4)]
+    tables = world.tables(_with_reasons(rows, lambda blamed: "no such name" if blamed else "half the update"))
+    breaks = answer(Question(pins(aa=3, bb=4)), tables, TODAY).prediction.breaks
+    assert [each["reason"] for each in breaks] == ["half the update"]
+
+
+def test_a_failed_run_is_not_explained_by_a_package_that_the_user_did_not_name():
+    run = row(pins(aa=1, bb=1, cc=1), {"first": "fail"}, ["cc", "aa"])
+    run["results"] += row(run["axes"], {"second": "fail"}, ["bb", "aa"])["results"]
+    tables = two(lambda a, b: True).tables(_with_reasons([run], lambda blamed: f"{blamed[0]} lacks a name"))
+    lines = brief(answer(ask(["aa==1.1.0", "bb==1.1.0"]), tables, TODAY), TODAY)
+    assert lines[1] == "Why: bb lacks a name"
+    assert "cc lacks" not in " ".join(lines)

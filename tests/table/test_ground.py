@@ -96,3 +96,11 @@ def test_one_odd_run_does_not_clear_every_pair_that_an_error_names():
     passes = [*((n, n, n, "pass") for n in range(6)), (1, 1, 2, "pass")]
     failures = [(1, 5, 2, "fail"), *((1, 5, c, "fail") for c in (3, 4, 5))]
     assert place(ground(*passes, *failures, blamed=["aa", "cc"]), aa=1, cc=4) == "bad"
+
+
+def test_a_release_that_never_passed_between_two_that_did_owns_an_error_that_names_a_partner():
+    others = [(n, n, n, "pass") for n in (0, 1, 3, 4, 5)] + [(1, 2, 2, "pass"), (3, 2, 2, "pass")]
+    known = ground(*others, (2, 2, 2, "fail"), blamed=["aa", "cc"])
+    assert [place(known, aa=2, cc=2), place(known, aa=2, bb=2)] == ["bad", "bad"]
+    cleared = ground(*others, (2, 2, 2, "fail"), (2, 3, 3, "pass"), blamed=["aa", "cc"])
+    assert [place(cleared, aa=2, cc=2), place(cleared, aa=2, bb=2)] == ["bad", "good"]

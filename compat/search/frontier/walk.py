@@ -7,7 +7,7 @@ from itertools import groupby, islice
 from compat.table.pair_map import MapPoint, MapSide, Marks, PairMap, ends_of, mask_of, members, span
 
 _NEAR = 2  # releases
-_REACH = 3  # months, on either side, for which a pass at the edge of good ground will do
+_REACH = 3  # months: a pair at the edge of good ground is not run if one this close to it has passed
 _MOST_TRIES = 8  # of a release that has not passed
 _HUNT = 32  # pairs, of two packages that have not yet worked together at all
 

@@ -25,8 +25,8 @@ function isOfUse(run, knowledge) {
 // What is known to fail with the releases of a good stack, which did not run it.
 const unrunBreaks = (run, knowledge) => knowledge.breaks(dictionary(run.versions)).filter(({ sure }) => sure);
 
-// A file is compared only with what a run names. So a run that differs in the rest counts, if it failed in a part that
-// the good run left out.
+// Whether a broken run keeps a pasted file from being called good. It must have the file's versions of the packages
+// that it names, and have failed a part that no good run of those versions passed.
 function castsDoubt(run, good, question) {
   const differing = question.names.filter((name) => namedPackages.has(name) && !question.satisfied(name, testedIn(run, name)));
   const isIncidental = (name) => !question.explicit.has(name) && !own(run.versions, name) && own(run.locked, name);
