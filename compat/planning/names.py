@@ -17,6 +17,8 @@ class StackNames:
     def __init__(self, stacks: Iterable[Stack] = ()) -> None:
         self._shown: list[str] = []
         self._rare: list[str] = []  # packages that only some of the stacks have, the rarest first
+        self._introduced = 0
+        self._having: Counter[str] = Counter()  # how many of those have each package
         self._names: dict[str, str] = {}  # by id
         self._taken: dict[str, dict[str, str]] = {}  # by name, the first stack that had it
         self._locks: dict[str, str] = {}  # the first that each stack was seen with
@@ -34,10 +36,10 @@ class StackNames:
         if any(len(_words(each, shown)) > _LONGEST for each in described):
             shown = _fewest(described, varying)
         self._shown = shown or self._shown
-        having = Counter(key for each in described for key in each)
-        self._rare = sorted(
-            (key for key in reversed(axes) if having[key] < len(described)), key=having.__getitem__
-        )
+        self._introduced += len(described)
+        self._having.update(key for each in described for key in each)
+        rare = (key for key in reversed(axes) if self._having[key] < self._introduced)
+        self._rare = sorted(rare, key=self._having.__getitem__)
 
     def __call__(self, stack: Stack, lock: str | None = None) -> str:
         with self._guard:
