@@ -1,5 +1,6 @@
 """Which stacks to run next, given the rows so far. Pure."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 
@@ -21,6 +22,7 @@ BATCH = (
 )
 _SCOUTS = 4  # every so many months are run first
 _HUNTERS = 4  # at once
+_MOST_FAILURES = 3  # of stacks with the same two releases. Twice as many, to find who owns a failure
 _MOST_BLOCKED = 200  # points of one map for which no stack can be made
 
 
@@ -128,13 +130,16 @@ class Round:
     def _owners(self, meeting: Meeting, part: Cell) -> list[StackPins]:
         """Where a failure may be this pair's: the same two releases, among others that are known to suit both."""
         marks = self._ground.marks(part, meeting.pair)
-        points = sorted(marks.unclear - marks.passes - marks.failures)
+        failures = self._failures(meeting, part)
+        unclear = marks.unclear - marks.passes - marks.failures
+        points = sorted(point for point in unclear if failures[point] < 2 * _MOST_FAILURES)
         return list(filter(None, (self._stack(meeting, part, point, careful=True) for point in points)))
 
     def _steps(self, meeting: Meeting, part: Cell, patches: bool) -> list[StackPins]:
         marks, blocked = self._ground.marks(part, meeting.pair), set[MapPoint]()
         first, second = (self._lines[name] for name in meeting.pair)
         uses = [names in self._survey.uses for names in (meeting.pair, meeting.pair[::-1])]
+        failures = self._failures(meeting, part)
         while len(blocked) < _MOST_BLOCKED:
             found = self._ground.map_of(meeting.pair, cautious(marks, blocked))
             points = Walk(found, first, second, uses).next_points(patches=patches)
@@ -142,11 +147,17 @@ class Round:
                 self._stack(meeting, part, point, careful=False)
                 or self._stack(meeting, part, point, careful=True)
                 for point in points
+                if failures[point] < _MOST_FAILURES
             ]
             if any(stacks) or not points:
                 return list(filter(None, stacks))
             blocked.update(points)
         return []
+
+    def _failures(self, meeting: Meeting, part: Cell) -> Counter[tuple[int | None, ...]]:
+        """Whoever owns them. One that another pair owns leaves this map open, and the walk would keep coming back."""
+        failed = (run.releases for run in self._ground.runs[part] if run.result["outcome"] == "fail")
+        return Counter(tuple(map(releases.get, meeting.pair)) for releases in failed)
 
     def _stack(self, meeting: Meeting, part: Cell, point: MapPoint, *, careful: bool) -> StackPins | None:
         """A stack that passed, with one package moved, so that a pass serves every pair of that package.

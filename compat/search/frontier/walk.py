@@ -92,6 +92,8 @@ class Walk:
                 month = (other.months[passed[0]] + other.months[passed[-1]]) / 2
                 month += line.months[x] - line.months[near]
                 partners = [y for y in members(other.allowed) if self._is_open(point(x, y))]
+                # With a partner that has not passed either, a failure would have no owner.
+                partners = [y for y in partners if releases.proven_partners >> y & 1] or partners
                 if partners:
                     points.append(point(x, min(partners, key=lambda y: abs(other.months[y] - month))))
             if points:
