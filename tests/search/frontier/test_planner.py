@@ -1,6 +1,7 @@
 import random
 from collections import Counter
 from dataclasses import replace
+from itertools import combinations
 from pathlib import Path
 
 import pytest
@@ -13,7 +14,7 @@ from compat.search.frontier.planner import Planner, by_torch
 from compat.search.frontier.survey import Meeting, Survey, meetings, months_of
 from compat.table.facts import Cell
 from compat.table.ground import Ground
-from tests.search.frontier.worlds import SHAPES, World, band, two, versions
+from tests.search.frontier.worlds import SHAPES, World, band, row, two, versions
 
 
 def near(x, y):
@@ -239,3 +240,27 @@ def test_a_pair_gets_only_the_checks_that_it_can_affect_and_the_packages_that_th
     own = Check.own(OwnCheck("mine", ("true",)), Limits(), Path())
     (meeting,) = meetings([("torch", "peft")], axes, [*checks, own])
     assert (set(meeting.packages), meeting.checks) == (axes, ("finetune", "mine"))
+
+
+def most_failures_of_a_pair(rows):
+    broken = (row["axes"].items() for row in rows if row["status"] == "broken")
+    return max(Counter(pair for releases in broken for pair in combinations(releases, 2)).values())
+
+
+@pytest.mark.parametrize("first", [7, 9, 13])
+def test_a_new_series_is_first_run_with_a_partner_that_has_passed(first):
+    releases = {"aa": versions(20), "bb": versions(20, 5), "cc": versions(30)}
+    rows = World(releases, lambda a, b, c: "fail" if first <= b < first + 3 else "pass").explore()
+    assert len(rows) <= 55
+    assert most_failures_of_a_pair(rows) <= 2
+
+
+def test_two_releases_are_not_tried_for_ever_while_other_pairs_own_their_failures():
+    world = World(dict.fromkeys(("aa", "bb", "cc"), versions(12)), lambda a, b, c: "pass")
+    survey = replace(world.survey(), meetings=world.survey().meetings[:1])
+    rows = [world.run(dict.fromkeys(world.releases, version)) for version in versions(12)]
+    tries = Counter()
+    while stacks := Planner(survey).next_stacks(rows):
+        tries.update((pins["aa"], pins["bb"]) for pins in stacks)
+        rows += (row(pins, "fail", ["cc", "aa" if pins["cc"] != pins["aa"] else "bb"]) for pins in stacks)
+    assert max(tries.values()) == 3
