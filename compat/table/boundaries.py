@@ -4,7 +4,7 @@ A failure at a boundary also speaks for the releases that are further apart, so 
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from compat.planning.stack import in_order
@@ -17,8 +17,8 @@ from compat.table.maps import Terrain
 from compat.table.ordering import ABSENT, version_key
 from compat.table.pair_map import MapPoint, MapSide, PairMap, span
 from compat.table.schema import Incompatibility, Row
+from compat.table.triples import Box
 
-_Box = dict[str, tuple[int, int]]  # for one or two packages, the numbers of the first and last release
 _Seen = tuple[Row, Fault]
 _Failures = Mapping[MapPoint, Sequence[_Seen]]
 _OLDER, _NEWER, _EITHER = (-1,), (1,), (-1, 1)
@@ -26,7 +26,7 @@ _OLDER, _NEWER, _EITHER = (-1,), (1,), (-1, 1)
 
 @dataclass
 class _Boundary:
-    box: _Box
+    box: Box
     parts: set[Cell]
     seen: list[_Seen] = field(default_factory=list)  # the first lies at its edge
 
@@ -41,13 +41,19 @@ def boundaries(terrain: Terrain, pins: PinReader) -> list[Incompatibility]:
         _failures(ground), key=lambda each: each[0].check not in walked.get(" ".join(each[1]), ())
     )
     kinds: dict[object, dict[object, _Boundary]] = defaultdict(dict)
-    for part, names, points in failures:
-        if part.check not in walked.get(" ".join(names), ()):
-            points = _not_yet_placed(points, part, names, kinds)
-        for box, each in _boxes(ground.map(part, names), names, points):
+
+    def add(part: Cell, boxes: Iterable[tuple[Box, _Seen]]) -> None:
+        for box, each in boxes:
             found = kinds[each[1].kind].setdefault(tuple(box.items()), _Boundary(box, set()))
             found.parts.add(part)
             found.seen.append(each)
+
+    for part in ground.runs:
+        add(part, (each for each in ground.triples(part) if each[1][1].cause not in HARDWARE_CAUSES))
+    for part, names, points in failures:
+        if part.check not in walked.get(" ".join(names), ()):
+            points = _not_yet_placed(points, part, names, kinds)
+        add(part, _boxes(ground.map(part, names), names, points))
     widest = [each for alike in kinds.values() for each in _widest(_own(list(alike.values()), kinds))]
     return [_statement(ground, each, pins) for each in widest]
 
@@ -102,14 +108,14 @@ def _not_yet_placed(
     return left
 
 
-def _is_within(inner: _Box, outer: _Box) -> bool:
+def _is_within(inner: Box, outer: Box) -> bool:
     return all(
         name in inner and first <= inner[name][0] and inner[name][1] <= last
         for name, (first, last) in outer.items()
     )
 
 
-def _boxes(found: PairMap, names: Names, failures: _Failures) -> Iterator[tuple[_Box, _Seen]]:
+def _boxes(found: PairMap, names: Names, failures: _Failures) -> Iterator[tuple[Box, _Seen]]:
     first, second = found.first, found.second
     left = [
         0 if first.dead >> x & 1 else found.bad[x] & ~first.forbidden[x] & ~second.dead
@@ -117,7 +123,7 @@ def _boxes(found: PairMap, names: Names, failures: _Failures) -> Iterator[tuple[
     ]
     seeds: dict[MapPoint, _Seen] = {}
 
-    def cover(point: MapPoint, ways: tuple[Sequence[int], Sequence[int]]) -> _Box:
+    def cover(point: MapPoint, ways: tuple[Sequence[int], Sequence[int]]) -> Box:
         xs, ys = _grown(found.bad, point, ways, second.size)
         for x in range(xs[0], xs[1] + 1):
             left[x] &= ~span(*ys)

@@ -17,6 +17,7 @@ from compat.table.faults import MISSING, Fault, faults, faults_of
 from compat.table.ordering import admits, series_of, version_key
 from compat.table.pair_map import MapPoint, Marks, PairMap, hull, mask_of, members, span
 from compat.table.schema import Declared, Result, Row
+from compat.table.triples import Box, triple
 from compat.versions import PSEUDO
 
 Names = tuple[str, str]
@@ -84,6 +85,7 @@ class Ground:
             for result in row["results"]:
                 self.runs[Cell.of(result)].append(PartRun(row, result, releases, spots))
         self._owned: dict[Cell, dict[_Spot, list[tuple[Row, Fault]]]] = defaultdict(lambda: defaultdict(list))
+        self._triples: dict[Cell, list[tuple[Box, tuple[Row, Fault]]]] = defaultdict(list)
         self._marks: dict[Cell, dict[Names, Marks]] = {}
         self._maps: dict[tuple[Cell, Names], PairMap] = {}
 
@@ -130,6 +132,11 @@ class Ground:
         """The failures and refusals, by the pair that owns them."""
         self.marks(part, ("", ""))
         return self._owned[part]
+
+    def triples(self, part: Cell) -> Sequence[tuple[Box, tuple[Row, Fault]]]:
+        """The failures that no pair owns, since they take three packages."""
+        self.marks(part, ("", ""))
+        return self._triples[part]
 
     def passing(self, part: Cell) -> list[_Numbered]:
         return [run.releases for run in self.runs.get(part, ()) if run.result["outcome"] == "pass"]
@@ -223,7 +230,8 @@ class Ground:
         for run, fault in failures:
             if fault.cause not in (None, "unknown"):  # or else unrelated failures may read alike
                 cleared[fault.kind] |= passes.pairs_that_passed(run.releases)
-        for run, diagnosed in failures:
+        of_three = self._find_triples(part, [each for each in failures if each[1].kind not in misleading])
+        for run, diagnosed in (each for each in failures if each[1].kind not in of_three):
             is_misled = diagnosed.kind in misleading or passes.clear(run.releases, diagnosed.blamed)
             fault = diagnosed.of_the_asker() if is_misled else diagnosed
             releases = _involved(run, fault.blamed)
@@ -245,6 +253,18 @@ class Ground:
             if not any(bad(names)[x] >> y & 1 for names, (x, y) in _spots(releases)):
                 mark("unclear", suspects)
         return marked()
+
+    def _find_triples(self, part: Cell, failures: Sequence[tuple[PartRun, Fault]]) -> Collection[object]:
+        """Keeps them for `triples`, and gives their kinds of error."""
+        alike, kinds = defaultdict(list), set()
+        for run, fault in failures:
+            alike[fault.kind].append((run, fault))
+        passed, sizes = self.passing(part), {name: len(each) for name, each in self.releases.items()}
+        for kind, seen in alike.items():
+            if box := triple(seen[0][1].blamed, [run.releases for run, _ in seen], passed, sizes):
+                self._triples[part] += ((box, (run.row, fault)) for run, fault in seen)
+                kinds.add(kind)
+        return kinds
 
     def _refused_spots(self, releases: _Numbered) -> list[_Spot]:
         """A release that does not resolve even alone fails with every other."""
@@ -272,10 +292,7 @@ class _Passes:
         return len(spots) == 1 and spots[0][1] in self._points.get(spots[0][0], ())
 
     def misleading(self, failures: Iterable[tuple[PartRun, Fault]]) -> set[object]:
-        """The kinds of error that mostly name a pair which has passed elsewhere.
-
-        Where only a few do, a third package decided no more than whether the faulty code was reached.
-        """
+        """The kinds of error that mostly name a pair which has passed elsewhere."""
         verdicts = defaultdict(set)
         for run, fault in failures:
             pair = tuple(map(run.releases.get, fault.blamed))

@@ -277,3 +277,19 @@ def test_a_failed_run_is_not_explained_by_a_package_that_the_user_did_not_name()
     lines = brief(answer(ask(["aa==1.1.0", "bb==1.1.0"]), tables, TODAY), TODAY)
     assert lines[1] == "Why: bb lacks a name"
     assert "cc lacks" not in " ".join(lines)
+
+
+def test_an_error_that_takes_three_packages_is_not_held_against_two_of_them():
+    def fails(a, b, c):
+        return a <= 3 and b >= 2 and c <= 2
+
+    world = World(
+        dict.fromkeys(("aa", "bb", "cc"), versions(6)),
+        lambda *stack: ("fail" if fails(*stack) else "pass", ["aa", "bb"]),
+    )
+    points = [(n, n, n) for n in range(6)] + [(1, 2, 1), (1, 3, 2), (3, 3, 2), (3, 2, 1), (2, 4, 0)]
+    points += [(3, 2, 4), (4, 2, 1), (0, 5, 5), (5, 0, 0), (0, 0, 5), (5, 5, 0), (0, 5, 3), (5, 0, 5)]
+    tables = world.tables([world.run(pins(aa=a, bb=b, cc=c)) for a, b, c in points])
+    for a, b, c in set(itertools.product(range(6), repeat=3)).difference(points):
+        predicted = answer(Question(pins(aa=a, bb=b, cc=c)), tables, TODAY).predicted
+        assert (predicted == "broken") == fails(a, b, c)
