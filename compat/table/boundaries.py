@@ -29,6 +29,7 @@ class _Boundary:
     box: Box
     parts: set[Cell]
     seen: list[_Seen] = field(default_factory=list)  # the first lies at its edge
+    joined: set[Cell] = field(default_factory=set)  # further parts that fail alike, and were not run along it
 
     def holds(self, other: "_Boundary") -> bool:
         is_covered = other.parts <= self.parts or other.seen[0][1].site.check == RESOLVING
@@ -55,7 +56,33 @@ def boundaries(terrain: Terrain, pins: PinReader) -> list[Incompatibility]:
             points = _not_yet_placed(points, part, names, kinds)
         add(part, _boxes(ground.map(part, names), names, points))
     widest = [each for alike in kinds.values() for each in _widest(_own(list(alike.values()), kinds))]
-    return [_statement(ground, each, pins) for each in widest]
+    return [_statement(ground, each, pins) for each in _independent(widest, ground, pins)]
+
+
+def _independent(found: Sequence[_Boundary], ground: Ground, pins: PinReader) -> list[_Boundary]:
+    """A boundary joins one of other packages that has the same error, more runs, and all of its failures.
+
+    torch 2.2 cannot use numpy 2. Where DeepSpeed meets that error, it is no fault of DeepSpeed's.
+    """
+
+    def explains(wider: _Boundary, each: _Boundary) -> bool:
+        if wider.box.keys() == each.box.keys() or wider.seen[0][1].error != each.seen[0][1].error:
+            return False
+        stacks = ({**pins(row), **row["versions"]} for row, _ in each.seen)
+        return all(
+            first <= ground.numbers[name].get(stack.get(name, ABSENT), -1) <= last
+            for stack in stacks
+            for name, (first, last) in wider.box.items()
+        )
+
+    kept: list[_Boundary] = []
+    for each in sorted(found, key=lambda each: -len({row["id"] for row, _ in each.seen})):
+        if wider := next((other for other in kept if explains(other, each)), None):
+            wider.joined |= each.parts
+            wider.seen += each.seen
+        else:
+            kept.append(each)
+    return kept
 
 
 def _own(alike: Sequence[_Boundary], kinds: Mapping[object, Mapping[object, _Boundary]]) -> list[_Boundary]:
@@ -233,7 +260,7 @@ def _statement(ground: Ground, boundary: _Boundary, pins: PinReader) -> Incompat
         if len(boundary.box) == 2 or name not in ground.releases:
             spans[name] = [min(seen, key=version_key), max(seen, key=version_key)]
     when = {name: spans[name] for name in dict.fromkeys([*fault.blamed, *in_order(spans)]) if name in spans}
-    parts = sorted(boundary.parts, key=lambda part: facts.position(*part[:2]))
+    parts = sorted(boundary.parts | boundary.joined, key=lambda part: facts.position(*part[:2]))
     sites = [] if fault.site.check == RESOLVING else parts
     return {
         "text": statement_text(when, fault, sites, fault.reason),

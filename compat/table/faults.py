@@ -27,6 +27,11 @@ class Fault(NamedTuple):
         """Equal for the same error from other releases."""
         return self.cause, self.blamed, re.sub(r"[\d.]+", "", self.reason)
 
+    @property
+    def error(self) -> str:
+        """Equal for the same error, whichever packages it is put down to."""
+        return re.sub(r"^\S+ needs what \S+ lacks: |[\d.]+", "", self.reason)
+
     def of_the_asker(self) -> "Fault":
         """Without the package that seemed to lack something, once runs have cleared it."""
         claim = "{} needs what {} lacks: ".format(*self.blamed)

@@ -230,7 +230,7 @@ class Ground:
         for run, fault in failures:
             if fault.cause not in (None, "unknown"):  # or else unrelated failures may read alike
                 cleared[fault.kind] |= passes.pairs_that_passed(run.releases)
-        of_three = self._find_triples(part, [each for each in failures if each[1].kind not in misleading])
+        of_three = self._find_triples(part, failures)
         for run, diagnosed in (each for each in failures if each[1].kind not in of_three):
             is_misled = diagnosed.kind in misleading or passes.clear(run.releases, diagnosed.blamed)
             fault = diagnosed.of_the_asker() if is_misled else diagnosed

@@ -26,8 +26,10 @@ def triple(blamed: Sequence[str], failed: _Stacks, passed: _Stacks, sizes: Mappi
         return None
     for third in in_order(shared.difference(blamed)):
         box = {n: (min(s[n] for s in failed), max(s[n] for s in failed)) for n in (*blamed, third)}
-        if all(third in stack for stack in again) and not _holds_any(box, passed):
-            return _widened(box, passed, sizes)
+        if all(third in stack for stack in again) and not holds_any(box, passed):
+            box = _widened(box, passed, sizes)
+            # If every release of one will do, the error is the other two's, and their map holds it.
+            return box if all(box[name] != (0, sizes[name] - 1) for name in box) else None
     return None
 
 
@@ -36,11 +38,11 @@ def _widened(box: Box, passed: _Stacks, sizes: Mapping[str, int]) -> Box:
     for name in box:
         for end in (0, sizes[name] - 1):
             wider = box | {name: (min(box[name][0], end), max(box[name][1], end))}
-            box = box if _holds_any(wider, passed) else wider
+            box = box if holds_any(wider, passed) else wider
     return box
 
 
-def _holds_any(box: Box, stacks: _Stacks) -> bool:
+def holds_any(box: Box, stacks: _Stacks) -> bool:
     return any(
         all(first <= stack.get(name, -1) <= last for name, (first, last) in box.items()) for stack in stacks
     )

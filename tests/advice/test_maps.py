@@ -293,3 +293,14 @@ def test_an_error_that_takes_three_packages_is_not_held_against_two_of_them():
     for a, b, c in set(itertools.product(range(6), repeat=3)).difference(points):
         predicted = answer(Question(pins(aa=a, bb=b, cc=c)), tables, TODAY).predicted
         assert (predicted == "broken") == fails(a, b, c)
+
+
+def test_an_error_that_another_pair_explains_makes_no_statement_of_its_own():
+    world = World(dict.fromkeys(("aa", "bb", "cc"), versions(4)), None)
+    rows = [row(pins(aa=n, bb=n, cc=n), {"train": "pass", "save": "pass"}) for n in range(4)]
+    rows += [row(pins(aa=0, bb=b, cc=b), {"train": "fail"}, ["aa", "bb"]) for b in (1, 2, 3)]
+    rows.append(row(pins(aa=0, bb=2, cc=1), {"save": "fail"}, ["cc", "bb"]))
+    tables = world.tables(_with_reasons(rows, lambda blamed: "{} needs what {} lacks: gone".format(*blamed)))
+    assert [(list(each["when"]), each["checks"]) for each in tables.statements] == [
+        (["aa", "bb"], ["use/save", "use/train"])
+    ]

@@ -12,6 +12,7 @@ from compat.table.ground import Ground, Names, Shares
 from compat.table.ordering import ABSENT
 from compat.table.pair_map import MapPoint, PairMap, mask_of, members
 from compat.table.schema import Row
+from compat.table.triples import holds_any
 from compat.versions import PSEUDO
 
 StackPins = dict[str, str]  # the packages of a stack
@@ -193,6 +194,8 @@ class Round:
             suiting &= found.first.inside[number]
         versions, pins = self._ground.releases[name], self._pins(chosen)
         numbers = [n for n in members(possible) if self._is_allowed(pins | {name: versions[n]})]
+        for box in {tuple(box.items()): box for box, _ in self._ground.triples(part)}.values():
+            numbers = [number for number in numbers if not holds_any(box, [chosen | {name: number}])]
         for bad in self._failing_elsewhere(name, chosen):
             numbers = [number for number in numbers if (suiting | ~bad) >> number & 1] or numbers
         known = [number for number in numbers if suiting >> number & 1]
