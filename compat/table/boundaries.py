@@ -17,7 +17,7 @@ from compat.table.maps import Terrain
 from compat.table.ordering import ABSENT, version_key
 from compat.table.pair_map import MapPoint, MapSide, PairMap, span
 from compat.table.schema import Incompatibility, Row
-from compat.table.triples import Box
+from compat.table.triples import Box, holds_any
 
 _Seen = tuple[Row, Fault]
 _Failures = Mapping[MapPoint, Sequence[_Seen]]
@@ -60,29 +60,29 @@ def boundaries(terrain: Terrain, pins: PinReader) -> list[Incompatibility]:
 
 
 def _independent(found: Sequence[_Boundary], ground: Ground, pins: PinReader) -> list[_Boundary]:
-    """A boundary joins one of other packages that has the same error, more runs, and all of its failures.
+    """Leaves out the boundaries of an error if other packages have that error in more runs, and in all of these.
 
     torch 2.2 cannot use numpy 2. Where DeepSpeed meets that error, it is no fault of DeepSpeed's.
     """
+    groups = defaultdict(list)
+    for each in found:
+        groups[frozenset(each.box), each.seen[0][1].error].append(each)
+    kept: dict[str, list[_Boundary]] = defaultdict(list)
+    for (_, error), alike in sorted(groups.items(), key=lambda group: -_runs(group[1])):
+        seen = [(boundary, *each) for boundary in alike for each in boundary.seen]
+        stacks = [ground.numbered({**pins(row), **row["versions"]}) for _, row, _ in seen]
+        homes = [[other for other in kept[error] if holds_any(other.box, [stack])] for stack in stacks]
+        if not all(homes):
+            kept[error] += alike
+            continue
+        for (boundary, row, fault), (home, *_) in zip(seen, homes, strict=True):
+            home.joined |= boundary.parts
+            home.seen.append((row, fault))
+    return [each for alike in kept.values() for each in alike]
 
-    def explains(wider: _Boundary, each: _Boundary) -> bool:
-        if wider.box.keys() == each.box.keys() or wider.seen[0][1].error != each.seen[0][1].error:
-            return False
-        stacks = ({**pins(row), **row["versions"]} for row, _ in each.seen)
-        return all(
-            first <= ground.numbers[name].get(stack.get(name, ABSENT), -1) <= last
-            for stack in stacks
-            for name, (first, last) in wider.box.items()
-        )
 
-    kept: list[_Boundary] = []
-    for each in sorted(found, key=lambda each: -len({row["id"] for row, _ in each.seen})):
-        if wider := next((other for other in kept if explains(other, each)), None):
-            wider.joined |= each.parts
-            wider.seen += each.seen
-        else:
-            kept.append(each)
-    return kept
+def _runs(alike: Sequence[_Boundary]) -> int:
+    return len({row["id"] for each in alike for row, _ in each.seen})
 
 
 def _own(alike: Sequence[_Boundary], kinds: Mapping[object, Mapping[object, _Boundary]]) -> list[_Boundary]:
@@ -260,7 +260,7 @@ def _statement(ground: Ground, boundary: _Boundary, pins: PinReader) -> Incompat
         if len(boundary.box) == 2 or name not in ground.releases:
             spans[name] = [min(seen, key=version_key), max(seen, key=version_key)]
     when = {name: spans[name] for name in dict.fromkeys([*fault.blamed, *in_order(spans)]) if name in spans}
-    parts = sorted(boundary.parts | boundary.joined, key=lambda part: facts.position(*part[:2]))
+    parts = sorted(boundary.parts | boundary.joined, key=lambda part: (facts.position(*part[:2]), part.name))
     sites = [] if fault.site.check == RESOLVING else parts
     return {
         "text": statement_text(when, fault, sites, fault.reason),

@@ -138,6 +138,12 @@ class Ground:
         self.marks(part, ("", ""))
         return self._triples[part]
 
+    def numbered(self, versions: Mapping[str, str]) -> _Numbered:
+        """Of those that are on a map."""
+        return {
+            name: self.numbers[name][v] for name, v in versions.items() if v in self.numbers.get(name, ())
+        }
+
     def passing(self, part: Cell) -> list[_Numbered]:
         return [run.releases for run in self.runs.get(part, ()) if run.result["outcome"] == "pass"]
 
