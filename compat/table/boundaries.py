@@ -260,7 +260,9 @@ def _statement(ground: Ground, boundary: _Boundary, pins: PinReader) -> Incompat
         if len(boundary.box) == 2 or name not in ground.releases:
             spans[name] = [min(seen, key=version_key), max(seen, key=version_key)]
     when = {name: spans[name] for name in dict.fromkeys([*fault.blamed, *in_order(spans)]) if name in spans}
-    parts = sorted(boundary.parts | boundary.joined, key=lambda part: (facts.position(*part[:2]), part.name))
+    # A part may have joined by a failure that only reads alike.
+    failing = {p for p in boundary.parts | boundary.joined if not holds_any(boundary.box, ground.passing(p))}
+    parts = sorted(failing or boundary.parts, key=lambda part: (facts.position(*part[:2]), part.name))
     sites = [] if fault.site.check == RESOLVING else parts
     return {
         "text": statement_text(when, fault, sites, fault.reason),

@@ -304,3 +304,14 @@ def test_an_error_that_another_pair_explains_makes_no_statement_of_its_own():
     assert [(list(each["when"]), each["checks"]) for each in tables.statements] == [
         (["aa", "bb"], ["use/save", "use/train"])
     ]
+
+
+def test_a_statement_names_no_part_that_passed_within_it():
+    world = World(dict.fromkeys(("aa", "bb", "cc"), versions(4)), None)
+    rows = [row(pins(aa=n, bb=n, cc=n), {"train": "pass", "save": "pass"}) for n in range(4)]
+    rows += [row(pins(aa=0, bb=b, cc=b), {"train": "fail", "save": "pass"}, ["aa", "bb"]) for b in (1, 2, 3)]
+    rows.append(row(pins(aa=0, bb=2, cc=1), {"save": "fail"}, ["cc", "bb"]))
+    statements = world.tables(rows).statements
+    assert [each["checks"] for each in statements if "aa" in each["when"] and "cc" not in each["when"]] == [
+        ["use/train"]
+    ]
