@@ -2,6 +2,8 @@
 
 uv unpacks a wheel into `archive-v*/ID`. Beside a link to that folder it keeps a pointer, `NAME.rev` or `NAME.http`.
 It trusts the pointer of a local wheel without looking, so the pointer must go with the folder.
+Newer releases also keep a hard link to each file in `files-v*`, under its hash. That would keep the disk full, and
+hand a damaged file to the next install, so it goes too.
 """
 
 import os
@@ -30,8 +32,7 @@ def archives(cache: Path, dist_infos: Collection[str]) -> dict[Path, str]:
 
 
 def remove_releases(cache: Path, dist_infos: Collection[str]) -> None:
-    for archive in archives(cache, dist_infos):
-        _remove(archive)
+    _remove(cache, archives(cache, dist_infos))
     remove_dead_pointers(cache, set(map(package_of, dist_infos)))
 
 
@@ -45,10 +46,8 @@ def blamed(complaint: str, packages: Collection[str]) -> set[str]:
 
 def remove_packages(cache: Path, packages: Collection[str]) -> None:
     """For an entry so damaged that it does not tell its release."""
-    for pointer in _pointers(cache, packages):
-        archive = pointer.with_suffix("").resolve()
-        if archive.parent.name.startswith("archive-v"):
-            _remove(archive)
+    targets = {pointer.with_suffix("").resolve() for pointer in _pointers(cache, packages)}
+    _remove(cache, [target for target in targets if target.parent.name.startswith("archive-v")])
     remove_dead_pointers(cache, packages)
 
 
@@ -65,7 +64,21 @@ def _pointers(cache: Path, packages: Collection[str]) -> Iterator[Path]:
             yield from (Path(folder, name) for name in names if name.endswith(_POINTERS))
 
 
-def _remove(archive: Path) -> None:
-    """Renamed first, so that no installer finds half of it."""
-    with suppress(FileNotFoundError):  # another run was quicker
-        shutil.rmtree(archive.rename(archive.with_name(f".{os.urandom(8).hex()}")), ignore_errors=True)
+def _remove(cache: Path, unpacked: Collection[Path]) -> None:
+    inodes: set[int] = set()
+    for archive in unpacked:
+        with suppress(FileNotFoundError):  # another run was quicker
+            hidden = archive.rename(
+                archive.with_name(f".{os.urandom(8).hex()}")
+            )  # so no installer finds half
+            inodes.update(file.inode() for file in _files(hidden))
+            shutil.rmtree(hidden, ignore_errors=True)
+    for store in cache.glob("files-v*") if inodes else ():
+        for file in _files(store):
+            if file.inode() in inodes:
+                Path(file).unlink(missing_ok=True)
+
+
+def _files(folder: Path) -> Iterator[os.DirEntry[str]]:
+    for entry in list(os.scandir(folder)):
+        yield from _files(Path(entry)) if entry.is_dir(follow_symlinks=False) else [entry]

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -92,6 +93,20 @@ def test_local_wheels_install_again_after_an_eviction(project):
     for limit in ("1", "1", "40GB"):
         project.compat("run", "--no-reuse", env={"COMPAT_CACHE_LIMIT": limit})
     assert project.statuses("alpha") == {"1.0.0": "good"}
+
+
+def test_an_eviction_frees_the_disk(project, index):
+    for version in ("1.0.0", "2.0.0"):
+        index.add("alpha", version, files={"alpha/__init__.py": "", "alpha/big.so": f"# {version}" * 100_000})
+    for version in ("1.0.0", "2.0.0"):
+        project.matrix(f'[axes]\nalpha = ["{version}"]\n', f'[sources]\nindex = "{index.url}/simple"\n')
+        project.compat("run", env={"COMPAT_CACHE_LIMIT": "1"})
+    large = (
+        path
+        for path in Path(project.variables["COMPAT_CACHE"]).rglob("*")
+        if path.is_file() and path.stat().st_size == 700_000
+    )
+    assert "# 1.0.0" not in {path.read_text()[:7] for path in large}
 
 
 @pytest.mark.parametrize(
