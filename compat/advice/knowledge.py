@@ -48,7 +48,8 @@ class Knowledge:
     def _by_packages(self) -> dict[frozenset[str], list[Incompatibility]]:
         found = defaultdict(list)
         for statement in self.statements:
-            if not statement.get("checks") or any(map(self.applies, statement["checks"])):
+            applies = not statement.get("checks") or any(map(self.applies, statement["checks"]))
+            if applies and all(map(self.question.lacks, statement.get("comes_along", ()))):
                 found[frozenset(statement["when"])].append(statement)
         return dict(found)
 

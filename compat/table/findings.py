@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from compat.records.scopes import Scope
 from compat.table.boundaries import boundaries
-from compat.table.facts import Cell, PinReader
+from compat.table.facts import Cell, PinReader, named, with_outcome
 from compat.table.faults import faults_of
 from compat.table.incompatibilities import derive, holds
 from compat.table.maps import map_of, terrains
@@ -19,10 +19,26 @@ def add_findings(table: Table, scopes: Mapping[str, Scope], pins: PinReader) -> 
     mapped = {id(row) for terrain in surveyed for row in terrain.rows}
     rest = [_unexplained(row, known, pins, is_mapped=id(row) in mapped) for row in table["rows"]]
     known += derive([row for row in rest if row], pins)
+    for statement in known:
+        if names := _coming_along(statement, table["rows"], pins):
+            statement["comes_along"] = names
     table["incompatibilities"] = sorted(known, key=lambda each: (-len(each["stacks"]), each["text"]))
     table["maps"] = list(map(map_of, found))
     if declared := _declared(scopes, known):
         table["declared"] = declared
+
+
+def _coming_along(statement: Incompatibility, rows: Sequence[Row], pins: PinReader) -> list[str]:
+    """trl 0.9 imports rich, and does not require it. For a year it came with tyro, so most users have it."""
+    missed = [name for name, (_, last) in statement["when"].items() if last == ABSENT]
+    rest = {name: span for name, span in statement["when"].items() if name not in missed}
+    alike = (row for row in rows if holds({**statement, "when": rest}, row["versions"])) if missed else ()
+    passed = [
+        row
+        for row in alike
+        if any(Cell.of(result).name in statement["checks"] for result in with_outcome(row, "pass"))
+    ]
+    return [name for name in missed if any(name in pins(row).keys() - named(row) for row in passed)]
 
 
 def _declared(scopes: Mapping[str, Scope], known: Sequence[Incompatibility]) -> Declared:

@@ -167,6 +167,7 @@ class Incompatibility(TypedDict):
     stacks: list[str]  # the ids of the rows that it rests on
     reason: NotRequired[str]  # the error, as the end of `text`
     fix: NotRequired[str | None]  # "transformers 4.52.1 or peft 0.17.1": the nearest releases that work
+    comes_along: NotRequired[list[str]]  # absent packages that other stacks of these releases got unasked
 
 
 class Layer(TypedDict):

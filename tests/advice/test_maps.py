@@ -11,7 +11,9 @@ from compat.advice.brief import brief
 from compat.advice.constraints import constraints
 from compat.advice.knowledge import Knowledge
 from compat.advice.question import Question, ask
+from compat.advice.tables import Tables
 from compat.advice.upgrade import plan
+from compat.table.findings import add_findings
 from compat.table.ordering import admits
 from tests.search.frontier.worlds import World, band, row, two, versions
 
@@ -315,3 +317,17 @@ def test_a_statement_names_no_part_that_passed_within_it():
     assert [each["checks"] for each in statements if "aa" in each["when"] and "cc" not in each["when"]] == [
         ["use/train"]
     ]
+
+
+@pytest.mark.parametrize(("listed", "breaks"), [({}, 0), ({"helper": "none"}, 1)])
+def test_a_package_that_came_along_in_other_stacks_is_not_taken_to_be_missing(listed, breaks):
+    world = World(dict.fromkeys(("aa", "bb"), versions(6)), lambda a, b: "pass")
+    rows = [world.run(pins(aa=a, bb=b)) for a in range(6) for b in (0, 2, 3, 4)]
+    lacking = [row(pins(aa=3, bb=5) | more, "fail", ["aa", "helper"]) for more in ({}, {"cc": "1.0.0"})]
+    for result in (each["results"][0] for each in lacking):
+        result["cause"] = result["failures"][0]["cause"] = "missing-dependency"
+    table = {"format": 1, "rows": rows + lacking}
+    add_findings(table, {}, lambda each: {**each["axes"], **({} if each in lacking else {"helper": "1.0"})})
+    found = answer(Question(pins(aa=3, bb=1) | listed), Tables([(None, table)]), TODAY)
+    assert len(table["incompatibilities"]) == 1
+    assert len(found.prediction.breaks) == breaks

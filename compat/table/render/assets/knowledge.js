@@ -85,7 +85,9 @@ class Knowledge {
       .filter(({ number }) => index.maps[number].surveyed);
     const isPossible = (check) => !this.#needs(check).some((name) => question.lacks(name));
     this.calledFor = new Set(surveyed.flatMap(({ layer }) => layer.checks.map(checkOf)).filter(isPossible));
-    const applying = statements.filter(({ checks }) => checks.length === 0 || checks.some((part) => this.applies(part)));
+    const applying = statements
+      .filter(({ checks }) => checks.length === 0 || checks.some((part) => this.applies(part)))
+      .filter(({ comes_along = [] }) => comes_along.every((name) => question.lacks(name)));
     this.byPackages = Map.groupBy(applying, ({ when }) => setKey(Object.keys(when)));
   }
 
