@@ -68,9 +68,8 @@ def _remove(cache: Path, unpacked: Collection[Path]) -> None:
     inodes: set[int] = set()
     for archive in unpacked:
         with suppress(FileNotFoundError):  # another run was quicker
-            hidden = archive.rename(
-                archive.with_name(f".{os.urandom(8).hex()}")
-            )  # so no installer finds half
+            # Renamed first, so that no installer finds half of it.
+            hidden = archive.rename(archive.with_name(f".{os.urandom(8).hex()}"))
             inodes.update(file.inode() for file in _files(hidden))
             shutil.rmtree(hidden, ignore_errors=True)
     for store in cache.glob("files-v*") if inodes else ():

@@ -124,9 +124,9 @@ def _not_yet_placed(
     """
     left = defaultdict(list)
     for point, seen in failures.items():
-        here = {name: (number, number) for name, number in zip(names, point, strict=True)}
+        here = [dict(zip(names, point, strict=True))]
         for each in seen:
-            around = [other for other in kinds.get(each[1].kind, {}).values() if _is_within(here, other.box)]
+            around = [other for other in kinds.get(each[1].kind, {}).values() if holds_any(other.box, here)]
             for boundary in around:
                 boundary.parts.add(part)
                 boundary.seen.append(each)
