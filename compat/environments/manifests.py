@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+from weakref import WeakValueDictionary
 
 from compat.digest import digest
 from compat.environments.sealed import read_sealed, write_sealed
@@ -53,6 +54,7 @@ class Manifests:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._known: dict[str, Manifest] = {}
+        self._in_use = WeakValueDictionary[tuple[str, str], Contents]()  # the checks of a stack share one
 
     def get(self, wheel: str) -> Manifest | None:
         if wheel not in self._known:
@@ -68,14 +70,16 @@ class Manifests:
 
     def contents(self, lock: Lock, interpreter: str) -> Contents | None:
         """None while some wheel of the lock has never been installed here."""
+        if found := self._in_use.get((lock.name, interpreter)):
+            return found
+        wheels = [wheel_id(pin, lock) for pin in lock.pins.values()]
+        if not all(map(self.get, wheels)):
+            return None
         holders = defaultdict(list)
-        for pin in lock.pins.values():
-            manifest = self.get(wheel := wheel_id(pin, lock))
-            if manifest is None:
-                return None
-            for probe in (*manifest.answers, probes.ALL):
+        for wheel in wheels:
+            for probe in (*self._known[wheel].answers, probes.ALL):
                 holders[probe].append("" if probe.startswith(probes.PRESENT) else wheel)
-        return Contents(interpreter, dict(holders))
+        return self._in_use.setdefault((lock.name, interpreter), Contents(interpreter, dict(holders)))
 
 
 def _manifest(described: Mapping[str, Any]) -> Manifest:

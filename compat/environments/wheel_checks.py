@@ -4,9 +4,10 @@ import hashlib
 import marshal
 import os
 from collections import Counter
-from collections.abc import Collection, Hashable, Mapping
+from collections.abc import Callable, Collection, Hashable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 from compat.digest import digest
@@ -56,17 +57,19 @@ class WheelChecks:
         files |= scan(venv, {folder for each in known.values() for folder in each.folders}).files
 
         damaged = self._with_strays(files.keys() - set().union(*paths.values()), dist_infos, renewed)
-        records: dict[str, dict[str, Recorded]] = {}
+        record_of = cache(lambda wheel: dict(read_record(venv, dist_infos[wheel])))
+
+        def recorded_by_any(path: str) -> list[Recorded]:
+            return [record_of(wheel)[path] for wheel in dist_infos if path in record_of(wheel)]
+
         for wheel in dist_infos.keys() - known.keys() - damaged:
             states = {path: files[path] for path in paths[wheel] if path in files}
             stamp = hashlib.sha256(marshal.dumps([len(paths[wheel]), states], 2)).hexdigest()
             note = self._folder / f"{wheel}.checked"
             before = read_sealed(note) or {"stamp": None, "flaws": []}
             if stamp != before["stamp"]:
-                records = records or {w: dict(read_record(venv, path)) for w, path in dist_infos.items()}
-                flaws = _flaws(
-                    venv, files, records[wheel], records.values(), self._unpacked_at(dist_infos[wheel])
-                )
+                unpacked_at = self._unpacked_at(dist_infos[wheel])
+                flaws = _flaws(venv, files, record_of(wheel), recorded_by_any, unpacked_at)
                 if wheel not in renewed and not set(flaws) <= set(before["flaws"]):
                     damaged.add(wheel)
                     continue
@@ -137,20 +140,22 @@ def _flaws(
     venv: Path,
     files: FileStates,
     record: Mapping[str, Recorded],
-    all_records: Collection[Mapping[str, Recorded]],
+    recorded_by_any: Callable[[str], list[Recorded]],
     unpacked_at: int,
 ) -> list[str]:
     """Only a file that was written after the wheel was unpacked can be an edit, so only those are hashed."""
+
+    def fits(path: str, state: tuple[int, ...], recorded: Recorded) -> bool:
+        size, written = state[:2]
+        return recorded.size == str(size) and (written <= unpacked_at or has_hash(venv / path, recorded))
+
     flaws = [] if record else ["RECORD is missing"]
     for path, recorded in record.items():
         state = files.get(path)
         if not isinstance(state, tuple):
             flaws.append(f"{path} is missing")
-        elif recorded.size and not _is_rewritten(path):
-            versions = (other[path] for other in all_records if path in other)  # wheels can overlap
-            if not any(
-                each.size == str(state[0]) and (state[1] <= unpacked_at or has_hash(venv / path, each))
-                for each in versions
-            ):
+        elif recorded.size and not _is_rewritten(path) and not fits(path, state, recorded):
+            others = set(recorded_by_any(path)) - {recorded}  # wheels can overlap
+            if not any(fits(path, state, other) for other in others):
                 flaws.append(f"{path} has {state[0]} bytes")
     return flaws

@@ -10,7 +10,7 @@ import re
 import shutil
 import tempfile
 import threading
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from html import escape
@@ -29,6 +29,7 @@ from compat.locking.index import Index, uploaded_by
 from compat.locking.listing import File
 from compat.locking.metadata import adjusted
 from compat.locking.request import ResolveRequest
+from compat.locking.target import Target
 
 # uv and pip file what they build and download under the index's address, so that must not hold a port that
 # changes. The view is therefore the resolver's HTTP proxy, and the index has a name that no DNS answers for.
@@ -66,8 +67,7 @@ class View:
         for version, listed in releases.items():
             if version not in replaced:
                 found = [file for file in uploaded_by(listed, request.until) if file not in request.hidden]
-                # Files that do not fit let the resolver say why a release cannot be used.
-                files += request.target.usable(found) or found
+                files += _shown(tuple(found), request.target)
         if not (releases or of_build):
             self.missing.add(name)
         lines = ["<!DOCTYPE html>\n<html><body>\n"]
@@ -93,6 +93,12 @@ class View:
 
     def offers(self, path: str) -> bool:
         return path in self._offered
+
+
+@cache
+def _shown(release: tuple[File, ...], target: Target) -> Sequence[File]:
+    """Where none of its files fits, all are shown, so that the resolver can say why it cannot be used."""
+    return target.usable(release) or release
 
 
 @cache
