@@ -6,6 +6,8 @@ from collections.abc import Mapping
 # Axes that are not packages.
 PSEUDO = ("python", "cuda", "nccl")
 
+INSTALLERS = ("pip", "setuptools", "wheel")  # `pip freeze` leaves them out
+
 # Wheels on PyTorch's test channel bear the number of the coming release. compat calls 2.17.0 there 2.17.0rc0.
 CANDIDATE = "rc0"
 

@@ -9,12 +9,11 @@ from typing import Literal
 from compat.advice.knowledge import Knowledge
 from compat.advice.maps import LACKING, WORKS
 from compat.advice.moves import MoveSearch, Pins
-from compat.advice.question import INSTALLERS
 from compat.planning.stack import in_order
 from compat.table import facts
 from compat.table.ordering import ABSENT, admits, same, series_of
 from compat.table.schema import Incompatibility
-from compat.versions import PSEUDO
+from compat.versions import INSTALLERS, PSEUDO
 
 _MOST_FIXING_MOVES = 3
 

@@ -11,9 +11,8 @@ from compat.advice.envfiles.listing import Claims, Listing, Trust, combine, norm
 from compat.errors import InputError
 from compat.table.ordering import ABSENT, admits, version_key
 from compat.table.schema import Map, Row
-from compat.versions import cuda_of_build
+from compat.versions import INSTALLERS, cuda_of_build
 
-INSTALLERS = ("pip", "setuptools", "wheel")  # `pip freeze` leaves them out
 _ALIASES = {"pytorch": "torch", "lm-evaluation-harness": "lm-eval"}
 _WORD = re.compile(r"([\w.-]+?)===?(none|cpu|cu\d+)")
 _NEXT_SPEC = re.compile(r"(?<=[\w*\]]),?\s+(?=[a-z])|,(?=[a-z][\w.-]*[=<>~!])")

@@ -12,13 +12,13 @@ from functools import cache
 from itertools import combinations
 from typing import Literal, NamedTuple
 
-from compat.table.facts import Cell, PinReader
+from compat.table.facts import Cell, PinReader, named
 from compat.table.faults import MISSING, Fault, faults, faults_of
 from compat.table.ordering import admits, series_of, version_key
 from compat.table.pair_map import MapPoint, Marks, PairMap, hull, mask_of, members, span
 from compat.table.schema import Declared, Result, Row
 from compat.table.triples import Box, triple
-from compat.versions import PSEUDO
+from compat.versions import INSTALLERS, PSEUDO
 
 Names = tuple[str, str]
 Place = Literal["good", "bad", "open"]
@@ -29,7 +29,9 @@ _FIELDS = {"skipped": "skips", "error": "mishaps", "flaky": "mishaps"}
 
 
 def packages_of(row: Row) -> dict[str, str]:
-    return {name: version for name, version in row["versions"].items() if name not in PSEUDO}
+    """Without an installer that nobody chose: no user's listing would have the release that it ran with."""
+    left_out = {*PSEUDO, *set(INSTALLERS).difference(named(row))}
+    return {name: version for name, version in row["versions"].items() if name not in left_out}
 
 
 @dataclass(frozen=True)
@@ -145,7 +147,15 @@ class Ground:
         }
 
     def passing(self, part: Cell) -> list[_Numbered]:
-        return [run.releases for run in self.runs.get(part, ()) if run.result["outcome"] == "pass"]
+        """Each without the packages that could not be loaded on this hardware."""
+        return [
+            {name: n for name, n in run.releases.items() if name not in unloaded}
+            if unloaded
+            else run.releases
+            for run in self.runs.get(part, ())
+            if run.result["outcome"] == "pass"
+            for unloaded in [_unloaded(run)]
+        ]
 
     def place(self, pair: Mapping[str, str], parts: Sequence[Cell] | None = None) -> Place:
         """Of `{"peft": "0.18.0", "transformers": "4.51.3"}`: bad if one part is, and good if every part is."""
@@ -223,13 +233,18 @@ class Ground:
         runs = self.runs.get(part, [])
         for run in runs:
             if run.result["outcome"] == "pass":
-                mark("passes", run.spots)
+                unloaded = _unloaded(run)
+                mark("passes", (spot for spot in run.spots if unloaded.isdisjoint(spot[0])))
+                mark("skips", (spot for spot in run.spots if unloaded and not unloaded.isdisjoint(spot[0])))
             elif run.result["outcome"] != "fail":
                 mark(_FIELDS[run.result["outcome"]], _spots(_involved(run, ())))
         passes = _Passes(self.passing(part), marked(), self.releases)
         unowned = []
         failures = [
-            (r, fault) for r in runs if r.result["outcome"] == "fail" for fault in faults_of(r.result)
+            (run, self._with_pinners(fault, run))
+            for run in runs
+            if run.result["outcome"] == "fail"
+            for fault in faults_of(run.result)
         ]
         misleading = passes.misleading(failures)
         cleared: dict[object, set[Names]] = defaultdict(set)
@@ -237,7 +252,14 @@ class Ground:
             if fault.cause not in (None, "unknown"):  # or else unrelated failures may read alike
                 cleared[fault.kind] |= passes.pairs_that_passed(run.releases)
         of_three = self._find_triples(part, failures)
-        for run, diagnosed in (each for each in failures if each[1].kind not in of_three):
+        for run, diagnosed in failures:
+            if box := of_three.get(
+                diagnosed.kind
+            ):  # the error may hide another, so these pairs stay in doubt
+                unowned.append(
+                    (run.releases, passes.never_passed({name: run.releases[name] for name in sorted(box)}))
+                )
+                continue
             is_misled = diagnosed.kind in misleading or passes.clear(run.releases, diagnosed.blamed)
             fault = diagnosed.of_the_asker() if is_misled else diagnosed
             releases = _involved(run, fault.blamed)
@@ -260,17 +282,29 @@ class Ground:
                 mark("unclear", suspects)
         return marked()
 
-    def _find_triples(self, part: Cell, failures: Sequence[tuple[PartRun, Fault]]) -> Collection[object]:
-        """Keeps them for `triples`, and gives their kinds of error."""
-        alike, kinds = defaultdict(list), set()
+    def _with_pinners(self, fault: Fault, run: PartRun) -> Fault:
+        """torch requires one exact triton, so whoever chooses a torch chooses that, and torch is blamed for it."""
+
+        def pinner(package: str) -> str:
+            for name, number in run.releases.items() if package not in self.releases else ():
+                limit = self._declared.get(name, {}).get(self.releases[name][number], {}).get(package, "")
+                if limit.startswith("==") and "*" not in limit:
+                    return name
+            return package
+
+        return fault._replace(blamed=tuple(dict.fromkeys(map(pinner, fault.blamed))))
+
+    def _find_triples(self, part: Cell, failures: Sequence[tuple[PartRun, Fault]]) -> dict[object, Box]:
+        """Keeps them for `triples`, and gives each one's releases, by its kind of error."""
+        alike, boxes = defaultdict(list), dict[object, Box]()
         for run, fault in failures:
             alike[fault.kind].append((run, fault))
         passed, sizes = self.passing(part), {name: len(each) for name, each in self.releases.items()}
         for kind, seen in alike.items():
             if box := triple(seen[0][1].blamed, [run.releases for run, _ in seen], passed, sizes):
                 self._triples[part] += ((box, (run.row, fault)) for run, fault in seen)
-                kinds.add(kind)
-        return kinds
+                boxes[kind] = box
+        return boxes
 
     def _refused_spots(self, releases: _Numbered) -> list[_Spot]:
         """A release that does not resolve even alone fails with every other."""
@@ -308,6 +342,9 @@ class _Passes:
     def pairs_that_passed(self, releases: _Numbered) -> set[Names]:
         return {names for names, point in _spots(releases) if point in self._points.get(names, ())}
 
+    def never_passed(self, releases: _Numbered) -> list[_Spot]:
+        return [spot for spot in _spots(releases) if spot[1] not in self._points.get(spot[0], ())]
+
     def suspects(
         self, releases: _Numbered, blamed: Collection[str], cleared: Collection[Names] = ()
     ) -> tuple[list[_Spot], bool]:
@@ -315,15 +352,14 @@ class _Passes:
 
         `cleared` are the pairs of packages that had passed together in another stack with this same error.
         """
-        spots = _spots(releases)
-        never = [spot for spot in spots if spot[1] not in self._points.get(spot[0], ())]
-        if len(spots) == 1:
+        never = self.never_passed(releases)
+        if len(releases) == 2:
             return never, True
         unproven = {name for name, number in releases.items() if (name, number) not in self._proven}
-        if named := [spot for spot in never if set(spot[0]) == set(blamed)]:
+        if accused := [spot for spot in never if set(spot[0]) == set(blamed)]:
             # Where older and newer releases suit that partner, one that has never passed is itself the suspect.
-            is_alone = len(unproven) == 1 and unproven <= set(blamed) and self._is_inside(named[0])
-            return [spot for spot in never if unproven.intersection(spot[0])] if is_alone else named, True
+            is_alone = len(unproven) == 1 and unproven <= set(blamed) and self._is_inside(accused[0])
+            return [spot for spot in never if unproven.intersection(spot[0])] if is_alone else accused, True
         never = [spot for spot in never if not set(spot[0]).isdisjoint(blamed)] or never
         never = [spot for spot in never if spot[0] not in cleared] or never
         suspects = (
@@ -340,6 +376,11 @@ class _Passes:
         names, (x, y) = spot
         oldest, newest = self._hull(names)
         return oldest[x] <= y <= newest[x]
+
+
+def _unloaded(run: PartRun) -> set[str]:
+    """The packages that `imports` could not load without a GPU. Its pass says nothing of them."""
+    return {each["part"] for each in run.result.get("unloaded", ())}
 
 
 def _involved(run: PartRun, blamed: Collection[str]) -> _Numbered:
