@@ -41,6 +41,7 @@ def constraints_on(knowledge: Knowledge, package: str) -> Iterator[Constraint]:
     releases = sorted({*knowledge.releases(package), *ends}, key=version_key)
     ruled_out = [({v for v in releases if between(v, *each["when"][package])}, each) for each in statements]
     said: set[str] = set()
+    left = [v for v in releases if not any(v in versions for versions, _ in ruled_out)]
     for versions, statement in sorted(ruled_out, key=lambda each: -len(each[0])):
         if not versions <= said:
             said |= versions
@@ -51,7 +52,7 @@ def constraints_on(knowledge: Knowledge, package: str) -> Iterator[Constraint]:
                 and all(_mends(knowledge, statement, (package, later), partner) for partner in partners)
                 for later in releases[releases.index(bad[-1]) + 1 :]
             )
-            yield Constraint(package, _excluding(bad, releases, is_mended=is_mended), statement)
+            yield Constraint(package, _excluding(bad, releases, left, is_mended=is_mended), statement)
 
 
 def _mends(knowledge: Knowledge, statement: Incompatibility, later: Release, partner: Release) -> bool:
@@ -61,12 +62,15 @@ def _mends(knowledge: Knowledge, statement: Incompatibility, later: Release, par
     return knowledge.fits(later, partner, surely=not works)
 
 
-def _excluding(bad: Sequence[str], releases: Sequence[str], *, is_mended: bool) -> str | None:
-    """A break is taken to go on until a later release is known to work, or the resolver would take the next one."""
-    if bad == releases:
+def _excluding(
+    bad: Sequence[str], releases: Sequence[str], left: Sequence[str], *, is_mended: bool
+) -> str | None:
+    """A break is taken to go on until a later release is known to work, or the resolver would take the next one.
+
+    `left` are the releases that no statement rules out.
+    """
+    if not left:
         return None if releases[1:] else f"!={bad[0]}"
-    if not is_mended and bad[0] != releases[0]:
-        return f"<{bad[0]}"
-    if bad[0] == releases[0]:
+    if version_key(bad[-1]) < version_key(left[0]):
         return f">{bad[-1]}"
-    return ",".join(f"!={version}" for version in bad)
+    return ",".join(f"!={version}" for version in bad) if is_mended else f"<{bad[0]}"

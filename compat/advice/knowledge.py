@@ -49,7 +49,7 @@ class Knowledge:
     def _by_packages(self) -> dict[frozenset[str], list[Incompatibility]]:
         found = defaultdict(list)
         for statement in self.statements:
-            applies = not statement.get("checks") or any(map(self.applies, statement["checks"]))
+            applies = not statement.get("checks") or self._applying(statement)
             if applies and all(map(self.question.lacks, statement.get("comes_along", ()))):
                 found[frozenset(statement["when"])].append(statement)
         return dict(found)
@@ -74,6 +74,21 @@ class Knowledge:
         is_possible = check in self.called_for or all(map(self.question.has, self._needs.get(check, ())))
         return is_possible and self.tables.purpose.holds(part)
 
+    def _applying(self, statement: Incompatibility) -> list[str]:
+        """Its parts that matter. A package that cannot be imported matters to every check that may import it."""
+        return [
+            part
+            for part in statement.get("checks", ())
+            if self.applies(part)
+            or (part == facts.IMPORTS and any(map(self.applies, self.endangered(statement))))
+        ]
+
+    def endangered(self, statement: Incompatibility) -> set[str]:
+        """If it says that a package cannot be imported: the checks with which a survey tried that package."""
+        if facts.IMPORTS not in statement.get("checks", ()):
+            return set()
+        return self.maps.checks_with(next(iter(statement["when"])))  # whose import fails is named first
+
     def releases(self, package: str) -> list[str]:
         return self.maps.releases(package) or sorted(self.declared.get(package, ()), key=version_key)
 
@@ -85,9 +100,7 @@ class Knowledge:
         found = list(self.conflicts(pins))
         for statement in self._covering(pins):
             passed = self._passed(statement, pins)
-            checks = [
-                part for part in statement.get("checks", ()) if self.applies(part) and part not in passed
-            ]
+            checks = [part for part in self._applying(statement) if part not in passed]
             if checks or not (statement.get("checks") or passed):
                 found.append({**statement, "checks": checks})
         return sorted(found, key=self._rank)
@@ -107,6 +120,11 @@ class Knowledge:
                         "device": "cpu",
                         "stacks": [],
                     }
+
+    def refusals(self, pins: Mapping[str, str]) -> Iterator[Incompatibility]:
+        """Why an installer would not take these together: they say so, or a resolver has found it."""
+        yield from self.conflicts(pins)
+        yield from (statement for statement in self._covering(pins) if statement["cause"] == CONFLICT)
 
     def ruling_out(self, package: str, pins: Mapping[str, str]) -> Iterator[Incompatibility]:
         """The statements that would apply to these pins with some release of the package."""

@@ -56,6 +56,11 @@ class Maps:
             for layer in pair["layers"]
         ]
 
+    def checks_with(self, package: str) -> set[str]:
+        pairs = (pair for each in self.all if each["surveyed"] for pair in each["pairs"])
+        layers = (layer for pair in pairs if package in pair["packages"] for layer in pair["layers"])
+        return {part.partition("/")[0] for layer in layers for part in layer["checks"]}
+
     def place(self, one: Release, other: Release) -> dict[str, str]:
         """A letter of `Layer` for each check and part that the pair can affect."""
         first, second = sorted((one, other))

@@ -54,6 +54,8 @@ def predict(knowledge: Knowledge) -> Prediction:
         gaps[name,] = []
     works = [part for part, seen in letters.items() if seen <= set(WORKS) and part not in failing]
     works = works if paired else _passed_alone(knowledge, mapped)
+    endangered = {check for statement in known for check in knowledge.endangered(statement)}
+    works = [part for part in works if part.partition("/")[0] not in endangered]
     if any(not statement["checks"] for statement in known):  # it cannot be installed
         works = []
 
@@ -80,7 +82,7 @@ def as_installed(knowledge: Knowledge) -> Pins:
     for name in in_order(question.ranges.keys() - question.explicit - {*PSEUDO}):
         pins = {**question.pins, **chosen}
         for version in reversed(in_range(knowledge, name)):
-            if not any(name in each["when"] for each in knowledge.conflicts(pins | {name: version})):
+            if not any(name in each["when"] for each in knowledge.refusals(pins | {name: version})):
                 chosen[name] = version
                 break
     return chosen
@@ -145,11 +147,17 @@ def fixes(knowledge: Knowledge, prediction: Prediction) -> tuple[list[Pins], boo
     if clashes and (ranges := {name: knowledge.question.ranges[name] for name in prediction.assumed}):
         search = MoveSearch(knowledge, prediction.pins, ranges, clashes, only=ranges)
         if found := search.best(_MOST_FIXING_MOVES):
-            return found, True
+            return found, all(_is_mapped(knowledge, each) for each in prediction.breaks)
     for surely in (True, False) if clashes else ():
         if found := MoveSearch(knowledge, prediction.pins, {}, clashes, surely).best(_MOST_FIXING_MOVES):
-            return found, surely
+            return found, surely and all(_is_mapped(knowledge, each) for each in prediction.breaks)
     return [], False
+
+
+def _is_mapped(knowledge: Knowledge, statement: Incompatibility) -> bool:
+    """Whether it is known where a break ends. With no map of its packages, the next release may fail alike."""
+    pairs = list(combinations(sorted(knowledge.maps.packages.intersection(statement["when"])), 2))
+    return not statement["stacks"] or not pairs or any(knowledge.maps.layers(*pair) for pair in pairs)
 
 
 def _no_release_works(knowledge: Knowledge, pins: Mapping[str, str]) -> bool:

@@ -24,9 +24,9 @@ class Purpose:
             if name not in known:
                 from compat.planning.document import suggestion  # here, since it is slow to import
 
-                raise InputError(
-                    f'--for: "{name}" is not a check or a part of one. {suggestion(name, known)}'
-                )
+                parts = " or ".join(f'"{each}"' for each in known if each.endswith(f"/{name}"))
+                hint = f"Did you mean {parts}?" if parts else suggestion(name, known)
+                raise InputError(f'--for: "{name}" is not a check or a part of one. {hint}')
 
     def holds(self, part: str) -> bool:
         return not self.names or any(_overlap(name, part) for name in self.names)

@@ -68,5 +68,7 @@ def _joined(scopes: Iterable[Scope | None]) -> dict[str, Scope]:
                 ours[key] = sorted({*ours.get(key, ()), *items})
         for name, releases in scope.declared.items():
             for version, requirements in releases.items():
-                whole.declared.setdefault(name, {}).setdefault(version, {}).update(requirements)
+                limits = whole.declared.setdefault(name, {}).setdefault(version, {})
+                # A matrix notes no limit on a package that it does not map, so "" must not replace another's.
+                limits |= {needed: limit or limits.get(needed, "") for needed, limit in requirements.items()}
     return found

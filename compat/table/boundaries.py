@@ -9,19 +9,18 @@ from dataclasses import dataclass, field
 
 from compat.planning.stack import in_order
 from compat.table import facts
+from compat.table.boxes import EITHER, Box, area, grown, holds_any, is_within, outwards, trimmed
 from compat.table.facts import Cell, PinReader
-from compat.table.faults import HARDWARE_CAUSES, RESOLVING, Fault, held
+from compat.table.faults import HARDWARE_CAUSES, MISSING, RESOLVING, Fault, held
 from compat.table.ground import Ground, Names
 from compat.table.incompatibilities import statement_text
 from compat.table.maps import Terrain
 from compat.table.ordering import ABSENT, version_key
-from compat.table.pair_map import MapPoint, MapSide, PairMap, span
+from compat.table.pair_map import MapPoint, MapSide, span
 from compat.table.schema import Incompatibility, Row
-from compat.table.triples import Box, holds_any
 
 _Seen = tuple[Row, Fault]
 _Failures = Mapping[MapPoint, Sequence[_Seen]]
-_OLDER, _NEWER, _EITHER = (-1,), (1,), (-1, 1)
 
 
 @dataclass
@@ -33,7 +32,7 @@ class _Boundary:
 
     def holds(self, other: "_Boundary") -> bool:
         is_covered = other.parts <= self.parts or other.seen[0][1].site.check == RESOLVING
-        return is_covered and _is_within(other.box, self.box)
+        return is_covered and is_within(other.box, self.box)
 
 
 def boundaries(terrain: Terrain, pins: PinReader) -> list[Incompatibility]:
@@ -52,11 +51,54 @@ def boundaries(terrain: Terrain, pins: PinReader) -> list[Incompatibility]:
     for part in ground.runs:
         add(part, (each for each in ground.triples(part) if each[1][1].cause not in HARDWARE_CAUSES))
     for part, names, points in failures:
-        if part.check not in walked.get(" ".join(names), ()):
-            points = _not_yet_placed(points, part, names, kinds)
-        add(part, _boxes(ground.map(part, names), names, points))
-    widest = [each for alike in kinds.values() for each in _widest(_own(list(alike.values()), kinds))]
-    return [_statement(ground, each, pins) for each in _independent(widest, ground, pins)]
+        is_walked = part.check in walked.get(" ".join(names), ())
+        points = points if is_walked else _not_yet_placed(points, part, names, kinds)
+        add(part, _boxes(ground, part, names, points, whole=is_walked))
+    own = (_own(list(alike.values()), kinds) for alike in kinds.values())
+    widest = [each for alike in own for each in _of_the_asker_alone(alike, ground, pins) or _widest(alike)]
+    found = _independent(widest, ground, pins)
+    _leave_to_nearer_errors(found, ground, pins)
+    alike = defaultdict(list)
+    for each in found:
+        alike[each.seen[0][1].kind].append(each)
+    return [_statement(ground, each, pins) for group in alike.values() for each in _widest(group)]
+
+
+def _of_the_asker_alone(alike: Sequence[_Boundary], ground: Ground, pins: PinReader) -> list[_Boundary]:
+    """One boundary for all, if the error is a missing package without which these releases have never passed.
+
+    trl 0.9 imports rich. No partner requires that: one only sets the day of resolving, and so what else came along.
+    """
+    seen = [each for boundary in alike for each in boundary.seen]
+    if not seen or seen[0][1].cause != MISSING or len(seen[0][1].blamed) != 2:
+        return []
+    asker, missed = seen[0][1].blamed
+    numbers = [stack[asker] for stack in _stacks(seen, ground, pins) if asker in stack]
+    partners = {name for each in alike for name in each.box} - {asker}
+    if not numbers or missed in ground.releases or any(ground.may_require(each, missed) for each in partners):
+        return []
+    box, parts = {asker: (min(numbers), max(numbers))}, {part for each in alike for part in each.parts}
+    passes = (run for part in parts for run in ground.runs[part] if run.result["outcome"] == "pass")
+    if any(holds_any(box, [run.releases]) and missed not in pins(run.row) for run in passes):
+        return []
+    return [_Boundary(box, parts, seen)]
+
+
+def _leave_to_nearer_errors(found: Sequence[_Boundary], ground: Ground, pins: PinReader) -> None:
+    """Far from a boundary, runs mostly stop at an earlier error. Where one was seen, that ground is said to be its."""
+    pairs = sorted((each for each in found if len(each.box) == 2), key=lambda each: -area(each.box.values()))
+    for place, each in enumerate(pairs):
+        smaller = [
+            other.box
+            for other in pairs[place + 1 :]
+            if other.box.keys() == each.box.keys() and each.parts <= other.parts
+            if ground.releases.keys() >= set(other.seen[0][1].blamed)  # or else it holds only for some users
+        ]
+        each.box = trimmed(each.box, _stacks(each.seen, ground, pins), smaller)
+
+
+def _stacks(seen: Iterable[_Seen], ground: Ground, pins: PinReader) -> list[dict[str, int]]:
+    return [ground.numbered({**pins(row), **row["versions"]}) for row, _ in seen]
 
 
 def _independent(found: Sequence[_Boundary], ground: Ground, pins: PinReader) -> list[_Boundary]:
@@ -70,7 +112,7 @@ def _independent(found: Sequence[_Boundary], ground: Ground, pins: PinReader) ->
     kept: dict[str, list[_Boundary]] = defaultdict(list)
     for (_, error), alike in sorted(groups.items(), key=lambda group: -_runs(group[1])):
         seen = [(boundary, *each) for boundary in alike for each in boundary.seen]
-        stacks = [ground.numbered({**pins(row), **row["versions"]}) for _, row, _ in seen]
+        stacks = _stacks((each[1:] for each in seen), ground, pins)
         homes = [[other for other in kept[error] if holds_any(other.box, [stack])] for stack in stacks]
         if not all(homes):
             kept[error] += alike
@@ -102,7 +144,7 @@ def _own(alike: Sequence[_Boundary], kinds: Mapping[object, Mapping[object, _Bou
         each
         for each in alike
         if len(each.box) > 1
-        or not any(each.parts & fault.parts and _is_within(each.box, fault.box) for fault in faults)
+        or not any(each.parts & fault.parts and is_within(each.box, fault.box) for fault in faults)
     ]
 
 
@@ -135,29 +177,25 @@ def _not_yet_placed(
     return left
 
 
-def _is_within(inner: Box, outer: Box) -> bool:
-    return all(
-        name in inner and first <= inner[name][0] and inner[name][1] <= last
-        for name, (first, last) in outer.items()
-    )
-
-
-def _boxes(found: PairMap, names: Names, failures: _Failures) -> Iterator[tuple[Box, _Seen]]:
+def _boxes(
+    ground: Ground, part: Cell, names: Names, failures: _Failures, *, whole: bool
+) -> Iterator[tuple[Box, _Seen]]:
+    """With `whole`, bad ground that lies beside no failure is covered too, with the error of the nearest."""
+    found, bad = ground.map(part, names), ground.failing(part, names)
     first, second = found.first, found.second
     left = [
-        0 if first.dead >> x & 1 else found.bad[x] & ~first.forbidden[x] & ~second.dead
-        for x in range(first.size)
+        0 if first.dead >> x & 1 else bad[x] & ~first.forbidden[x] & ~second.dead for x in range(first.size)
     ]
     seeds: dict[MapPoint, _Seen] = {}
 
     def cover(point: MapPoint, ways: tuple[Sequence[int], Sequence[int]]) -> Box:
-        xs, ys = _grown(found.bad, point, ways, second.size)
+        xs, ys = grown(bad, point, ways, second.size)
         for x in range(xs[0], xs[1] + 1):
             left[x] &= ~span(*ys)
         return {names[0]: xs, names[1]: ys}
 
     for (x, y), seen in failures.items():
-        for each in seen if found.bad[x] >> y & 1 else ():
+        for each in seen if bad[x] >> y & 1 else ():
             dead = [
                 (n, side, own)
                 for n, side, own in zip(names, (first, second), (x, y), strict=True)
@@ -170,54 +208,19 @@ def _boxes(found: PairMap, names: Names, failures: _Failures) -> Iterator[tuple[
                 yield {name: _dead_series(side, own)}, each
             if is_pair and not dead:
                 seeds.setdefault((x, y), each)
-                yield cover((x, y), _outwards(first, x, y)), each
+                yield cover((x, y), outwards(first, x, y)), each
             elif not dead:
                 left[x] &= ~(1 << y)
     for x in range(first.size):
-        while left[x] and seeds:
+        while left[x] and seeds and whole:
             y = left[x].bit_length() - 1
             nearest = min(seeds, key=lambda seed: abs(seed[0] - x) + abs(seed[1] - y))
-            yield cover((x, y), (_EITHER, _EITHER)), seeds[nearest]
-
-
-def _outwards(side: MapSide, x: int, y: int) -> tuple[Sequence[int], Sequence[int]]:
-    """The directions in which the two releases move further apart. Inside the band there is no such direction."""
-    if y < side.oldest[x] and y <= side.newest[x]:
-        return _NEWER, _OLDER
-    if y > side.newest[x] and y >= side.oldest[x]:
-        return _OLDER, _NEWER
-    return _EITHER, _EITHER
-
-
-def _grown(
-    bad: Sequence[int], point: MapPoint, ways: tuple[Sequence[int], Sequence[int]], partners: int
-) -> list[tuple[int, int]]:
-    """The larger of the two rectangles of bad ground that come of growing one way first, or the other."""
-
-    def is_bad(box: Sequence[Sequence[int]]) -> bool:
-        (x, last_x), (y, last_y) = box
-        is_on_map = min(x, y) >= 0 and last_x < len(bad) and last_y < partners
-        return is_on_map and not any(span(y, last_y) & ~mask for mask in bad[x : last_x + 1])
-
-    def grow(order: Sequence[int]) -> list[tuple[int, int]]:
-        box = [[each, each] for each in point]
-        for side in order:
-            for step in ways[side]:
-                while is_bad(box):
-                    box[side][step > 0] += step
-                box[side][step > 0] -= step
-        return [(first, last) for first, last in box]
-
-    return max(map(grow, ((0, 1), (1, 0))), key=lambda box: _area(box))
-
-
-def _area(spans: Sequence[tuple[int, int]]) -> int:
-    return (spans[0][1] - spans[0][0] + 1) * (spans[-1][1] - spans[-1][0] + 1)
+            yield cover((x, y), (EITHER, EITHER)), seeds[nearest]
 
 
 def _dead_series(side: MapSide, own: int) -> tuple[int, int]:
     ends = [own, own]
-    for step in _EITHER:
+    for step in EITHER:
         while (
             0 <= (n := ends[step > 0] + step) < side.size
             and side.dead >> n & 1
@@ -242,9 +245,7 @@ def _widest(alike: list[_Boundary]) -> list[_Boundary]:
         else:
             kept.append(each)
     widest: list[_Boundary] = []
-    for each in sorted(
-        kept, key=lambda each: (len(each.box), -_area(list(each.box.values())), -len(each.parts))
-    ):
+    for each in sorted(kept, key=lambda each: (len(each.box), -area(each.box.values()), -len(each.parts))):
         if wider := next((other for other in widest if other.holds(each)), None):
             wider.seen += each.seen
         else:

@@ -14,6 +14,7 @@ RESOLVING = "resolving"  # stands in for the check, where a stack never got a lo
 CONFLICT = "resolution-conflict"
 MISSING = "missing-dependency"
 HARDWARE_CAUSES = frozenset({"driver-too-old", "gpu-arch-unsupported", "gpu-fault", "gpu-oom"})
+_INCIDENTAL = re.compile(r" \(<env>.*|[\d.]+")  # a path, which may be cut short, and versions
 
 
 class Fault(NamedTuple):
@@ -25,17 +26,23 @@ class Fault(NamedTuple):
     @property
     def kind(self) -> tuple[object, ...]:
         """Equal for the same error from other releases."""
-        return self.cause, self.blamed, re.sub(r"[\d.]+", "", self.reason)
+        if self.cause == CONFLICT:  # the resolver tells each in other words
+            return self.cause, self.blamed
+        return self.cause, self.blamed, _INCIDENTAL.sub("", self.reason)
 
     @property
     def error(self) -> str:
         """Equal for the same error, whichever packages it is put down to."""
-        return re.sub(r"^\S+ needs what \S+ lacks: |[\d.]+", "", self.reason)
+        return error_of(self.reason)
 
     def of_the_asker(self) -> "Fault":
         """Without the package that seemed to lack something, once runs have cleared it."""
         claim = "{} needs what {} lacks: ".format(*self.blamed)
         return self._replace(blamed=self.blamed[:1], reason=self.reason.removeprefix(claim))
+
+
+def error_of(reason: str) -> str:
+    return _INCIDENTAL.sub("", re.sub(r"^\S+ needs what \S+ lacks: ", "", reason))
 
 
 def faults(row: Row) -> list[Fault]:

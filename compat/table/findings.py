@@ -5,11 +5,14 @@ from collections.abc import Mapping, Sequence
 from compat.records.scopes import Scope
 from compat.table.boundaries import boundaries
 from compat.table.facts import Cell, PinReader, named, with_outcome
-from compat.table.faults import faults_of
+from compat.table.faults import error_of, faults_of, mentioned
 from compat.table.incompatibilities import derive, holds
-from compat.table.maps import map_of, terrains
+from compat.table.maps import Terrain, map_of, terrains
 from compat.table.ordering import ABSENT
 from compat.table.schema import Declared, Incompatibility, Result, Row, Table
+from compat.versions import PSEUDO
+
+_MOST_PACKAGES = 3
 
 
 def add_findings(table: Table, scopes: Mapping[str, Scope], pins: PinReader) -> None:
@@ -18,7 +21,8 @@ def add_findings(table: Table, scopes: Mapping[str, Scope], pins: PinReader) -> 
     known = [statement for terrain in surveyed for statement in boundaries(terrain, pins)]
     mapped = {id(row) for terrain in surveyed for row in terrain.rows}
     rest = [_unexplained(row, known, pins, is_mapped=id(row) in mapped) for row in table["rows"]]
-    known += derive([row for row in rest if row], pins)
+    derived = derive([row for row in rest if row], pins)
+    known += (each for each in derived if not any(_fits_by_chance(each, terrain) for terrain in surveyed))
     for statement in known:
         if names := _coming_along(statement, table["rows"], pins):
             statement["comes_along"] = names
@@ -26,6 +30,14 @@ def add_findings(table: Table, scopes: Mapping[str, Scope], pins: PinReader) -> 
     table["maps"] = list(map(map_of, found))
     if declared := _declared(scopes, known):
         table["declared"] = declared
+
+
+def _fits_by_chance(statement: Incompatibility, survey: Terrain) -> bool:
+    """In a survey whole locks move together, so many packages, or one that the error does not name, fit any failure."""
+    names = statement["when"].keys()
+    strangers = names - {*survey.ground.releases, *PSEUDO, *mentioned(statement["reason"], names)}
+    is_surveyed = {row["id"] for row in survey.rows}.issuperset(statement["stacks"])
+    return is_surveyed and (len(names) > _MOST_PACKAGES or bool(strangers))
 
 
 def _coming_along(statement: Incompatibility, rows: Sequence[Row], pins: PinReader) -> list[str]:
@@ -70,10 +82,13 @@ def _unexplained(
         each for each in known if versions and holds(each, dict.fromkeys(each["when"], ABSENT) | versions)
     ]
     explained = {name for statement in applying for name in statement["checks"]}
+    errors = {error_of(statement["reason"]) for statement in applying}
 
     def stays(result: Result) -> bool:
         if result["outcome"] != "fail":
             return True
+        if all(fault.error in errors for fault in faults_of(result)):
+            return False
         is_diagnosed = all(len(fault.blamed) > 1 for fault in faults_of(result))
         is_silent = result["cause"] == "wrong-result"
         return Cell.of(result).name not in explained and (is_diagnosed or is_silent or not is_mapped)

@@ -12,12 +12,13 @@ from functools import cache
 from itertools import combinations
 from typing import Literal, NamedTuple
 
+from compat.table.boxes import Box
 from compat.table.facts import Cell, PinReader, named
 from compat.table.faults import MISSING, Fault, faults, faults_of
 from compat.table.ordering import admits, series_of, version_key
 from compat.table.pair_map import MapPoint, Marks, PairMap, hull, mask_of, members, span
 from compat.table.schema import Declared, Result, Row
-from compat.table.triples import Box, triple
+from compat.table.triples import triple
 from compat.versions import INSTALLERS, PSEUDO
 
 Names = tuple[str, str]
@@ -116,6 +117,9 @@ class Ground:
             self._forbidden[names] = masks
         return self._forbidden[names]
 
+    def may_require(self, package: str, other: str) -> bool:
+        return any(other in limits for limits in self._declared.get(package, {}).values())
+
     def is_allowed(self, pins: Mapping[str, str]) -> bool:
         numbered = {name: self.numbers[name][version] for name, version in pins.items()}
         return not any(self.forbidden(names)[x] >> y & 1 for names, (x, y) in _spots(numbered))
@@ -203,6 +207,11 @@ class Ground:
                 bad[x] |= found.bad[x]
         return [some[x] & every[x] & ~bad[x] for x in range(size)], bad
 
+    def failing(self, part: Cell, names: Names) -> list[int]:
+        """The bad ground of a map, but for the releases that do not have the part at all."""
+        first, second = self.lacking(part, names)
+        return [0 if first >> x & 1 else bad & ~second for x, bad in enumerate(self.map(part, names).bad)]
+
     def lacking(self, part: Cell, names: Names) -> list[int]:
         """For each of the two packages, the releases of the series on which the part was only ever skipped."""
         return [self._only_skipped(self.marks(part, names), names, side) for side in (0, 1)]
@@ -213,7 +222,10 @@ class Ground:
         series = self._series[names[side]]
         ran = marks.passes | marks.failures | marks.mishaps
         lacking = {series[point[side]] for point in marks.skips} - {series[point[side]] for point in ran}
-        return mask_of(number for number, each in enumerate(series) if each in lacking)
+        mask = mask_of(number for number, each in enumerate(series) if each in lacking)
+        # Older releases that never passed lack it too, even if they fail before the check can tell.
+        before_any_pass = span(0, min((point[side] for point in marks.passes), default=0) - 1)
+        return mask | span(0, (mask & before_any_pass).bit_length() - 1)
 
     def _marks_of(self, part: Cell) -> dict[Names, Marks]:
         points: dict[Names, dict[str, set[MapPoint]]] = defaultdict(lambda: defaultdict(set))
@@ -384,7 +396,9 @@ def _unloaded(run: PartRun) -> set[str]:
 
 
 def _involved(run: PartRun, blamed: Collection[str]) -> _Numbered:
-    return {name: n for name, n in run.releases.items() if name in run.row["versions"] or name in blamed}
+    """Where a diagnosis names packages, one that it leaves out and that nobody chose is no suspect."""
+    suspects = {*named(run.row), *blamed} if blamed else run.row["versions"]
+    return {name: n for name, n in run.releases.items() if name in suspects}
 
 
 def _spots(releases: _Numbered) -> list[_Spot]:

@@ -115,9 +115,12 @@ def _pairs(terrain: Terrain) -> Iterator[MappedPair]:
             ground.parts(names, checks), key=lambda p: (facts.position(*p[:2]), p.nodes, p.ranks)
         ):
             sizes[part.name].append(part)
+        drawn = {name: _grid(ground, names, parts) for name, parts in sizes.items()}
+        if IMPORTS in drawn and len(drawn) > 1:
+            drawn[IMPORTS] = _with_implied_imports(drawn)
         grids = defaultdict(list)
-        for name, parts in sizes.items():
-            grids[_grid(ground, names, parts)].append(name)
+        for name, grid in drawn.items():
+            grids[grid].append(name)
         if not grids and checks:  # the survey has not come to this pair
             grids[("." * len(ground.releases[names[1]]),) * len(ground.releases[names[0]])] = checks
         if grids:
@@ -136,7 +139,13 @@ def _grid(ground: Ground, names: Names, sizes: Sequence[Cell]) -> tuple[str, ...
         for found in larger:
             failed, bad = failed | found.first.failed[x], bad | found.bad[x]
         absent = -1 if lacking[0] >> x & 1 else lacking[1]
-        letters = {"B": failed, "b": bad, "G": smallest.first.passed[x], "g": smallest.good[x], "-": absent}
+        letters = {
+            "B": failed,
+            "b": bad & ~absent,
+            "G": smallest.first.passed[x],
+            "g": smallest.good[x],
+            "-": absent,
+        }
         line = ["."] * len(partners)
         for letter, mask in reversed(letters.items()):
             for y in partners if mask else ():
@@ -144,3 +153,15 @@ def _grid(ground: Ground, names: Names, sizes: Sequence[Cell]) -> tuple[str, ...
                     line[y] = letter
         lines.append("".join(line))
     return tuple(lines)
+
+
+def _with_implied_imports(grids: Mapping[str, Sequence[str]]) -> tuple[str, ...]:
+    """Where all that two releases can affect works, they can be imported, whether or not `imports` was run there."""
+    others = [grid for name, grid in grids.items() if name != IMPORTS]
+    return tuple(
+        "".join(
+            "g" if letter == "." and all(grid[x][y] in "Gg" for grid in others) else letter
+            for y, letter in enumerate(line)
+        )
+        for x, line in enumerate(grids[IMPORTS])
+    )

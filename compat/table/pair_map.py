@@ -8,8 +8,9 @@ and a failure counts against those that are further apart. Runs that do not fit 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from itertools import accumulate, groupby
+from operator import or_
 
 MapPoint = tuple[int, int]  # a release of the first package, and one of the second
 
@@ -85,14 +86,21 @@ class MapSide:
     @cached_property
     def beyond(self) -> list[int]:
         """The partners that are too old or too new."""
-        too_old, too_new = [-1] * self.size, [self.partners] * self.size
+        too_old, too_new = [0] * self.size, [0] * self.size
         for x, y in self._telling:
             if y < self.oldest[x] and y <= self.newest[x]:
-                too_old[x] = max(too_old[x], y)
+                too_old[x] |= span(0, y) & self._reach(y)
             elif y > self.newest[x] and y >= self.oldest[x]:
-                too_new[x] = min(too_new[x], y)
-        ends = zip(accumulate(too_old, max), list(accumulate(reversed(too_new), min))[::-1], strict=True)
-        return [span(0, old) | span(new, self.partners - 1) for old, new in ends]
+                too_new[x] |= span(y, self.partners - 1) & self._reach(y)
+        ends = zip(accumulate(too_old, or_), list(accumulate(reversed(too_new), or_))[::-1], strict=True)
+        return [old | new for old, new in ends]
+
+    def _reach(self, y: int) -> int:
+        """The partners that a failure with this one can speak for.
+
+        Where it lies in a hole, those on either side passed. So its failures elsewhere are likely that hole going on.
+        """
+        return reduce(or_, (around for between, around in self.holes.values() if between >> y & 1), 0) or -1
 
     @cached_property
     def holes(self) -> dict[int, tuple[int, int]]:
@@ -198,10 +206,15 @@ class PairMap:
         self.first = first = MapSide(series[0], len(series[1]), marks, forbidden[0])
         self.second = second = MapSide(series[1], len(series[0]), marks.turned(), forbidden[1])
         everything = span(0, second.size - 1)
+        beyond = first.beyond
+        if second.holes:  # which only that side takes into account
+            beyond = [
+                mask_of(y for y in members(ys) if second.beyond[y] >> x & 1) for x, ys in enumerate(beyond)
+            ]
         bad = [
             everything
             if first.dead >> x & 1
-            else first.beyond[x] | first.failed[x] | first.forbidden[x] | second.dead
+            else beyond[x] | first.failed[x] | first.forbidden[x] | second.dead
             for x in range(first.size)
         ]
         doubted = [everything if first.doubted >> x & 1 else second.doubted for x in range(first.size)]

@@ -6,12 +6,10 @@ DeepSpeed 0.16 refuses accelerate's `no_sync`, but only an old transformers call
 from collections.abc import Mapping, Sequence
 
 from compat.planning.stack import in_order
-
-Box = dict[str, tuple[int, int]]  # for each package, the numbers of the first and last release
-_Stacks = Sequence[Mapping[str, int]]  # releases, by number
+from compat.table.boxes import Box, Stacks, holds_any
 
 
-def triple(blamed: Sequence[str], failed: _Stacks, passed: _Stacks, sizes: Mapping[str, int]) -> Box | None:
+def triple(blamed: Sequence[str], failed: Stacks, passed: Stacks, sizes: Mapping[str, int]) -> Box | None:
     """The releases of the two blamed packages, and of the third, that have one error.
 
     It takes two of the failed pairs that passed elsewhere, always with a third release unlike those that failed.
@@ -33,16 +31,10 @@ def triple(blamed: Sequence[str], failed: _Stacks, passed: _Stacks, sizes: Mappi
     return None
 
 
-def _widened(box: Box, passed: _Stacks, sizes: Mapping[str, int]) -> Box:
+def _widened(box: Box, passed: Stacks, sizes: Mapping[str, int]) -> Box:
     """Each range goes on to the package's first or last release, if no run passed that way."""
     for name in box:
         for end in (0, sizes[name] - 1):
             wider = box | {name: (min(box[name][0], end), max(box[name][1], end))}
             box = box if holds_any(wider, passed) else wider
     return box
-
-
-def holds_any(box: Box, stacks: _Stacks) -> bool:
-    return any(
-        all(first <= stack.get(name, -1) <= last for name, (first, last) in box.items()) for stack in stacks
-    )

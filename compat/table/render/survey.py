@@ -7,6 +7,7 @@ from tabulate import tabulate
 
 from compat.planning.stack import in_order
 from compat.table import wording
+from compat.table.faults import error_of
 from compat.table.ordering import ABSENT, version_key
 from compat.table.render.text import escaped, shorten
 from compat.table.schema import Incompatibility, Map, MappedPair, Row
@@ -30,7 +31,7 @@ def survey_blocks(surveys: Sequence[Map], boundaries: Sequence[Incompatibility])
     yield "## Where releases stop working together"
     yield (
         "Each line was found by running stacks on both sides of a boundary. It is taken to hold for the releases that "
-        "are further apart too, so most of each range is a prediction. "
+        "are further apart too, so most of each range is a prediction, and there a run may stop earlier with another error. "
         "What a package declares that it requires is left out."
     )
     groups = defaultdict(list)
@@ -62,18 +63,22 @@ def _boundaries(names: Sequence[str], statements: Sequence[Incompatibility]) -> 
         f"| {' | '.join(map(escaped, names))} | Fails | Error | Works with |",
         "|---" * (len(names) + 3) + "|",
     ]
+    alike = defaultdict(list)  # one error often takes several ranges, and they share a line
     for each in sorted(
         statements, key=lambda each: [version_key(v) for n in names for v in each["when"][n]], reverse=True
     ):
         others = {name: span for name, span in each["when"].items() if name not in names}
         condition = f" (only {wording.releases_text(others).removeprefix('any stack ')})" if others else ""
+        fails = (", ".join(wording.activities(each.get("checks", ()))) or "installing") + condition
+        alike[fails, error_of(each.get("reason", ""))].append(each)
+    for (fails, _), group in alike.items():
         cells = [
-            *(wording.span_text(*each["when"][name]) for name in names),
-            (", ".join(wording.activities(each.get("checks", ()))) or "installing") + condition,
-            shorten(each.get("reason", ""), _LONGEST_REASON),
-            each.get("fix") or "",
+            *([wording.span_text(*each["when"][name]) for each in group] for name in names),
+            [fails],
+            [shorten(group[0].get("reason", ""), _LONGEST_REASON)],
+            list(dict.fromkeys(each["fix"] or "none was found" for each in group)),
         ]
-        lines.append(f"| {' | '.join(map(escaped, cells))} |")
+        lines.append(f"| {' | '.join('<br>'.join(map(escaped, cell)) for cell in cells)} |")
     return "\n".join(lines)
 
 

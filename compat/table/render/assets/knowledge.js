@@ -53,6 +53,14 @@ function conflictsOf(pins) {
 const covers = (statement, pins) =>
   Object.entries(statement.when).every(([name, span]) => between(standIn(name, pins[name] ?? ABSENT), span));
 
+// If a statement says that a package cannot be imported: the checks with which a survey tried that package.
+const checksWith = cached((name) =>
+  index.maps
+    .flatMap((map) => (map.surveyed ? map.pairs : []))
+    .flatMap(({ packages, layers }) => (packages.includes(name) ? layers.flatMap(({ checks }) => checks.map(checkOf)) : [])),
+);
+const endangeredBy = ({ checks, when }) => (checks.includes("imports") ? checksWith(Object.keys(when)[0]) : []);
+
 // Packages that the table knows only as missing. They count as absent, unless the question names or requires them.
 const onlyMissed = new Set(
   [...Map.groupBy(statements.flatMap(({ when }) => Object.entries(when)), ([name]) => name)]
@@ -135,6 +143,11 @@ class Knowledge {
 
   covering(pins) {
     return this.about(null, ...Object.keys(pins)).filter((statement) => covers(statement, pins));
+  }
+
+  // Why an installer would not take these together: they say so, or a resolver has found it.
+  refusals(pins) {
+    return [...conflictsOf(pins), ...this.covering(pins).filter(({ cause }) => cause === CONFLICT)];
   }
 
   // The statements that would apply to these pins with some release of the package.

@@ -5,13 +5,18 @@ const [MOST_FIXING_MOVES, MOST_ALIKE, MOST_STEPS] = [3, 12, 3000];
 // The ways, the best first, and whether the maps vouch for them. `ranges` are those in which a release was assumed.
 function fixesFor(knowledge, pins, breaks, ranges = {}) {
   const clashes = breaks.map(({ when }) => Object.keys(when));
+  // With no map of a break's packages, the next release may fail alike.
+  const areMapped = breaks.every(({ when, stacks }) => {
+    const pairs = pairsOf(Object.keys(when).filter((name) => mappedPackages.has(name)).sort());
+    return stacks.length === 0 || pairs.length === 0 || pairs.some((pair) => knowledge.layers(...pair).length > 0);
+  });
   if (clashes.length > 0 && Object.keys(ranges).length > 0) {
     const ways = new MoveSearch(knowledge, pins, clashes, true, ranges).best();
-    if (ways.length > 0) return { ways, areMapped: true };
+    if (ways.length > 0) return { ways, areMapped };
   }
   for (const surely of clashes.length > 0 ? [true, false] : []) {
     const ways = new MoveSearch(knowledge, pins, clashes, surely).best();
-    if (ways.length > 0) return { ways, areMapped: surely };
+    if (ways.length > 0) return { ways, areMapped: surely && areMapped };
   }
   return { ways: [], areMapped: false };
 }

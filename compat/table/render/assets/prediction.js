@@ -2,7 +2,7 @@
 
 function predict(knowledge) {
   const { question } = knowledge;
-  const assumed = asInstalled(question);
+  const assumed = asInstalled(knowledge);
   const pins = dictionary(question.pins, assumed, newestIfAllWork(knowledge, dictionary(question.pins, assumed)));
   const known = knowledge.breaks(pins);
   const breaks = known.filter(({ sure }) => sure);
@@ -21,6 +21,7 @@ function predict(knowledge) {
   gaps.push(...mapped.filter(([name]) => !paired.has(name) && untested.includes(name)).map((release) => [release]));
   const parts = [...letters.keys()].filter((part) => !failing.has(part));
   let works = paired.size > 0 ? parts.filter((part) => letters.get(part).every(isWorking)) : passedAlone(knowledge, mapped);
+  works = works.filter((part) => !known.some((each) => endangeredBy(each).includes(checkOf(part))));
   if (known.some(({ checks }) => checks.length === 0)) works = []; // it cannot be installed
 
   const asked = Object.keys(question.ranges).filter((name) => question.explicit.has(name) && !(name in pins));
@@ -58,10 +59,11 @@ function noReleaseWorks(knowledge, pins, asked) {
 }
 
 // For a file's ranges, the newest releases that the packages' requirements allow, as an installer takes them.
-function asInstalled(question) {
+function asInstalled(knowledge) {
+  const { question } = knowledge;
   const chosen = dictionary();
   for (const name of inOrder(Object.keys(question.ranges))) {
-    const isFree = (version) => !conflictsOf(dictionary(question.pins, chosen, { [name]: version })).some(({ when }) => own(when, name));
+    const isFree = (version) => !knowledge.refusals(dictionary(question.pins, chosen, { [name]: version })).some(({ when }) => own(when, name));
     const version = inRange(question, name).findLast(isFree);
     if (version && !question.explicit.has(name) && !PSEUDO.includes(name)) chosen[name] = version;
   }
@@ -130,10 +132,9 @@ function neededLimits({ question }) {
       const works = (later) => hasPassed(name, later) && partners.every((partner) => mends(later, partner));
       return releases.some((later) => compareVersions(later, when[name][1]) > 0 && works(later));
     };
-    const lasting = known.filter((each) => !isMended(each)).map(({ when }) => when[name]);
-    if (lasting.length > 0 && !lasting.some((span) => between(releases[0], span))) {
-      limits[name] = lasting.map(([first]) => first).sort(compareVersions)[0];
-    }
+    const oldestLeft = releases.find((version) => !known.some(({ when }) => between(version, when[name])));
+    const lasting = known.filter((each) => oldestLeft && compareVersions(each.when[name][1], oldestLeft) > 0 && !isMended(each));
+    if (lasting.length > 0) limits[name] = lasting.map(({ when }) => when[name][0]).sort(compareVersions)[0];
   }
   return limits;
 }
