@@ -10,9 +10,11 @@ from compat.advice.answer import answer
 from compat.advice.brief import brief
 from compat.advice.constraints import constraints
 from compat.advice.knowledge import Knowledge
+from compat.advice.purpose import Purpose
 from compat.advice.question import Question, ask
 from compat.advice.tables import Tables
 from compat.advice.upgrade import plan
+from compat.records.scopes import Scope
 from compat.table.findings import add_findings
 from compat.table.ordering import admits
 from tests.search.frontier.worlds import World, band, row, two, versions
@@ -331,3 +333,60 @@ def test_a_package_that_came_along_in_other_stacks_is_not_taken_to_be_missing(li
     found = answer(Question(pins(aa=3, bb=1) | listed), Tables([(None, table)]), TODAY)
     assert len(table["incompatibilities"]) == 1
     assert len(found.prediction.breaks) == breaks
+
+
+def _tables_of(rows, pairs, size=6):
+    releases = dict.fromkeys({name for pair in pairs for name in pair.split()}, versions(size))
+    table = {"format": 1, "rows": rows}
+    add_findings(table, {"3.12": Scope("3.12", pairs, releases)}, lambda each: {})
+    return table
+
+
+def test_a_range_in_a_file_backs_off_from_what_a_resolver_has_refused():
+    rows = [
+        row(pins(aa=a, bb=b), "pass" if b - a < 3 else "unresolvable") for a in range(6) for b in range(6)
+    ]
+    tables = Tables([(None, _tables_of(rows, {"aa bb": ["use"]}))])
+    found = answer(Question(pins(aa=1), ranges={"bb": ""}), tables, TODAY)
+    assert (found.prediction.assumed, found.prediction.outcome) == (pins(bb=3), "good")
+
+
+@pytest.mark.parametrize("purpose", [(), ("use",)])
+def test_no_check_is_said_to_work_with_a_package_that_cannot_be_imported(purpose):
+    rows = [row(pins(aa=n, cc=n), "pass") for n in range(6)]
+    for a, b in itertools.product(range(6), repeat=2):
+        rows.append(row(pins(aa=a, bb=b), "fail" if a - b > 2 else "pass", ["aa", "bb"]))
+        rows[-1]["results"][0]["check"] = "imports"
+    tables = Tables(
+        [(None, _tables_of(rows, {"aa bb": ["imports"], "aa cc": ["use"]}))], purpose=Purpose(purpose)
+    )
+    bad, good = (answer(Question(pins(aa=4, bb=b, cc=4)), tables, TODAY).prediction for b in (0, 3))
+    assert (bad.outcome, bad.works) == ("broken", [])
+    assert not good.breaks and "use" in good.works
+
+
+def test_two_releases_that_pass_a_check_can_be_imported():
+    rows = [row(pins(aa=n, bb=n), "pass") for n in range(6)] + [row(pins(aa=4, bb=1), "pass")]
+    rows[0]["results"].append({**rows[0]["results"][0], "check": "imports"})
+    tables = Tables([(None, _tables_of(rows, {"aa bb": ["imports", "use"]}))])
+    assert answer(Question(pins(aa=3, bb=2)), tables, TODAY).predicted == "good"
+
+
+def test_a_fix_is_not_called_predicted_where_no_map_shows_the_end_of_the_break():
+    rows = [row(pins(aa=a, bb=a, cc=c), "pass") for a, c in itertools.product(range(3), range(6))]
+    rows += [row(pins(aa=a, bb=a, cc=5), "pass") for a in range(3, 6)]
+    rows += [row(pins(aa=4, bb=b, cc=1), "fail", ["aa", "cc"]) for b in (3, 4)]
+    tables = Tables([(None, _tables_of(rows, {"aa bb": ["use"], "bb cc": ["imports"]}))])
+    found = answer(Question(pins(aa=4, cc=1)), tables, TODAY)
+    assert found.fixes and not found.are_fixes_mapped
+
+
+def test_constraints_that_leave_no_release_are_said_and_not_written():
+    rows = [row(pins(aa=a, bb=b), "pass") for a in (0, 1, 3, 4, 5) for b in range(6)]
+    for b in range(6):
+        rows.append(
+            row(pins(aa=2, bb=b), {"old": "fail" if b < 3 else "pass", "new": "pass" if b < 3 else "fail"})
+        )
+    tables = Tables([(None, _tables_of(rows, {"aa bb": ["use"]}))])
+    found = [each for each in constraints(Knowledge(Question(pins(aa=2)), tables)) if each.package == "bb"]
+    assert [each.specifier for each in found] == [None, None]

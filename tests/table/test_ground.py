@@ -1,3 +1,5 @@
+import pytest
+
 from compat.table.ground import Ground
 from tests.search.frontier.worlds import row
 
@@ -104,3 +106,43 @@ def test_a_release_that_never_passed_between_two_that_did_owns_an_error_that_nam
     assert [place(known, aa=2, cc=2), place(known, aa=2, bb=2)] == ["bad", "bad"]
     cleared = ground(*others, (2, 2, 2, "fail"), (2, 3, 3, "pass"), blamed=["aa", "cc"])
     assert [place(cleared, aa=2, cc=2), place(cleared, aa=2, bb=2)] == ["bad", "good"]
+
+
+def test_a_failure_that_continues_a_hole_says_nothing_of_the_releases_on_its_far_side():
+    passes = [*DIAGONAL, *((3, y, "pass") for y in (0, 1, 4))]
+    assert place(ground(*passes, (4, 2, "fail")), aa=4, bb=0) == "bad"
+    for runs, pair in (
+        ([*passes, (3, 2, "fail"), (4, 2, "fail")], {"aa": 4, "bb": 0}),
+        ([(y, x, said) for x, y, said in (*passes, (3, 2, "fail"), (4, 2, "fail"))], {"aa": 0, "bb": 4}),
+    ):
+        assert place(ground(*runs), **pair) == "open"
+
+
+def test_a_package_that_could_not_be_loaded_without_a_gpu_has_not_passed():
+    rows = [row(dict.fromkeys(ASKED, f"1.{n}.0"), "pass") for n in range(3)]
+    rows.append(row({"aa": "1.2.0", "bb": "1.0.0", "cc": "1.0.0"}, "pass"))
+    rows[-1]["results"][0]["unloaded"] = [{"part": "bb", "reason": "needs a GPU"}]
+    known = Ground(rows, ASKED)
+    assert [place(known, aa=2, bb=0), place(known, aa=2, cc=0)] == ["open", "good"]
+
+
+@pytest.mark.parametrize(("limit", "expected"), [("==3.0", "bad"), (">=3.0", "open")])
+def test_a_package_answers_for_one_that_it_pins_exactly(limit, expected):
+    rows = [row(dict.fromkeys(ASKED, f"1.{n}.0"), "pass") for n in range(6)]
+    rows.append(row({"aa": "1.1.0", "bb": "1.4.0", "cc": "1.4.0"}, "fail", ["aa", "kernels"]))
+    known = Ground(rows, ASKED, declared={"bb": {"1.4.0": {"kernels": limit}}})
+    assert place(known, aa=1, bb=4) == expected
+
+
+def test_a_package_that_nobody_chose_or_blamed_does_not_keep_a_failure_from_its_owner():
+    rows = [row(dict.fromkeys(ASKED, f"1.{n}.0"), "pass") for n in range(6)]
+    rows.append(row({"aa": "1.1.0", "bb": "1.4.0", "cc": "1.4.0"}, "fail", ["aa"]))
+    assert place(Ground(rows, ASKED), aa=1, bb=4) == "open"
+    rows[-1]["axes"] = {"aa": "1.1.0", "bb": "1.4.0"}
+    assert place(Ground(rows, ASKED), aa=1, bb=4) == "bad"
+
+
+def test_an_installer_is_on_a_map_only_if_somebody_chose_it():
+    run = row({"aa": "1.0.0", "setuptools": "80.0.0"}, "pass")
+    assert "setuptools" in Ground([run], {}).releases
+    assert "setuptools" not in Ground([run | {"axes": {"aa": "1.0.0"}}], {}).releases

@@ -31,8 +31,8 @@ def survey_blocks(surveys: Sequence[Map], boundaries: Sequence[Incompatibility])
     yield "## Where releases stop working together"
     yield (
         "Each line was found by running stacks on both sides of a boundary. It is taken to hold for the releases that "
-        "are further apart too, so most of each range is a prediction, and there a run may stop earlier with another error. "
-        "What a package declares that it requires is left out."
+        "are further apart too, so most of each range is a prediction. There a run may stop earlier, with "
+        "another error. What a package declares that it requires is left out."
     )
     groups = defaultdict(list)
     for statement in boundaries:
