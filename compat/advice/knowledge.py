@@ -84,10 +84,18 @@ class Knowledge:
         ]
 
     def endangered(self, statement: Incompatibility) -> set[str]:
-        """If it says that a package cannot be imported: the checks with which a survey tried that package."""
+        """If it says that a package cannot be imported: the checks of that package, and of those that may import it.
+
+        peft imports bitsandbytes wherever that is installed. transformers does not import lm-eval, which requires it.
+        """
         if facts.IMPORTS not in statement.get("checks", ()):
             return set()
-        return self.maps.checks_with(next(iter(statement["when"])))  # whose import fails is named first
+        package = next(iter(statement["when"]))  # the one whose import fails is named first
+        required = {"torch"}.union(*self.declared.get(package, {}).values())
+        importers = {package, *self.maps.partners(package).keys() - required}
+        return {
+            check for name in importers for checks in self.maps.partners(name).values() for check in checks
+        }
 
     def releases(self, package: str) -> list[str]:
         return self.maps.releases(package) or sorted(self.declared.get(package, ()), key=version_key)

@@ -56,10 +56,15 @@ class Maps:
             for layer in pair["layers"]
         ]
 
-    def checks_with(self, package: str) -> set[str]:
+    def partners(self, package: str) -> dict[str, set[str]]:
+        """The packages with which a survey tried it, each with the checks that it ran."""
         pairs = (pair for each in self.all if each["surveyed"] for pair in each["pairs"])
-        layers = (layer for pair in pairs if package in pair["packages"] for layer in pair["layers"])
-        return {part.partition("/")[0] for layer in layers for part in layer["checks"]}
+        return {
+            name: {part.partition("/")[0] for layer in pair["layers"] for part in layer["checks"]}
+            for pair in pairs
+            if package in pair["packages"]
+            for name in set(pair["packages"]) - {package}
+        }
 
     def place(self, one: Release, other: Release) -> dict[str, str]:
         """A letter of `Layer` for each check and part that the pair can affect."""

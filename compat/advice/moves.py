@@ -84,7 +84,7 @@ class MoveSearch:
     def _misfits(self, release: tuple[str, str], pins: Mapping[str, str]) -> Iterator[str]:
         knowledge = self.knowledge
         for name, version in pins.items():
-            is_known = name in knowledge.maps.packages or name in knowledge.declared
+            is_known = name in knowledge.maps.packages or name in knowledge.declared or name == "python"
             is_other = is_known and name != release[0] and version != ABSENT
             if is_other and not knowledge.fits(release, (name, version), surely=self.surely):
                 yield name

@@ -51,7 +51,8 @@ class Purpose:
         ):
             narrowed["status"] = "good"
         else:
-            narrowed["reason"] = f"it has no result for {', '.join(self.names)}"
+            why = [f": {r['reason']}" for r in results if r["outcome"] == "skipped" and r.get("reason")]
+            narrowed["reason"] = f"it has no result for {', '.join(self.names)}{''.join(why[:1])}"
         return narrowed
 
 

@@ -42,13 +42,12 @@ def execute(args: argparse.Namespace) -> Exit:
         )
         for each in found:
             print(_line(each))
-    for each in found:
-        if each.specifier and each.package in pins and not admits(each.specifier, pins[each.package]):
-            say(
-                plain(
-                    f"compat: this rules out your own {each.package} {pins[each.package]}. `compat check` says why."
-                )
-            )
+    for name, version in pins.items():
+        if any(
+            each.package == name and not (each.specifier and admits(each.specifier, version))
+            for each in found
+        ):
+            say(plain(f"compat: this rules out your own {name} {version}. `compat check` says why."))
     return Exit.YES
 
 

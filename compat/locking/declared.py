@@ -1,6 +1,6 @@
 """What releases say that they require, read from their wheels' metadata without installing them."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
@@ -11,9 +11,11 @@ from packaging.utils import canonicalize_name
 
 from compat.errors import MachineError
 from compat.locking.index import Index
+from compat.locking.listing import File
 from compat.locking.target import Target
 
 _AT_ONCE = 8
+_PYTHON_MINORS = range(8, 20)
 
 
 def declared_requirements(
@@ -37,6 +39,16 @@ def declared_requirements(
     with ThreadPoolExecutor(_AT_ONCE) as pool:
         found = zip(releases, pool.map(read, releases), strict=True)
         return {release: limits for release, limits in found if limits is not None}
+
+
+def python_limit(files: Sequence[File]) -> str:
+    """The Pythons on which some file of a release installs, such as ">=3.9,<3.13". "" if it is all of them."""
+    minors = [minor for minor in _PYTHON_MINORS if Target(f"3.{minor}").fitting(files)]
+    if not minors:
+        return ""
+    oldest = [f">=3.{minors[0]}"] if minors[0] != _PYTHON_MINORS[0] else []
+    newest = [f"<3.{minors[-1] + 1}"] if minors[-1] != _PYTHON_MINORS[-1] else []
+    return ",".join(oldest + newest)
 
 
 def _limits(lines: Iterable[str], python: str, about: Collection[str]) -> dict[str, str]:

@@ -390,3 +390,13 @@ def test_constraints_that_leave_no_release_are_said_and_not_written():
     tables = Tables([(None, _tables_of(rows, {"aa bb": ["use"]}))])
     found = [each for each in constraints(Knowledge(Question(pins(aa=2)), tables)) if each.package == "bb"]
     assert [each.specifier for each in found] == [None, None]
+
+
+def test_a_release_that_does_not_install_on_the_users_python_is_a_break_and_no_fix():
+    world = two(lambda a, b: a >= b, count=6)
+    rows = [world.run(pins(aa=a, bb=b)) for a in range(6) for b in range(6)]
+    tables = world.tables(rows, {"aa": {f"1.{n}.0": {"python": ">=3.10"} for n in (4, 5)}})
+    found = answer(Question(pins(aa=5, bb=1) | {"python": "3.9"}), tables, TODAY)
+    assert brief(found, TODAY)[0] == "likely broken: aa 1.5.0 requires python>=3.10, not 3.9"
+    assert found.fixes == [pins(aa=3)]
+    assert answer(Question(pins(aa=3, bb=4) | {"python": "3.9"}), tables, TODAY).fixes == [pins(bb=3)]

@@ -9,7 +9,7 @@ from packaging.utils import canonicalize_name
 
 from compat import clock
 from compat.locking.choices import IndexChooser
-from compat.locking.declared import declared_requirements
+from compat.locking.declared import declared_requirements, python_limit
 from compat.locking.target import Target
 from compat.planning import forms
 from compat.planning.expansion import Grid, grids, included, merge
@@ -88,7 +88,7 @@ def frontier_of(packages: Packages, only: Selection) -> Frontier:
 
 
 def _declared(packages: Packages, python: str, mapped: Mapping[str, Iterable[str]]) -> Declared:
-    """What the mapped releases, and those under `metadata-only`, require of each other."""
+    """What the mapped releases, and those under `metadata-only`, require of each other and of Python."""
     releases = {name: list(versions) for name, versions in mapped.items()}
     for wanted in map(Requirement, packages.matrix.metadata_only):
         name: str = canonicalize_name(wanted.name)
@@ -97,5 +97,6 @@ def _declared(packages: Packages, python: str, mapped: Mapping[str, Iterable[str
     every = ((name, version) for name, versions in releases.items() for version in versions)
     declared: Declared = {}
     for (name, version), limits in declared_requirements(packages.index, every, python, releases).items():
-        declared.setdefault(name, {})[version] = limits
+        pythons = python_limit(packages.index.files(name, version))
+        declared.setdefault(name, {})[version] = limits | ({"python": pythons} if pythons else {})
     return declared

@@ -53,13 +53,16 @@ function conflictsOf(pins) {
 const covers = (statement, pins) =>
   Object.entries(statement.when).every(([name, span]) => between(standIn(name, pins[name] ?? ABSENT), span));
 
-// If a statement says that a package cannot be imported: the checks with which a survey tried that package.
-const checksWith = cached((name) =>
-  index.maps
-    .flatMap((map) => (map.surveyed ? map.pairs : []))
-    .flatMap(({ packages, layers }) => (packages.includes(name) ? layers.flatMap(({ checks }) => checks.map(checkOf)) : [])),
-);
-const endangeredBy = ({ checks, when }) => (checks.includes("imports") ? checksWith(Object.keys(when)[0]) : []);
+const surveyedWith = (name) => index.maps.flatMap((map) => (map.surveyed ? map.pairs : [])).filter(({ packages }) => packages.includes(name));
+
+// If a statement says that a package cannot be imported: the checks of that package, and of those that may import it.
+function endangeredBy({ checks, when }) {
+  if (!checks.includes("imports")) return [];
+  const [name] = Object.keys(when);
+  const required = new Set(["torch", ...Object.values(own(index.declared, name) ?? {}).flatMap(Object.keys)]);
+  const importers = surveyedWith(name).flatMap(({ packages }) => packages.filter((each) => each === name || !required.has(each)));
+  return importers.flatMap(surveyedWith).flatMap(({ layers }) => layers.flatMap((layer) => layer.checks.map(checkOf)));
+}
 
 // Packages that the table knows only as missing. They count as absent, unless the question names or requires them.
 const onlyMissed = new Set(

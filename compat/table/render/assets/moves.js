@@ -73,7 +73,7 @@ class MoveSearch {
   }
 
   misfits(name, version, pins) {
-    const isOther = (other) => other !== name && pins[other] !== ABSENT && (mappedPackages.has(other) || isDeclared(other));
+    const isOther = (other) => other !== name && pins[other] !== ABSENT && (mappedPackages.has(other) || isDeclared(other) || other === "python");
     return Object.keys(pins).filter((other) => isOther(other) && !this.knowledge.fits(this.surely, name, version, other, pins[other]));
   }
 
