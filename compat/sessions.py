@@ -87,8 +87,8 @@ def _installed(session: nox.Session, checkout: Path) -> str:
     stamp = venv / digest([checkout, sys.version, (checkout / "pyproject.toml").read_text()])
     if not stamp.exists():
         session.run(sys.executable, "-m", "venv", "--clear", venv, external=True)
-        session.run(
-            python, "-m", "pip", "install", "--quiet", "--editable", f"{checkout}[slurm]", external=True
-        )
+        # Compiling every file would take as long as installing, and most are never imported.
+        options = ("--quiet", "--no-compile", "--editable", f"{checkout}[slurm]")
+        session.run(python, "-m", "pip", "install", *options, external=True)
         stamp.touch()
     return python
