@@ -12,12 +12,13 @@ from compat.table import facts
 from compat.table.boxes import EITHER, Box, area, grown, holds_any, is_within, outwards, trimmed
 from compat.table.facts import Cell, PinReader
 from compat.table.faults import HARDWARE_CAUSES, MISSING, RESOLVING, Fault, held
-from compat.table.ground import Ground, Names
+from compat.table.ground import Ground
 from compat.table.incompatibilities import statement_text
 from compat.table.maps import Terrain
 from compat.table.ordering import ABSENT, version_key
 from compat.table.pair_map import MapPoint, MapSide, span
 from compat.table.schema import Incompatibility, Row
+from compat.table.suspects import Names
 
 _Seen = tuple[Row, Fault]
 _Failures = Mapping[MapPoint, Sequence[_Seen]]

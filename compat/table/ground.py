@@ -1,30 +1,25 @@
 """What the rows say about a pair of releases: it lies in good ground, in bad ground, or is open. Pure.
 
-A pass speaks for every pair of its stack. A failure speaks only for the pair that owns it: the one that the diagnosis
-names, or the only one that passes have not cleared. A traceback can name the wrong pair: transformers asks accelerate
-for `optimizer.train()`, and accelerate asks torch. So an error that also occurs where its pair has passed names none.
+A pass speaks for every pair of its stack. A failure speaks only for the pair that owns it: see `suspects`.
 """
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
-from itertools import combinations
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from compat.table.boxes import Box
 from compat.table.facts import Cell, PinReader, named
 from compat.table.faults import MISSING, Fault, faults, faults_of
 from compat.table.ordering import admits, series_of, version_key
-from compat.table.pair_map import MapPoint, Marks, PairMap, hull, mask_of, members, span
-from compat.table.schema import Declared, Result, Row
+from compat.table.pair_map import MapPoint, Marks, PairMap, mask_of, members, span
+from compat.table.schema import Declared, Row
+from compat.table.suspects import Names, Numbered, PartRun, Passes, Spot, involved_in, spots_of, unloaded_in
 from compat.table.triples import triple
 from compat.versions import INSTALLERS, PSEUDO
 
-Names = tuple[str, str]
 Place = Literal["good", "bad", "open"]
-_Spot = tuple[Names, MapPoint]  # the names in alphabetical order
-_Numbered = dict[str, int]  # of a row, by number
 
 _FIELDS = {"skipped": "skips", "error": "mishaps", "flaky": "mishaps"}
 
@@ -42,13 +37,6 @@ class Shares:
     good: int
     bad: int
     open: int
-
-
-class PartRun(NamedTuple):
-    row: Row
-    result: Result
-    releases: _Numbered
-    spots: list[_Spot]  # its pairs of which the row names at least one package
 
 
 class Ground:
@@ -79,15 +67,15 @@ class Ground:
         self.numbers = {name: {v: n for n, v in enumerate(each)} for name, each in self.releases.items()}
         self._series = {name: list(map(series_of, each)) for name, each in self.releases.items()}
         self.runs: dict[Cell, list[PartRun]] = defaultdict(list)
-        self._refused: list[tuple[Row, _Numbered]] = []
+        self._refused: list[tuple[Row, Numbered]] = []
         for row, versions in stacks:
             releases = {name: self.numbers[name][v] for name, v in sorted(versions.items())}
             if row["status"] == "unresolvable" and self.is_allowed(versions):
                 self._refused.append((row, releases))
-            spots = [spot for spot in _spots(releases) if not row["versions"].keys().isdisjoint(spot[0])]
+            spots = [spot for spot in spots_of(releases) if not row["versions"].keys().isdisjoint(spot[0])]
             for result in row["results"]:
                 self.runs[Cell.of(result)].append(PartRun(row, result, releases, spots))
-        self._owned: dict[Cell, dict[_Spot, list[tuple[Row, Fault]]]] = defaultdict(lambda: defaultdict(list))
+        self._owned: dict[Cell, dict[Spot, list[tuple[Row, Fault]]]] = defaultdict(lambda: defaultdict(list))
         self._triples: dict[Cell, list[tuple[Box, tuple[Row, Fault]]]] = defaultdict(list)
         self._marks: dict[Cell, dict[Names, Marks]] = {}
         self._maps: dict[tuple[Cell, Names], PairMap] = {}
@@ -122,7 +110,7 @@ class Ground:
 
     def is_allowed(self, pins: Mapping[str, str]) -> bool:
         numbered = {name: self.numbers[name][version] for name, version in pins.items()}
-        return not any(self.forbidden(names)[x] >> y & 1 for names, (x, y) in _spots(numbered))
+        return not any(self.forbidden(names)[x] >> y & 1 for names, (x, y) in spots_of(numbered))
 
     def _unwanted(self, package: str, partner: str) -> list[int]:
         declared = self._declared.get(package, {})
@@ -134,7 +122,7 @@ class Ground:
         }
         return [masks[each] if each else 0 for each in wanted]
 
-    def owned(self, part: Cell) -> Mapping[_Spot, Sequence[tuple[Row, Fault]]]:
+    def owned(self, part: Cell) -> Mapping[Spot, Sequence[tuple[Row, Fault]]]:
         """The failures and refusals, by the pair that owns them."""
         self.marks(part, ("", ""))
         return self._owned[part]
@@ -144,13 +132,13 @@ class Ground:
         self.marks(part, ("", ""))
         return self._triples[part]
 
-    def numbered(self, versions: Mapping[str, str]) -> _Numbered:
+    def numbered(self, versions: Mapping[str, str]) -> Numbered:
         """Of those that are on a map."""
         return {
             name: self.numbers[name][v] for name, v in versions.items() if v in self.numbers.get(name, ())
         }
 
-    def passing(self, part: Cell) -> list[_Numbered]:
+    def passing(self, part: Cell) -> list[Numbered]:
         """Each without the packages that could not be loaded on this hardware."""
         return [
             {name: n for name, n in run.releases.items() if name not in unloaded}
@@ -158,7 +146,7 @@ class Ground:
             else run.releases
             for run in self.runs.get(part, ())
             if run.result["outcome"] == "pass"
-            for unloaded in [_unloaded(run)]
+            for unloaded in [unloaded_in(run)]
         ]
 
     def place(self, pair: Mapping[str, str], parts: Sequence[Cell] | None = None) -> Place:
@@ -230,11 +218,11 @@ class Ground:
     def _marks_of(self, part: Cell) -> dict[Names, Marks]:
         points: dict[Names, dict[str, set[MapPoint]]] = defaultdict(lambda: defaultdict(set))
 
-        def mark(field: str, spots: Iterable[_Spot]) -> None:
+        def mark(field: str, spots: Iterable[Spot]) -> None:
             for names, point in spots:
                 points[names][field].add(point)
 
-        def own(field: str, spots: Sequence[_Spot], row: Row, fault: Fault) -> None:
+        def own(field: str, spots: Sequence[Spot], row: Row, fault: Fault) -> None:
             mark(field, spots)
             for spot in spots:
                 self._owned[part][spot].append((row, fault))
@@ -245,12 +233,12 @@ class Ground:
         runs = self.runs.get(part, [])
         for run in runs:
             if run.result["outcome"] == "pass":
-                unloaded = _unloaded(run)
+                unloaded = unloaded_in(run)
                 mark("passes", (spot for spot in run.spots if unloaded.isdisjoint(spot[0])))
                 mark("skips", (spot for spot in run.spots if unloaded and not unloaded.isdisjoint(spot[0])))
             elif run.result["outcome"] != "fail":
-                mark(_FIELDS[run.result["outcome"]], _spots(_involved(run, ())))
-        passes = _Passes(self.passing(part), marked(), self.releases)
+                mark(_FIELDS[run.result["outcome"]], spots_of(involved_in(run, ())))
+        passes = Passes(self.passing(part), marked(), self.releases)
         unowned = []
         failures = [
             (run, self._with_pinners(fault, run))
@@ -274,7 +262,7 @@ class Ground:
                 continue
             is_misled = diagnosed.kind in misleading or passes.clear(run.releases, diagnosed.blamed)
             fault = diagnosed.of_the_asker() if is_misled else diagnosed
-            releases = _involved(run, fault.blamed)
+            releases = involved_in(run, fault.blamed)
             # A package that is missing, and on no map, was not the resolver's choice.
             is_missing = fault.cause == MISSING and not self.releases.keys() >= set(fault.blamed)
             blamed = fault.blamed[:1] if is_missing else fault.blamed
@@ -290,7 +278,7 @@ class Ground:
         owned = marked()
         bad = cache(lambda names: self.map_of(names, owned.get(names, Marks())).bad)
         for releases, suspects in unowned:
-            if not any(bad(names)[x] >> y & 1 for names, (x, y) in _spots(releases)):
+            if not any(bad(names)[x] >> y & 1 for names, (x, y) in spots_of(releases)):
                 mark("unclear", suspects)
         return marked()
 
@@ -318,88 +306,9 @@ class Ground:
                 boxes[kind] = box
         return boxes
 
-    def _refused_spots(self, releases: _Numbered) -> list[_Spot]:
+    def _refused_spots(self, releases: Numbered) -> list[Spot]:
         """A release that does not resolve even alone fails with every other."""
         if len(releases) != 1:
-            return _spots(releases)
+            return spots_of(releases)
         others = ({name: n} for name in self.releases.keys() - releases for n in self.numbers[name].values())
-        return [spot for other in others for spot in _spots(dict(sorted((releases | other).items())))]
-
-
-class _Passes:
-    """Finds who owns a failure, by what has passed."""
-
-    def __init__(
-        self, stacks: Iterable[_Numbered], marks: Mapping[Names, Marks], releases: Mapping[str, Sequence[str]]
-    ) -> None:
-        self._proven = {release for stack in stacks for release in stack.items()}
-        self._points = {names: each.passes for names, each in marks.items()}
-        self._hull = cache(
-            lambda names: hull(self._points.get(names, ()), *(len(releases[name]) for name in names))
-        )
-
-    def clear(self, releases: _Numbered, blamed: Collection[str]) -> bool:
-        """Whether these releases of the two blamed packages have passed together in another stack."""
-        spots = _spots({name: number for name, number in releases.items() if name in blamed})
-        return len(spots) == 1 and spots[0][1] in self._points.get(spots[0][0], ())
-
-    def misleading(self, failures: Iterable[tuple[PartRun, Fault]]) -> set[object]:
-        """The kinds of error that mostly name a pair which has passed elsewhere."""
-        verdicts = defaultdict(set)
-        for run, fault in failures:
-            pair = tuple(map(run.releases.get, fault.blamed))
-            verdicts[fault.kind].add((pair, self.clear(run.releases, fault.blamed)))
-        return {kind for kind, seen in verdicts.items() if 2 * sum(clear for _, clear in seen) >= len(seen)}
-
-    def pairs_that_passed(self, releases: _Numbered) -> set[Names]:
-        return {names for names, point in _spots(releases) if point in self._points.get(names, ())}
-
-    def never_passed(self, releases: _Numbered) -> list[_Spot]:
-        return [spot for spot in _spots(releases) if spot[1] not in self._points.get(spot[0], ())]
-
-    def suspects(
-        self, releases: _Numbered, blamed: Collection[str], cleared: Collection[Names] = ()
-    ) -> tuple[list[_Spot], bool]:
-        """The pairs that may be at fault, and whether they own the failure.
-
-        `cleared` are the pairs of packages that had passed together in another stack with this same error.
-        """
-        never = self.never_passed(releases)
-        if len(releases) == 2:
-            return never, True
-        unproven = {name for name, number in releases.items() if (name, number) not in self._proven}
-        if accused := [spot for spot in never if set(spot[0]) == set(blamed)]:
-            # Where older and newer releases suit that partner, one that has never passed is itself the suspect.
-            is_alone = len(unproven) == 1 and unproven <= set(blamed) and self._is_inside(accused[0])
-            return [spot for spot in never if unproven.intersection(spot[0])] if is_alone else accused, True
-        never = [spot for spot in never if not set(spot[0]).isdisjoint(blamed)] or never
-        never = [spot for spot in never if spot[0] not in cleared] or never
-        suspects = (
-            [spot for spot in never if not self._is_inside(spot)]
-            or [spot for spot in never if unproven.intersection(spot[0])]
-            or never
-        )
-        if len(unproven) == 1 and all(unproven.intersection(names) for names, _ in suspects):
-            return suspects, True
-        # A package that the resolver chose may be at fault, and the user may have another release of it.
-        return suspects, len(suspects) == 1 and releases.keys() >= set(blamed)
-
-    def _is_inside(self, spot: _Spot) -> bool:
-        names, (x, y) = spot
-        oldest, newest = self._hull(names)
-        return oldest[x] <= y <= newest[x]
-
-
-def _unloaded(run: PartRun) -> set[str]:
-    """The packages that `imports` could not load without a GPU. Its pass says nothing of them."""
-    return {each["part"] for each in run.result.get("unloaded", ())}
-
-
-def _involved(run: PartRun, blamed: Collection[str]) -> _Numbered:
-    """Where a diagnosis names packages, one that it leaves out and that nobody chose is no suspect."""
-    suspects = {*named(run.row), *blamed} if blamed else run.row["versions"]
-    return {name: n for name, n in run.releases.items() if name in suspects}
-
-
-def _spots(releases: _Numbered) -> list[_Spot]:
-    return [((a, b), (x, y)) for (a, x), (b, y) in combinations(releases.items(), 2)]
+        return [spot for other in others for spot in spots_of(dict(sorted((releases | other).items())))]

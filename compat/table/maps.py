@@ -10,8 +10,9 @@ from compat.checks.catalog import specs
 from compat.table import facts
 from compat.table.facts import IMPORTS, Cell, PinReader
 from compat.table.faults import Fault, faults_of
-from compat.table.ground import Ground, Names, packages_of
+from compat.table.ground import Ground, packages_of
 from compat.table.schema import Layer, Map, MappedPair, Row
+from compat.table.suspects import Names
 
 if TYPE_CHECKING:  # reading scopes is slow to import, and `compat check` draws maps without them
     from compat.records.scopes import Scope

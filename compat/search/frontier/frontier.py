@@ -16,9 +16,9 @@ from compat.planning.expansion import Grid, grids, included, merge
 from compat.planning.selection import Selection
 from compat.planning.stack import Stack
 from compat.running.packages import Packages
-from compat.table.ground import Names
 from compat.table.ordering import version_key
 from compat.table.schema import Declared
+from compat.table.suspects import Names
 from compat.versions import PSEUDO
 
 

@@ -13,8 +13,8 @@ from compat.search.frontier.frontier import MapArea
 from compat.search.frontier.planner import Planner, StackPins, by_torch
 from compat.search.frontier.survey import Survey, meetings, months_of
 from compat.table.build import pins_in
-from compat.table.ground import Names
 from compat.table.schema import Row
+from compat.table.suspects import Names
 
 
 @dataclass(frozen=True)

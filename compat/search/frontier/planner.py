@@ -9,10 +9,11 @@ from compat.search.frontier.survey import Meeting, Survey
 from compat.search.frontier.walk import Timeline, Walk, cautious, hunt
 from compat.table.boxes import holds_any
 from compat.table.facts import IMPORTS, Cell, PinReader
-from compat.table.ground import Ground, Names, Shares
+from compat.table.ground import Ground, Shares
 from compat.table.ordering import ABSENT
 from compat.table.pair_map import MapPoint, PairMap, mask_of, members
 from compat.table.schema import Row
+from compat.table.suspects import Names
 from compat.versions import PSEUDO
 
 StackPins = dict[str, str]  # the packages of a stack

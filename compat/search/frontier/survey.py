@@ -11,9 +11,9 @@ from compat.planning.space import Rule
 from compat.planning.stack import Stack, in_order
 from compat.running.check import Check
 from compat.table.facts import IMPORTS
-from compat.table.ground import Names
 from compat.table.ordering import series_of
 from compat.table.schema import Declared
+from compat.table.suspects import Names
 
 _MOST_STEPS = 48  # that stand in for months, where no release has a date
 _HOME_BUILDS = 4  # of torch, which fit into the cache together
