@@ -217,6 +217,7 @@ class Ground:
 
     def _marks_of(self, part: Cell) -> dict[Names, Marks]:
         points: dict[Names, dict[str, set[MapPoint]]] = defaultdict(lambda: defaultdict(set))
+        alike: dict[Names, dict[object, set[MapPoint]]] = defaultdict(lambda: defaultdict(set))
 
         def mark(field: str, spots: Iterable[Spot]) -> None:
             for names, point in spots:
@@ -226,9 +227,16 @@ class Ground:
             mark(field, spots)
             for spot in spots:
                 self._owned[part][spot].append((row, fault))
+                alike[spot[0]][fault.kind].add(spot[1])
 
         def marked() -> dict[Names, Marks]:
-            return {n: Marks(**{f: frozenset(p) for f, p in fields.items()}) for n, fields in points.items()}
+            return {
+                names: Marks(
+                    **{field: frozenset(each) for field, each in fields.items()},
+                    alike=frozenset(map(frozenset, alike[names].values())),
+                )
+                for names, fields in points.items()
+            }
 
         runs = self.runs.get(part, [])
         for run in runs:

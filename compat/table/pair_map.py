@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
-from itertools import accumulate, groupby
+from itertools import accumulate, combinations, groupby
 from operator import or_
 
 MapPoint = tuple[int, int]  # a release of the first package, and one of the second
@@ -45,9 +45,14 @@ class Marks:
     unclear: frozenset[MapPoint] = frozenset()  # failures that may be this pair's, or another's
     skips: frozenset[MapPoint] = frozenset()
     mishaps: frozenset[MapPoint] = frozenset()  # errors and flaky results
+    alike: frozenset[frozenset[MapPoint]] = frozenset()  # the failures, grouped by their error
 
     def turned(self) -> "Marks":
-        return Marks(*(frozenset((y, x) for x, y in points) for points in vars(self).values()))
+        def turn(points: Iterable[MapPoint]) -> frozenset[MapPoint]:
+            return frozenset((y, x) for x, y in points)
+
+        plain = {name: turn(points) for name, points in vars(self).items() if name != "alike"}
+        return Marks(**plain, alike=frozenset(map(turn, self.alike)))
 
 
 def hull(passes: Iterable[MapPoint], size: int, partners: int) -> tuple[list[int], list[int]]:
@@ -79,6 +84,7 @@ class MapSide:
         # A failure with a release that never passed may be that release's own, and says nothing of its neighbours.
         telling = {(x, y) for x, y in marks.failures if self.passed[x] and self.proven_partners >> y & 1}
         self._telling = (telling | marks.refusals) - marks.passes
+        self._alike = marks.alike
         self._suspected = mask_of(
             x for x, y in marks.failures if not self.passed[x] and self.proven_partners >> y & 1
         )
@@ -116,6 +122,33 @@ class MapSide:
                 start = end + 1
             found[x] = between, around
         return found
+
+    @cached_property
+    def wide_holes(self) -> tuple[list[int], list[int]]:
+        """The rectangles between two failures inside the band that have one error, if nothing has passed there.
+
+        lm-eval 0.4.4 and 0.4.13 work with transformers 5, and those between them all miss the same class.
+        Gives the partners in such rectangles, and those in line with them as far as the nearest passes.
+        """
+        between, around = [0] * self.size, [0] * self.size
+        for alike in self._alike:
+            inside = sorted((x, y) for x, y in alike & self._telling if self.inside[x] >> y & 1)
+            for (x, y), (last_x, other_y) in combinations(inside, 2):
+                xs, ys = range(x, last_x + 1), span(*sorted((y, other_y)))
+                if x == last_x or y == other_y or any(self.passed[n] & ys for n in xs):
+                    continue
+                passed = reduce(or_, (self.passed[n] for n in xs))
+                older, newer = passed & span(0, y), passed & ~span(0, y)
+                near = span(older.bit_length(), next(members(newer), self.partners) - 1)
+                for n in xs:
+                    between[n] |= ys
+                    around[n] |= near
+                for way in (range(x, -1, -1), range(x, self.size)):
+                    for n in way:
+                        if self.passed[n] & ys:
+                            break
+                        around[n] |= ys
+        return between, around
 
     @cached_property
     def beside_holes(self) -> dict[int, int]:
@@ -225,6 +258,9 @@ class PairMap:
             for x in members(around):
                 bad[x] |= (between >> x & 1) << y
                 doubted[x] |= 1 << y
+        for x, (between, around) in enumerate(zip(*first.wide_holes, strict=True)):
+            bad[x] |= between
+            doubted[x] |= around
         for x, partners in first.beside_holes.items():
             doubted[x] |= partners
         for y, partners in second.beside_holes.items():

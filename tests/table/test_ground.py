@@ -49,6 +49,15 @@ def test_a_failure_inside_the_band_puts_its_surroundings_in_doubt():
     assert [place(known, aa=1, bb=y) for y in (0, 3, 4)] == ["good", "open", "bad"]
 
 
+def test_two_failures_with_one_error_inside_the_band_speak_for_the_rectangle_between_them():
+    edges = [run for n in range(6) for run in ((n, 0, "pass"), (0, n, "pass"), (5, n, "pass"))]
+    failures = [(2, 3, "fail"), (4, 5, "fail")]
+    known = ground(*edges, *failures)
+    assert [place(known, aa=3, bb=4), place(known, bb=3, aa=4), place(known, aa=2, bb=5)] == ["bad"] * 3
+    assert [place(known, aa=x, bb=y) for x, y in ((1, 4), (3, 1), (1, 1))] == ["open", "open", "good"]
+    assert place(ground(*edges, *failures, (3, 5, "pass")), aa=3, bb=4) != "bad"
+
+
 def test_a_failure_that_either_of_two_pairs_may_own_counts_against_neither_until_one_is_cleared():
     runs = [*((n, n, n, "pass") for n in range(6)), (4, 1, 1, "fail")]
     assert [place(ground(*runs), aa=4, bb=1), place(ground(*runs), aa=4, cc=1)] == ["open", "open"]
