@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
-from itertools import accumulate, combinations, groupby
+from itertools import accumulate, groupby
 from operator import or_
 
 MapPoint = tuple[int, int]  # a release of the first package, and one of the second
@@ -125,30 +125,44 @@ class MapSide:
 
     @cached_property
     def wide_holes(self) -> tuple[list[int], list[int]]:
-        """The rectangles between two failures inside the band that have one error, if nothing has passed there.
+        """Failures inside the band that have one error are taken for one fault, which fills a rectangle.
 
         lm-eval 0.4.4 and 0.4.13 work with transformers 5, and those between them all miss the same class.
         Gives the partners in such rectangles, and those in line with them as far as the nearest passes.
         """
         between, around = [0] * self.size, [0] * self.size
         for alike in self._alike:
-            inside = sorted((x, y) for x, y in alike & self._telling if self.inside[x] >> y & 1)
-            for (x, y), (last_x, other_y) in combinations(inside, 2):
-                xs, ys = range(x, last_x + 1), span(*sorted((y, other_y)))
-                if x == last_x or y == other_y or any(self.passed[n] & ys for n in xs):
-                    continue
-                passed = reduce(or_, (self.passed[n] for n in xs))
-                older, newer = passed & span(0, y), passed & ~span(0, y)
-                near = span(older.bit_length(), next(members(newer), self.partners) - 1)
-                for n in xs:
-                    between[n] |= ys
-                    around[n] |= near
-                for way in (range(x, -1, -1), range(x, self.size)):
-                    for n in way:
-                        if self.passed[n] & ys:
+            inside = [(x, y) for x, y in alike & self._telling if self.inside[x] >> y & 1]
+            for xs, ys in self._rectangles(inside):
+                passed = reduce(or_, (self.passed[x] for x in xs))
+                older = passed & span(0, next(members(ys)))
+                near = span(older.bit_length(), next(members(passed & ~older), self.partners) - 1)
+                for x in xs:
+                    between[x] |= ys
+                    around[x] |= near
+                for way in (range(xs[0], -1, -1), range(xs[-1], self.size)):
+                    for x in way:
+                        if self.passed[x] & ys:
                             break
-                        around[n] |= ys
+                        around[x] |= ys
         return between, around
+
+    def _rectangles(self, points: Sequence[MapPoint]) -> Iterator[tuple[range, int]]:
+        """The releases and partners of the rectangle around the points. A pass in it splits them, at its line."""
+        xs, ys = {x for x, _ in points}, {y for _, y in points}
+        if len(xs) < 2 or len(ys) < 2:
+            return
+        releases, partners = range(min(xs), max(xs) + 1), span(min(ys), max(ys))
+        passed = next(((x, y) for x in releases for y in members(self.passed[x] & partners)), None)
+        if passed is None:
+            yield releases, partners
+            return
+        splits = (
+            [[each for each in points if step * (each[side] - passed[side]) > 0] for step in (-1, 1)]
+            for side in (0, 1)
+        )
+        for half in max(splits, key=lambda halves: sum(len(half) ** 2 for half in halves)):
+            yield from self._rectangles(half)
 
     @cached_property
     def beside_holes(self) -> dict[int, int]:
@@ -251,16 +265,18 @@ class PairMap:
             for x in range(first.size)
         ]
         doubted = [everything if first.doubted >> x & 1 else second.doubted for x in range(first.size)]
+        wide, around_wide = first.wide_holes
+        for x in range(first.size):
+            bad[x] |= wide[x]
+            doubted[x] |= around_wide[x]
         for x, (between, around) in first.holes.items():
-            bad[x] |= between
-            doubted[x] |= around
+            if between & ~wide[x]:
+                bad[x] |= between
+                doubted[x] |= around
         for y, (between, around) in second.holes.items():
-            for x in members(around):
+            for x in members(around) if any(not wide[x] >> y & 1 for x in members(between)) else ():
                 bad[x] |= (between >> x & 1) << y
                 doubted[x] |= 1 << y
-        for x, (between, around) in enumerate(zip(*first.wide_holes, strict=True)):
-            bad[x] |= between
-            doubted[x] |= around
         for x, partners in first.beside_holes.items():
             doubted[x] |= partners
         for y, partners in second.beside_holes.items():

@@ -55,6 +55,9 @@ def test_two_failures_with_one_error_inside_the_band_speak_for_the_rectangle_bet
     known = ground(*edges, *failures)
     assert [place(known, aa=3, bb=4), place(known, bb=3, aa=4), place(known, aa=2, bb=5)] == ["bad"] * 3
     assert [place(known, aa=x, bb=y) for x, y in ((1, 4), (3, 1), (1, 1))] == ["open", "open", "good"]
+    assert (
+        place(ground(*edges, *failures, (1, 4, "pass")), aa=1, bb=3) == "good"
+    )  # one run finds a whole side
     assert place(ground(*edges, *failures, (3, 5, "pass")), aa=3, bb=4) != "bad"
 
 
