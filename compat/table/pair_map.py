@@ -85,9 +85,7 @@ class MapSide:
         telling = {(x, y) for x, y in marks.failures if self.passed[x] and self.proven_partners >> y & 1}
         self._telling = (telling | marks.refusals) - marks.passes
         self._alike = marks.alike
-        self._suspected = mask_of(
-            x for x, y in marks.failures if not self.passed[x] and self.proven_partners >> y & 1
-        )
+        self._failures = marks.failures
 
     @cached_property
     def beyond(self) -> list[int]:
@@ -204,8 +202,12 @@ class MapSide:
 
     @cached_property
     def doubted(self) -> int:
-        """The releases that no neighbour vouches for: their series never passed, or one beside them only failed."""
-        return self.unseen | sum(mask for mask in map(mask_of, self._stretches) if mask & self._suspected)
+        """The releases that no neighbour vouches for: their series never passed, or one beside them only failed.
+
+        A failure with a partner that is too old or too new for the neighbours as well is no reason for doubt.
+        """
+        suspected = mask_of(x for x, y in self._failures if not self.passed[x] and self.plausible(x) >> y & 1)
+        return self.unseen | sum(mask for mask in map(mask_of, self._stretches) if mask & suspected)
 
     def likeliest(self, x: int) -> int:
         """The partners that a release should work with, if it works at all."""

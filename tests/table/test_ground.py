@@ -49,6 +49,16 @@ def test_a_failure_inside_the_band_puts_its_surroundings_in_doubt():
     assert [place(known, aa=1, bb=y) for y in (0, 3, 4)] == ["good", "open", "bad"]
 
 
+def test_a_patch_release_is_not_doubted_for_a_failure_that_its_neighbours_share():
+    def with_failing_patch(*runs):
+        rows = [row({"aa": f"1.{x}.0", "bb": f"1.{y}.0"}, outcome, ()) for x, y, outcome in runs]
+        return Ground([*rows, row({"aa": "1.2.1", "bb": "1.0.0"}, "fail", ())], ASKED)
+
+    passes = [*DIAGONAL, (3, 2, "pass")]
+    assert place(with_failing_patch(*passes), aa="1.2.1", bb=2) == "open"
+    assert place(with_failing_patch(*passes, (2, 0, "fail")), aa="1.2.1", bb=2) == "good"
+
+
 def test_two_failures_with_one_error_inside_the_band_speak_for_the_rectangle_between_them():
     edges = [run for n in range(6) for run in ((n, 0, "pass"), (0, n, "pass"), (5, n, "pass"))]
     failures = [(2, 3, "fail"), (4, 5, "fail")]
