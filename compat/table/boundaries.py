@@ -53,6 +53,8 @@ def boundaries(terrain: Terrain, pins: PinReader) -> list[Incompatibility]:
         add(part, (each for each in ground.triples(part) if each[1][1].cause not in HARDWARE_CAUSES))
     for part, names, points in failures:
         is_walked = part.check in walked.get(" ".join(names), ())
+        if " ".join(names) not in walked:
+            points = _unexplained(points, part, terrain, pins)
         points = points if is_walked else _not_yet_placed(points, part, names, kinds)
         add(part, _boxes(ground, part, names, points, whole=is_walked))
     own = (_own(list(alike.values()), kinds) for alike in kinds.values())
@@ -156,6 +158,23 @@ def _failures(ground: Ground) -> Iterator[tuple[Cell, Names, _Failures]]:
             if seen := [each for each in seen if each[1].cause not in HARDWARE_CAUSES]:
                 by_pair[names][point] = seen
         yield from ((part, names, points) for names, points in by_pair.items())
+
+
+def _unexplained(failures: _Failures, part: Cell, terrain: Terrain, pins: PinReader) -> _Failures:
+    """For a pair that was not walked. Left out are the stacks that a walked pair would make fail in any case.
+
+    torch 2.2 cannot resume with transformers 4.51. Its error names numpy, which does not put numpy at fault.
+    """
+    ground = terrain.ground
+    walked = [key.split() for key in (terrain.scope.pairs if terrain.scope else ())]
+
+    def is_explained(each: _Seen) -> bool:
+        (stack,) = _stacks([each], ground, pins)
+        pairs = ((one, other) for one, other in walked if one in stack and other in stack)
+        return any(ground.map(part, (one, other)).bad[stack[one]] >> stack[other] & 1 for one, other in pairs)
+
+    left = {point: [each for each in seen if not is_explained(each)] for point, seen in failures.items()}
+    return {point: seen for point, seen in left.items() if seen}
 
 
 def _not_yet_placed(

@@ -77,3 +77,13 @@ def test_a_matrix_that_maps_fewer_packages_does_not_erase_what_another_has_read(
     for limit in (">=2", ""):
         add_scopes(tmp_path, [Scope("3.12", declared={"aa": {"1.0": {"bb": limit}}})])
     assert read_scopes(tmp_path)["3.12"].declared == {"aa": {"1.0": {"bb": ">=2"}}}
+
+
+@pytest.mark.parametrize(("release", "named"), [(1, [["aa", "bb"]]), (6, [["aa", "bb"], ["cc", "bb"]])])
+def test_a_pair_that_was_not_walked_is_not_blamed_where_a_walked_one_fails_anyway(release, named):
+    def with_cc(a, b, c, *outcome):
+        return row({"aa": f"1.{a}.0", "bb": f"1.{b}.0", "cc": f"1.{c}.0"}, *outcome)
+
+    rows = [run(n, n) for n in range(SIZE)] + [run(5, 7), run(4, 7, "fail", "too new")]
+    rows += [with_cc(0, 0, 0, "pass"), with_cc(7, 7, 7, "pass"), with_cc(release, 7, 0, "fail", ["cc", "bb"])]
+    assert sorted(list(each["when"]) for each in statements(rows)) == named
