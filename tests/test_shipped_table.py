@@ -56,6 +56,11 @@ def test_the_newest_of_everything_is_broken_and_a_repair_is_offered(project):
     assert "torchao==0.15.0" in " ".join(answer["reasons"])
 
 
+def test_a_release_that_lacks_what_the_user_does_is_no_fix(project):
+    asked = ["torch==2.12.1", "transformers==5.0.0", "trl==0.14.0", "--for", "trl/grpo"]
+    assert "Fix: trl==0.17.0" in project.compat("check", *asked, expect=3).stdout  # 0.13 has no GRPO
+
+
 def test_moving_to_transformers_5_moves_lm_eval_too(project):
     (april,) = [row for row in ROWS if row["as_of"] == "2025-04-15"]
     project.compat("table", SHIPPED)

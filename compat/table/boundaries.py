@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 from compat.planning.stack import in_order
 from compat.table import facts
-from compat.table.boxes import EITHER, Box, area, grown, holds_any, is_within, outwards, trimmed
+from compat.table.boxes import EITHER, Box, area, grown, holds_any, is_within, meets, outwards, trimmed
 from compat.table.facts import Cell, PinReader
 from compat.table.faults import HARDWARE_CAUSES, MISSING, RESOLVING, Fault, held
 from compat.table.ground import Ground
@@ -64,7 +64,8 @@ def boundaries(terrain: Terrain, pins: PinReader) -> list[Incompatibility]:
     alike = defaultdict(list)
     for each in found:
         alike[each.seen[0][1].kind].append(each)
-    return [_statement(ground, each, pins) for group in alike.values() for each in _widest(group)]
+    found = [each for group in alike.values() for each in _widest(group)]
+    return [_statement(ground, each, found, pins) for each in found]
 
 
 def _of_the_asker_alone(alike: Sequence[_Boundary], ground: Ground, pins: PinReader) -> list[_Boundary]:
@@ -161,9 +162,9 @@ def _failures(ground: Ground) -> Iterator[tuple[Cell, Names, _Failures]]:
 
 
 def _unexplained(failures: _Failures, part: Cell, terrain: Terrain, pins: PinReader) -> _Failures:
-    """For a pair that was not walked. Left out are the stacks that a walked pair would make fail in any case.
+    """For a pair that the survey does not map: its failures, but for the stacks that a mapped pair makes fail anyway.
 
-    torch 2.2 cannot resume with transformers 4.51. Its error names numpy, which does not put numpy at fault.
+    torch 2.2 cannot resume with transformers 4.51. The error names numpy and transformers, which do work together.
     """
     ground = terrain.ground
     walked = [key.split() for key in (terrain.scope.pairs if terrain.scope else ())]
@@ -273,7 +274,9 @@ def _widest(alike: list[_Boundary]) -> list[_Boundary]:
     return widest
 
 
-def _statement(ground: Ground, boundary: _Boundary, pins: PinReader) -> Incompatibility:
+def _statement(
+    ground: Ground, boundary: _Boundary, every: Sequence[_Boundary], pins: PinReader
+) -> Incompatibility:
     row, fault = boundary.seen[0]
     spans = {name: [ground.releases[name][end] for end in ends] for name, ends in boundary.box.items()}
     for name in set(fault.blamed) - spans.keys():  # the user may have another release of it, which works
@@ -291,14 +294,23 @@ def _statement(ground: Ground, boundary: _Boundary, pins: PinReader) -> Incompat
         "when": when,
         "cause": fault.cause,
         "reason": fault.reason,
-        "fix": " or ".join(_fixes(ground, boundary)) or None,
+        "fix": " or ".join(_fixes(ground, boundary, every)) or None,
         "device": row["device"],
         "stacks": list(dict.fromkeys(each["id"] for each, _ in boundary.seen)),
     }
 
 
-def _fixes(ground: Ground, boundary: _Boundary) -> Iterator[str]:
-    """The nearest release past each edge that passed there, the newer ones first."""
+def _fixes(ground: Ground, boundary: _Boundary, every: Sequence[_Boundary]) -> Iterator[str]:
+    """The nearest release past each edge that passed there, the newer ones first.
+
+    None that has the same error with some of the same partners.
+    """
+    error = boundary.seen[0][1].error
+    alike = [
+        each.box
+        for each in every
+        if each.seen[0][1].error == error and each.box.keys() == boundary.box.keys()
+    ]
     for step in (1, -1):
         for name, ends in boundary.box.items():
             others = {other: span(*each) for other, each in boundary.box.items() if other != name}
@@ -312,5 +324,8 @@ def _fixes(ground: Ground, boundary: _Boundary) -> Iterator[str]:
                 for part in boundary.parts
             ]
             beyond = [number for number in set.intersection(*passing) if (number - ends[step > 0]) * step > 0]
+            beyond = [
+                n for n in beyond if not any(meets(boundary.box | {name: (n, n)}, box) for box in alike)
+            ]
             if beyond:
                 yield f"{name} {ground.releases[name][min(beyond, key=lambda number: number * step)]}"

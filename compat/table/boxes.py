@@ -25,6 +25,11 @@ def is_within(inner: Box, outer: Box) -> bool:
     )
 
 
+def meets(one: Box, other: Box) -> bool:
+    """Of two boxes of the same packages."""
+    return all(first <= other[name][1] and other[name][0] <= last for name, (first, last) in one.items())
+
+
 def outwards(side: MapSide, x: int, y: int) -> tuple[Sequence[int], Sequence[int]]:
     """The directions in which the two releases move further apart. Inside the band there is no such direction."""
     if y < side.oldest[x] and y <= side.newest[x]:
@@ -64,7 +69,7 @@ def trimmed(box: Box, seen: Stacks, others: Sequence[Box]) -> Box:
     """Without the releases at its ends that none of `seen` has, and that the `others` cover entirely."""
 
     def is_spare(line: Box) -> bool:
-        near = [each for each in others if all(_meet(each[name], line[name]) for name in line)]
+        near = [each for each in others if meets(line, each)]
         points = product(*(range(first, last + 1) for first, last in line.values()))
         stacks = ([dict(zip(line, point, strict=True))] for point in points)
         return not holds_any(line, seen) and all(any(holds_any(o, stack) for o in near) for stack in stacks)
@@ -76,7 +81,3 @@ def trimmed(box: Box, seen: Stacks, others: Sequence[Box]) -> Box:
             ends[step > 0] -= step
         box[name] = ends[0], ends[1]
     return box
-
-
-def _meet(one: tuple[int, int], other: tuple[int, int]) -> bool:
-    return one[0] <= other[1] and other[0] <= one[1]

@@ -42,7 +42,7 @@ class Fault(NamedTuple):
 
 
 def error_of(reason: str) -> str:
-    return _INCIDENTAL.sub("", re.sub(r"^\S+ needs what \S+ lacks: ", "", reason))
+    return _INCIDENTAL.sub("", re.sub(r"^(\S+ needs what \S+ lacks|\w+Error): ", "", reason))
 
 
 def faults(row: Row) -> list[Fault]:

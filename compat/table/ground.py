@@ -15,7 +15,17 @@ from compat.table.faults import MISSING, Fault, faults, faults_of
 from compat.table.ordering import admits, series_of, version_key
 from compat.table.pair_map import MapPoint, Marks, PairMap, mask_of, members, span
 from compat.table.schema import Declared, Row
-from compat.table.suspects import Names, Numbered, PartRun, Passes, Spot, involved_in, spots_of, unloaded_in
+from compat.table.suspects import (
+    Bystanders,
+    Names,
+    Numbered,
+    PartRun,
+    Passes,
+    Spot,
+    involved_in,
+    spots_of,
+    unloaded_in,
+)
 from compat.table.triples import triple
 from compat.versions import INSTALLERS, PSEUDO
 
@@ -75,6 +85,7 @@ class Ground:
             spots = [spot for spot in spots_of(releases) if not row["versions"].keys().isdisjoint(spot[0])]
             for result in row["results"]:
                 self.runs[Cell.of(result)].append(PartRun(row, result, releases, spots))
+        self._bystanders = Bystanders(run for runs in self.runs.values() for run in runs)
         self._owned: dict[Cell, dict[Spot, list[tuple[Row, Fault]]]] = defaultdict(lambda: defaultdict(list))
         self._triples: dict[Cell, list[tuple[Box, tuple[Row, Fault]]]] = defaultdict(list)
         self._marks: dict[Cell, dict[Names, Marks]] = {}
@@ -275,6 +286,7 @@ class Ground:
             is_missing = fault.cause == MISSING and not self.releases.keys() >= set(fault.blamed)
             blamed = fault.blamed[:1] if is_missing else fault.blamed
             suspects, is_owned = passes.suspects(releases, blamed, cleared[diagnosed.kind])
+            suspects = [spot for spot in suspects if not self._bystanders.any_of(spot[0], run, fault)]
             own("failures", suspects if is_owned else (), run.row, fault)
             unowned += [] if is_owned else [(releases, suspects)]
         for row, releases in self._refused:

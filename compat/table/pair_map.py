@@ -126,7 +126,8 @@ class MapSide:
         """Failures inside the band that have one error are taken for one fault, which fills a rectangle.
 
         lm-eval 0.4.4 and 0.4.13 work with transformers 5, and those between them all miss the same class.
-        Gives the partners in such rectangles, and those in line with them as far as the nearest passes.
+        Gives the partners in such rectangles, which are bad, and those between a side and the nearest pass, which
+        are in doubt.
         """
         between, around = [0] * self.size, [0] * self.size
         for alike in self._alike:

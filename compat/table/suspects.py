@@ -12,7 +12,7 @@ from itertools import combinations
 from typing import NamedTuple
 
 from compat.table.facts import named
-from compat.table.faults import Fault
+from compat.table.faults import Fault, faults_of
 from compat.table.pair_map import MapPoint, Marks, hull
 from compat.table.schema import Result, Row
 
@@ -90,6 +90,28 @@ class Passes:
         names, (x, y) = spot
         oldest, newest = self._hull(names)
         return oldest[x] <= y <= newest[x]
+
+
+class Bystanders:
+    """A package is not at fault for an error that the blamed releases also raise in a stack without it.
+
+    transformers 4.52.2 cannot load Llama on torch 2.4. That stops trl too, and says nothing of trl's releases.
+    """
+
+    def __init__(self, runs: Iterable[PartRun]) -> None:
+        # For each error: the packages of a stack that had it, and the releases that were blamed there.
+        self._seen: dict[str, set[tuple[frozenset[str], frozenset[tuple[str, int]]]]] = defaultdict(set)
+        for run in runs:
+            for fault in faults_of(run.result) if run.result["outcome"] == "fail" else ():
+                if fault.blamed and run.releases.keys() >= set(fault.blamed):
+                    blamed = frozenset((name, run.releases[name]) for name in fault.blamed)
+                    self._seen[fault.error].add((frozenset(run.releases), blamed))
+
+    def any_of(self, names: Names, run: PartRun, fault: Fault) -> bool:
+        return any(
+            not packages.issuperset(names) and blamed <= run.releases.items()
+            for packages, blamed in self._seen.get(fault.error, ())
+        )
 
 
 def unloaded_in(run: PartRun) -> set[str]:

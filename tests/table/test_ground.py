@@ -168,3 +168,10 @@ def test_an_installer_is_on_a_map_only_if_somebody_chose_it():
     run = row({"aa": "1.0.0", "setuptools": "80.0.0"}, "pass")
     assert "setuptools" in Ground([run], {}).releases
     assert "setuptools" not in Ground([run | {"axes": {"aa": "1.0.0"}}], {}).releases
+
+
+def test_a_package_is_not_at_fault_for_an_error_that_also_occurs_without_it():
+    runs = [*((n, n, n, "pass") for n in range(6)), (4, 4, 1, "fail")]
+    assert place(ground(*runs, (4, 4, 4, "pass"), (5, 1, 1, "pass"), blamed=["bb"]), bb=4, cc=1) == "bad"
+    runs += [(4, 4, 4, "pass"), (5, 1, 1, "pass"), (0, 4, "fail")]
+    assert place(ground(*runs, blamed=["bb"]), bb=4, cc=1) == "open"
