@@ -15,6 +15,7 @@ from operator import or_
 MapPoint = tuple[int, int]  # a release of the first package, and one of the second
 
 _FAILURES_INSIDE, _FAILURES_ANYWHERE = 2, 4  # after which a release that never passed is bad with everything
+MOST_TRIES = 8  # of a release that has not passed. Then it is taken to be bad, whichever partners it had
 
 
 def span(first: int, last: int) -> int:
@@ -227,6 +228,8 @@ class MapSide:
             (plausible & self.inside[x], _FAILURES_INSIDE),
         )
         failed = self.failed[x]
+        if (failed & plausible).bit_count() >= MOST_TRIES and failed & self.likeliest(x):
+            return True
         return any(
             (failed & partners).bit_count() >= enough and not ends_of(partners) & ~failed
             for partners, enough in searches

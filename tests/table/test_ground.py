@@ -170,6 +170,14 @@ def test_an_installer_is_on_a_map_only_if_somebody_chose_it():
     assert "setuptools" not in Ground([run | {"axes": {"aa": "1.0.0"}}], {}).releases
 
 
+@pytest.mark.parametrize(("tries", "expected"), [(7, "open"), (8, "bad")])
+def test_a_release_that_the_search_gives_up_on_is_bad_with_everything(tries, expected):
+    asked = {"aa": ["1.0.0", "1.1.0", "1.2.0"], "bb": [f"1.{n}.0" for n in range(12)]}
+    runs = [(x, y, "pass") for x in (0, 2) for y in range(12)] + [(1, y + 1, "fail") for y in range(tries)]
+    known = Ground([row({"aa": f"1.{x}.0", "bb": f"1.{y}.0"}, outcome) for x, y, outcome in runs], asked)
+    assert place(known, aa=1, bb=11) == expected
+
+
 def test_a_package_is_not_at_fault_for_an_error_that_also_occurs_without_it():
     runs = [*((n, n, n, "pass") for n in range(6)), (4, 4, 1, "fail")]
     assert place(ground(*runs, (4, 4, 4, "pass"), (5, 1, 1, "pass"), blamed=["bb"]), bb=4, cc=1) == "bad"

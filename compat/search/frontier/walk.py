@@ -4,11 +4,20 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby, islice
 
-from compat.table.pair_map import MapPoint, MapSide, Marks, PairMap, ends_of, mask_of, members, span
+from compat.table.pair_map import (
+    MOST_TRIES,
+    MapPoint,
+    MapSide,
+    Marks,
+    PairMap,
+    ends_of,
+    mask_of,
+    members,
+    span,
+)
 
 _NEAR = 2  # releases
 _REACH = 3  # months: a pair at the edge of good ground is not run if one this close to it has passed
-_MOST_TRIES = 8  # of a release that has not passed
 _HUNT = 32  # pairs, of two packages that have not yet worked together at all
 
 
@@ -125,7 +134,7 @@ class Walk:
     ) -> int | None:
         tried = self._tries(x, point)
         partners = [y for y in members(other.allowed & releases.plausible(x)) if self._is_open(point(x, y))]
-        if not partners or sum(releases.plausible(x) >> y & 1 for y in tried) >= _MOST_TRIES:
+        if not partners or sum(releases.plausible(x) >> y & 1 for y in tried) >= MOST_TRIES:
             return None
         choices = (ends_of(releases.likeliest(x)), ends_of(releases.plausible(x)))
         ends = next(filter(None, ([y for y in members(each) if y in partners] for each in choices)), None)
