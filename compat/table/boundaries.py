@@ -305,6 +305,8 @@ def _fixes(ground: Ground, boundary: _Boundary, every: Sequence[_Boundary]) -> I
 
     None that has the same error with some of the same partners.
     """
+    # What passes another check can be imported, whether or not `imports` was run there.
+    parts = {part for part in boundary.parts if part.check != facts.IMPORTS} or boundary.parts
     error = boundary.seen[0][1].error
     alike = [
         each.box
@@ -321,7 +323,7 @@ def _fixes(ground: Ground, boundary: _Boundary, every: Sequence[_Boundary]) -> I
                     if name in releases
                     and all(mask >> releases.get(n, 1 << 20) & 1 for n, mask in others.items())
                 }
-                for part in boundary.parts
+                for part in parts
             ]
             beyond = [number for number in set.intersection(*passing) if (number - ends[step > 0]) * step > 0]
             beyond = [
