@@ -150,11 +150,12 @@ class Knowledge:
 
     def _fits(self, one: Release, other: Release | None = None, *, surely: bool = True) -> bool:
         """Whether nothing is known against one release or two. With `surely`, the maps must also vouch for them."""
-        for part, letter in self.place(one, other).items() if other else ():
-            if letter == LACKING:
-                if part in self.tables.purpose.names:  # a trl from before GRPO is no fix for GRPO
-                    return False
-            elif surely and letter not in WORKS:
+        needed = self.tables.purpose.names
+        if other and (surely or needed):
+            letters = self.place(one, other)
+            if any(letters.get(part) == LACKING for part in needed):
+                return False  # a trl from before GRPO is no fix for GRPO
+            if surely and not set(letters.values()) <= {*WORKS, LACKING}:
                 return False
         if surely and not other and one[0] in self.maps.packages and not self._is_on_a_map(*one):
             return False
