@@ -7,7 +7,7 @@ from functools import cache
 
 from packaging.requirements import InvalidRequirement, Requirement
 
-from compat.advice.envfiles.listing import Claims, Listing, Trust, combine, normalise, refuse_endless_numbers
+from compat.envfiles.listing import Claims, Listing, Trust, combine, normalise, refuse_endless_numbers
 from compat.errors import InputError
 from compat.table.ordering import ABSENT, admits, version_key
 from compat.table.schema import Map, Row

@@ -4,11 +4,11 @@ import argparse
 from collections.abc import Sequence
 from pathlib import Path
 
-from compat.advice.envfiles.listing import Listing
-from compat.advice.envfiles.reader import current_environment, read_environment
 from compat.advice.purpose import Purpose
 from compat.advice.tables import Tables
 from compat.checks.catalog import selectors
+from compat.envfiles.listing import Listing
+from compat.envfiles.reader import current_environment, read_environment
 
 _MOST_DAYS = 36_500
 

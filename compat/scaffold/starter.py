@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import InvalidVersion, Version
 
-from compat.advice.envfiles.listing import Listing
+from compat.envfiles.listing import Listing
 from compat.locking.builds import FAMILY
 from compat.planning import forms
 from compat.planning.reader import PACKAGE_NAME

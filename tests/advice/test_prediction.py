@@ -1,10 +1,10 @@
 import pytest
 
-from compat.advice.envfiles.listing import Listing
 from compat.advice.knowledge import Knowledge
 from compat.advice.prediction import predict
 from compat.advice.question import ask
 from compat.advice.tables import Tables
+from compat.envfiles.listing import Listing
 from tests.advice.world import fault, survey, true_faults
 
 

@@ -4,13 +4,13 @@ from pathlib import Path
 
 import pytest
 
-from compat.advice.envfiles.reader import parse_environment, read_environment
+from compat.envfiles.reader import parse_environment, read_environment
 from compat.planning.expansion import as_written, expand
 from compat.planning.reader import read_matrix
 from compat.planning.selection import Selection
 from compat.scaffold.starter import matrix_text, today_of
 
-SAMPLES = sorted((Path(__file__).parents[1] / "advice/envfiles").glob("[0-9]*"))
+SAMPLES = sorted((Path(__file__).parents[1] / "envfiles/samples").glob("[0-9]*"))
 FILES = ["compat.toml", "noxfile.py", ".github/workflows/compat.yml", ".github/workflows/compat-try.yml"]
 
 

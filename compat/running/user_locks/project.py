@@ -10,7 +10,7 @@ from typing import Any
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
-from compat.advice.envfiles.documents import poetry_specifier
+from compat.envfiles.documents import poetry_specifier
 from compat.errors import InputError
 from compat.files import parse_toml, read_text
 from compat.locking.settings import with_named_login

@@ -11,11 +11,11 @@ from urllib.parse import urlsplit
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.version import InvalidVersion, Version
 
-from compat.advice.envfiles.documents import parse_lock
-from compat.advice.envfiles.listing import Listing
-from compat.advice.envfiles.reader import read_environment
-from compat.advice.envfiles.requirements import is_everything
 from compat.checks.catalog import specs
+from compat.envfiles.documents import parse_lock
+from compat.envfiles.listing import Listing
+from compat.envfiles.reader import read_environment
+from compat.envfiles.requirements import is_everything
 from compat.errors import InputError
 from compat.files import read_text
 from compat.locking.builds import FAMILY

@@ -7,8 +7,8 @@ from pathlib import Path
 from packaging.requirements import InvalidRequirement, Requirement
 
 from compat import clock
-from compat.advice.envfiles.listing import Listing
-from compat.advice.envfiles.reader import read_environment
+from compat.envfiles.listing import Listing
+from compat.envfiles.reader import read_environment
 from compat.errors import InputError
 from compat.locking.choices import IndexChooser
 from compat.locking.companions import companion_names

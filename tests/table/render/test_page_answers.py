@@ -11,10 +11,10 @@ from selenium.webdriver import Keys
 
 from benchmarks.screenshot import resize
 from compat.advice.answer import answer
-from compat.advice.envfiles.reader import read_environment
 from compat.advice.evidence import specs_of
 from compat.advice.question import ask
 from compat.advice.tables import SHIPPED, Tables
+from compat.envfiles.reader import read_environment
 from compat.table.findings import add_findings
 from compat.table.render.publish import publish
 from tests.advice import world as worlds

@@ -9,10 +9,10 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from compat import processes
-from compat.advice.envfiles import columns, conda, documents
-from compat.advice.envfiles.listing import Claims, Listing, Trust, combine, normalise, refuse_endless_numbers
-from compat.advice.envfiles.reports import read_report, read_short_labels
-from compat.advice.envfiles.requirements import IncludedFile, read_requirements
+from compat.envfiles import columns, conda, documents
+from compat.envfiles.listing import Claims, Listing, Trust, combine, normalise, refuse_endless_numbers
+from compat.envfiles.reports import read_report, read_short_labels
+from compat.envfiles.requirements import IncludedFile, read_requirements
 from compat.errors import InputError
 from compat.files import decode, read_text
 
@@ -105,15 +105,15 @@ def _read_recipe(text: str, include: IncludedFile | None) -> Claims:
     """Files that say how to install. Their readers are imported here, so that other formats do not pay."""
     lowered = text.lower()
     if "setup" in lowered and _SETUP_PY.search(lowered):
-        from compat.advice.envfiles.setup_files import read_setup_py
+        from compat.envfiles.setup_files import read_setup_py
 
         return read_setup_py(text, include)
     if "[options" in lowered and _SETUP_CFG.search(lowered):
-        from compat.advice.envfiles.setup_files import read_setup_cfg
+        from compat.envfiles.setup_files import read_setup_cfg
 
         return read_setup_cfg(text, include)
     if ("from" in lowered or "RUN " in text) and _DOCKERFILE.search(text):
-        from compat.advice.envfiles.dockerfile import read_dockerfile
+        from compat.envfiles.dockerfile import read_dockerfile
 
         return read_dockerfile(text, include)
     return Claims(Trust.WANTED)

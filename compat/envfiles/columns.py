@@ -2,9 +2,9 @@
 
 import re
 
-from compat.advice.envfiles.conda import add_conda_package
-from compat.advice.envfiles.listing import Claims, Trust
-from compat.advice.envfiles.requirements import shows_everything
+from compat.envfiles.conda import add_conda_package
+from compat.envfiles.listing import Claims, Trust
+from compat.envfiles.requirements import shows_everything
 
 _HEADER = re.compile(r"^[# |\t]*(?:package|name)[ |\t]+version\b(.*)$", re.MULTILINE)
 _ROW = re.compile(r"[ |\t]*([a-z0-9_][\w.-]*)(?: +\(!\))?([ |\t]+)(\d[\w.!+]*)(?:[ |\t]+(.*))?")

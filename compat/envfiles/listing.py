@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 
 from packaging.specifiers import SpecifierSet
+from packaging.version import Version
 
 from compat.errors import InputError
-from compat.table.ordering import version_key
 from compat.versions import PSEUDO, derived
 
 _PARTS = {"python": 2, "cuda": 2, "nccl": 3}
@@ -103,8 +103,8 @@ def combine(blocks: Iterable[Claims]) -> Listing:
     notes = [note for block in ordered for note in block.notes]
     pins = {}
     for name, versions in candidates.items():
-        public = sorted({version.partition("+")[0] for version in versions}, key=version_key)
-        if version_key(public[0]) == version_key(public[-1]):
+        public = sorted({version.partition("+")[0] for version in versions}, key=_in_order)
+        if _in_order(public[0]) == _in_order(public[-1]):
             tagged = {version for version in versions if "+" in version}
             pins[name] = tagged.pop() if len(tagged) == 1 else max(public, key=len)
         else:
@@ -123,3 +123,10 @@ def combine(blocks: Iterable[Claims]) -> Listing:
         build=build,
         notes=tuple(dict.fromkeys(notes)),
     )
+
+
+def _in_order(version: str) -> tuple[Version, str]:
+    try:
+        return Version(version), ""
+    except ValueError:  # conda's versions need not follow PEP 440
+        return Version("0"), version

@@ -5,8 +5,8 @@ import textwrap
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
-from compat.advice.envfiles.listing import Claims, Trust
-from compat.advice.envfiles.requirements import IncludedFile, absorb, read_requirements, shows_everything
+from compat.envfiles.listing import Claims, Trust
+from compat.envfiles.requirements import IncludedFile, absorb, read_requirements, shows_everything
 from compat.errors import InputError
 from compat.versions import NCCL_PACKAGE
 

@@ -7,7 +7,7 @@ from urllib.parse import unquote
 from packaging.markers import InvalidMarker, Marker, UndefinedComparison, UndefinedEnvironmentName
 from packaging.requirements import InvalidRequirement, Requirement
 
-from compat.advice.envfiles.listing import Claims, Trust, normalise
+from compat.envfiles.listing import Claims, Trust, normalise
 from compat.errors import InputError
 
 # Given a file's name, as after -r or -c, what that file claims.

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 import pytest
 
-from compat.advice.envfiles.reader import parse_environment, read_environment
+from compat.envfiles.reader import parse_environment, read_environment
 from compat.errors import InputError
 
 IMPORT = "from setuptools import setup\n"
@@ -256,10 +256,10 @@ def test_damaged_files_are_read_or_refused_without_a_crash():
 
 def test_other_formats_do_not_import_these_readers():
     program = (
-        "import sys; from compat.advice.envfiles.reader import parse_environment as parse; "
+        "import sys; from compat.envfiles.reader import parse_environment as parse; "
         "parse('torch==2.6.0', 'it'); print(*sys.modules)"
     )
     loaded = subprocess.run(
         [sys.executable, "-c", program], capture_output=True, text=True, check=True
     ).stdout
-    assert not {"compat.advice.envfiles.dockerfile", "compat.advice.envfiles.setup_files"} & {*loaded.split()}
+    assert not {"compat.envfiles.dockerfile", "compat.envfiles.setup_files"} & {*loaded.split()}

@@ -2,9 +2,9 @@ from pathlib import Path
 
 import pytest
 
-from compat.advice.envfiles.reader import parse_environment, read_environment
+from compat.envfiles.reader import parse_environment, read_environment
 
-SAMPLES = Path(__file__).with_name("envfiles")
+SAMPLES = Path(__file__).with_name("samples")
 REPORTS = {
     "ds_report on a CPU": (
         "torch version ........ 2.6.0\ndeepspeed info ....... 0.16.4+5c451eb, 5c451eb, master\n"

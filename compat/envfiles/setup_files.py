@@ -8,15 +8,15 @@ import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from compat.advice.envfiles.listing import Claims, Trust
-from compat.advice.envfiles.requirements import (
+from compat.envfiles.listing import Claims, Trust
+from compat.envfiles.requirements import (
     IncludedFile,
     absorb,
     add_requirement,
     applies,
     include_or_note,
 )
-from compat.advice.envfiles.static_python import Computed, FileText, setup_arguments
+from compat.envfiles.static_python import Computed, FileText, setup_arguments
 from compat.errors import InputError
 
 _FIRST_STATEMENT = re.compile(

@@ -5,13 +5,13 @@ from pathlib import Path
 
 import pytest
 
-from compat.advice.envfiles import reader
-from compat.advice.envfiles.reader import current_environment, parse_environment, read_environment
+from compat.envfiles import reader
+from compat.envfiles.reader import current_environment, parse_environment, read_environment
 from compat.errors import InputError
 from compat.files import decode
 from compat.locking.lockfile import Lock, Pin
 
-SAMPLES = Path(__file__).with_name("envfiles")
+SAMPLES = Path(__file__).with_name("samples")
 EXPECTED = json.loads((SAMPLES / "expected.json").read_text())
 AXES = ("python", "torch", "cuda", "nccl", "torchtune", "transformers", "lm-eval")
 SAVED = {

@@ -8,9 +8,9 @@ from typing import Any
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
-from compat.advice.envfiles.conda import add_conda_package
-from compat.advice.envfiles.listing import Claims, Trust
-from compat.advice.envfiles.requirements import add_requirement, applies, shows_everything
+from compat.envfiles.conda import add_conda_package
+from compat.envfiles.listing import Claims, Trust
+from compat.envfiles.requirements import add_requirement, applies, shows_everything
 from compat.errors import InputError
 from compat.files import parse_toml
 

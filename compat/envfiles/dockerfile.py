@@ -12,9 +12,9 @@ from fnmatch import fnmatchcase
 from packaging.specifiers import SpecifierSet
 from packaging.version import InvalidVersion
 
-from compat.advice.envfiles import conda, shell
-from compat.advice.envfiles.listing import Claims, Trust, normalise
-from compat.advice.envfiles.requirements import (
+from compat.envfiles import conda, shell
+from compat.envfiles.listing import Claims, Trust, normalise
+from compat.envfiles.requirements import (
     IncludedFile,
     absorb,
     add_requirement,
@@ -22,7 +22,7 @@ from compat.advice.envfiles.requirements import (
     include_or_note,
     read_requirements,
 )
-from compat.advice.envfiles.shell import UNKNOWN
+from compat.envfiles.shell import UNKNOWN
 from compat.errors import InputError
 
 _PLATFORM = {"TARGETPLATFORM": "linux/amd64", "TARGETARCH": "amd64", "TARGETOS": "linux"}

@@ -2,8 +2,8 @@
 
 import re
 
-from compat.advice.envfiles.conda import add_conda_package, settle_nccl
-from compat.advice.envfiles.listing import Claims, Trust, normalise
+from compat.envfiles.conda import add_conda_package, settle_nccl
+from compat.envfiles.listing import Claims, Trust, normalise
 
 _VERSION = r"v?(\d[\w.!+]*)"
 _LABEL = re.compile(
