@@ -9,14 +9,12 @@ from pathlib import Path
 
 from benchmarks.screenshot import chromium, resize, visit
 from compat.advice.tables import SHIPPED
-from compat.table.render.publish import publish
-from tests.table.render.tables import survey
+from compat.report.publish import publish
+from tests.report.tables import survey
 
 SIZES = (36, 1_000, 10_000)
 REPEATS = 5
-IMPORT = (
-    "import time; t = time.process_time(); import compat.table.render.publish; print(time.process_time() - t)"
-)
+IMPORT = "import time; t = time.process_time(); import compat.report.publish; print(time.process_time() - t)"
 ACTIONS = {
     "filter by status": "#kinds button",
     "ask a question": "#examples button",

@@ -17,10 +17,10 @@ from pathlib import Path
 from compat.advice.tables import Tables
 from compat.planning.reader import read_matrix
 from compat.planning.selection import Selection
+from compat.rows.facts import Cell
 from compat.running.packages import Packages
 from compat.search.frontier.frontier import frontier_of
 from compat.search.frontier.survey import months_of
-from compat.table.facts import Cell
 
 ROOT = Path(__file__).parent.parent
 PACKAGES = ("torch", "transformers", "peft", "accelerate", "datasets", "trl")

@@ -8,7 +8,7 @@ import time
 from compat.machine.hardware import discover
 from compat.machine.pool import Demand, Pool
 from compat.records.model import CheckRecord, Hardware, Key, Measurements, Rate, Setting, Slot
-from compat.table.notes import notes
+from compat.rows.notes import notes
 
 
 async def pack(count):

@@ -16,10 +16,10 @@ from compat.advice.question import Question
 from compat.advice.tables import Tables
 from compat.advice.verdict import Verdict, is_of_use, judge
 from compat.checks.catalog import specs
+from compat.ordering import ABSENT, version_key
 from compat.planning.stack import in_order
-from compat.table import facts
-from compat.table.ordering import ABSENT, version_key
-from compat.table.schema import Incompatibility, Row
+from compat.rows import facts
+from compat.rows.schema import Incompatibility, Row
 from compat.versions import PSEUDO
 
 _MOST_WARNING_ROWS = 10

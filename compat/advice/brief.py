@@ -10,11 +10,11 @@ from compat.advice.evidence import joined, listed
 from compat.advice.knowledge import Knowledge
 from compat.advice.prediction import in_range
 from compat.advice.remedy import fix_lines, nearest_line
-from compat.table import facts, wording
+from compat.ordering import between, series_of, version_key
+from compat.rows import facts, wording
+from compat.rows.schema import Incompatibility
+from compat.rows.wording import activities
 from compat.table.faults import faults
-from compat.table.ordering import between, series_of, version_key
-from compat.table.schema import Incompatibility
-from compat.table.wording import activities
 from compat.versions import PSEUDO
 
 _MOST_BREAKS = 3

@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from compat.advice.evidence import specs_of
 from compat.advice.question import Question
 from compat.advice.tables import Tables
+from compat.ordering import ABSENT, same
 from compat.planning.stack import in_order
-from compat.table.ordering import ABSENT, same
 from compat.versions import PSEUDO
 
 _ALWAYS_NAMED = ("python", "torch", "torchtune", "torchao", "transformers", "lm-eval", "peft", "trl")

@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 
 from compat.advice.knowledge import Knowledge
 from compat.advice.maps import WORKS, Release
+from compat.ordering import ABSENT, between, version_key
 from compat.planning.stack import in_order
+from compat.rows.schema import Incompatibility
 from compat.table.faults import CONFLICT
-from compat.table.ordering import ABSENT, between, version_key
-from compat.table.schema import Incompatibility
 from compat.versions import PSEUDO
 
 

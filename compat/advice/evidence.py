@@ -4,11 +4,11 @@ import datetime
 from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from compat.advice.tables import Tables
+from compat.ordering import ABSENT
 from compat.planning.stack import in_order
-from compat.table import facts, wording
+from compat.rows import facts, wording
+from compat.rows.schema import Incompatibility, Row
 from compat.table.faults import CONFLICT
-from compat.table.ordering import ABSENT
-from compat.table.schema import Incompatibility, Row
 
 OLD = 30  # days
 

@@ -9,11 +9,11 @@ from compat.advice.matching import Match, tested
 from compat.advice.question import Question
 from compat.advice.tables import Tables
 from compat.advice.verdict import Verdict, deciders
+from compat.ordering import ABSENT, same, version_key
 from compat.planning.stack import in_order
-from compat.table import facts, wording
+from compat.rows import facts, wording
+from compat.rows.schema import Row
 from compat.table.faults import HARDWARE_CAUSES, faults
-from compat.table.ordering import ABSENT, same, version_key
-from compat.table.schema import Row
 from compat.versions import PSEUDO
 
 

@@ -9,7 +9,7 @@ from urllib.parse import quote, unquote, urlsplit
 
 from compat.errors import CompatError, InputError, MachineError
 from compat.files import cache_root, decode, read_text, write_atomic
-from compat.table import compact
+from compat.rows import compact
 
 LIMIT = 500_000_000  # bytes
 _MOST_DOWNLOADS = 300

@@ -9,10 +9,10 @@ from compat.advice.maps import LACKING, WORKS, Maps, Release
 from compat.advice.question import Question
 from compat.advice.tables import Tables
 from compat.checks.catalog import specs
-from compat.table import facts
+from compat.ordering import ABSENT, admits, between, same, version_key
+from compat.rows import facts
+from compat.rows.schema import Declared, Incompatibility
 from compat.table.faults import CONFLICT, is_sure
-from compat.table.ordering import ABSENT, admits, between, same, version_key
-from compat.table.schema import Declared, Incompatibility
 from compat.versions import INSTALLERS
 
 

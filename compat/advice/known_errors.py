@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterable
 
 from compat.diagnosis.model import Diagnosis
-from compat.table.ordering import between
-from compat.table.schema import Incompatibility
-from compat.table.wording import reason_of
+from compat.ordering import between
+from compat.rows.schema import Incompatibility
+from compat.rows.wording import reason_of
 
 _WHO = re.compile(r"^[\w.-]+ needs [^:]*: ")  # what the diagnosis puts before the error itself
 _ASIDE = re.compile(r"\([^()]*[/<][^()]*\)|\. Did you mean.*")  # paths, and hints that depend on the Python

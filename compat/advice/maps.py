@@ -4,8 +4,8 @@ from bisect import bisect
 from collections.abc import Sequence
 from functools import cache
 
-from compat.table.ordering import series_of, version_key
-from compat.table.schema import Layer, Map
+from compat.ordering import series_of, version_key
+from compat.rows.schema import Layer, Map
 
 Release = tuple[str, str]  # a package and its version
 WORKS = ("G", "g")

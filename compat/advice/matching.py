@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 from compat.advice.question import Question
 from compat.advice.tables import BUILD, Tables
+from compat.ordering import ABSENT, admits, same, version_key
 from compat.planning.stack import in_order
-from compat.table import facts
+from compat.rows import facts
+from compat.rows.schema import Row
 from compat.table.faults import concerns, held
-from compat.table.ordering import ABSENT, admits, same, version_key
-from compat.table.schema import Row
 from compat.versions import PSEUDO, cuda_of_build
 
 

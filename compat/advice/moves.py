@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from itertools import islice
 
 from compat.advice.knowledge import Knowledge
-from compat.table.ordering import ABSENT, admits, series_of, version_key
+from compat.ordering import ABSENT, admits, series_of, version_key
 
 Pins = dict[str, str]
 

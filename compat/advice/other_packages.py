@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from compat.advice.knowledge import Knowledge
 from compat.advice.prediction import is_brought_along
 from compat.errors import CompatError
-from compat.table.schema import Declared
+from compat.rows.schema import Declared
 from compat.versions import PSEUDO
 
 _PATIENCE = 5  # seconds; without a network, the answer should not be long in coming

@@ -9,10 +9,10 @@ from typing import Literal
 from compat.advice.knowledge import Knowledge
 from compat.advice.maps import LACKING, WORKS
 from compat.advice.moves import MoveSearch, Pins
+from compat.ordering import ABSENT, admits, same, series_of
 from compat.planning.stack import in_order
-from compat.table import facts
-from compat.table.ordering import ABSENT, admits, same, series_of
-from compat.table.schema import Incompatibility
+from compat.rows import facts
+from compat.rows.schema import Incompatibility
 from compat.versions import INSTALLERS, PSEUDO
 
 _MOST_FIXING_MOVES = 3

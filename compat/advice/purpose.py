@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from compat.checks.catalog import selectors
 from compat.errors import InputError
-from compat.table.facts import Cell
-from compat.table.schema import Row
+from compat.rows.facts import Cell
+from compat.rows.schema import Row
 
 
 @dataclass(frozen=True)

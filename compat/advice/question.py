@@ -9,8 +9,8 @@ from packaging.requirements import InvalidRequirement, Requirement
 
 from compat.envfiles.listing import Claims, Listing, Trust, combine, normalise, refuse_endless_numbers
 from compat.errors import InputError
-from compat.table.ordering import ABSENT, admits, version_key
-from compat.table.schema import Map, Row
+from compat.ordering import ABSENT, admits, version_key
+from compat.rows.schema import Map, Row
 from compat.versions import INSTALLERS, cuda_of_build
 
 _ALIASES = {"pytorch": "torch", "lm-evaluation-harness": "lm-eval"}

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Mapping
 from compat.advice import evidence
 from compat.advice.answer import Answer
 from compat.advice.matching import named_differences
-from compat.table import facts, wording
+from compat.ordering import ABSENT, same
+from compat.rows import facts, wording
 from compat.table.faults import MISSING, faults
-from compat.table.ordering import ABSENT, same
 
 
 def fix_lines(found: Answer) -> Iterator[str]:

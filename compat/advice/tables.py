@@ -14,9 +14,9 @@ from compat.advice.purpose import Purpose
 from compat.checks.catalog import specs
 from compat.errors import CompatError, InputError
 from compat.locking.lockfile import Lock, install_command
-from compat.table import compact, facts, wording
+from compat.rows import compact, facts, wording
+from compat.rows.schema import FORMAT, Declared, Incompatibility, Map, Result, Row, Status, Table
 from compat.table.faults import faults
-from compat.table.schema import FORMAT, Declared, Incompatibility, Map, Result, Row, Status, Table
 from compat.versions import derived
 
 _PACKAGE = Path(__file__).parent.parent

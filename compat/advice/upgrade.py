@@ -14,12 +14,12 @@ from compat.advice.moves import MoveSearch, Pins
 from compat.advice.prediction import Prediction, as_installed, predict
 from compat.advice.question import Question
 from compat.advice.tables import Tables
+from compat.ordering import ABSENT, same, version_key
 from compat.planning.stack import in_order
-from compat.table import facts, layout, wording
+from compat.rows import facts, layout, wording
+from compat.rows.schema import Declared, Row
+from compat.rows.wording import count
 from compat.table.incompatibilities import holds
-from compat.table.ordering import ABSENT, same, version_key
-from compat.table.schema import Declared, Row
-from compat.table.wording import count
 from compat.versions import PSEUDO
 
 

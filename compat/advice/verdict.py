@@ -8,11 +8,11 @@ from compat.advice.knowledge import Knowledge
 from compat.advice.matching import Match, is_asked_about, matches, tested, unpinned
 from compat.advice.question import Question
 from compat.advice.tables import Tables
+from compat.ordering import ABSENT, between, same
 from compat.planning.stack import in_order
-from compat.table import facts, wording
+from compat.rows import facts, wording
+from compat.rows.schema import Row
 from compat.table.faults import Fault, concerned, faults, held
-from compat.table.ordering import ABSENT, between, same
-from compat.table.schema import Row
 
 # Why a verdict is unknown.
 Doubt = Literal[

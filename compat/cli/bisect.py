@@ -8,12 +8,12 @@ from compat.cli import arguments
 from compat.cli.output import emit_json
 from compat.errors import Exit
 from compat.planning.reader import read_matrix
+from compat.report.text import plain
 from compat.running.asynchrony import run_interruptibly
 from compat.running.packages import Packages
 from compat.running.progress import Progress
 from compat.search.bisect.bisection import bisect
 from compat.search.bisect.culprits import Culprit
-from compat.table.render.text import plain
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

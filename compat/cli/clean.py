@@ -14,8 +14,8 @@ from compat.environments.containers.usage import trim
 from compat.environments.eviction import empty, in_use
 from compat.errors import Exit, MachineError
 from compat.records.store import Store
+from compat.report.folder import publish_folder
 from compat.sizes import in_words
-from compat.table.build import publish_folder
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -9,9 +9,9 @@ from compat.advice.question import ask
 from compat.cli.consulting import add_options, read_listing, read_tables
 from compat.cli.output import emit_json, say
 from compat.errors import Exit
+from compat.ordering import admits
 from compat.planning.stack import in_order
-from compat.table.ordering import admits
-from compat.table.render.text import plain, shorten
+from compat.report.text import plain, shorten
 
 _LONGEST_REASON = 300
 

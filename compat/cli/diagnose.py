@@ -16,8 +16,8 @@ from compat.diagnosis.lines import printable
 from compat.diagnosis.model import Diagnosis, QuotedLine
 from compat.diagnosis.rules import rulebook
 from compat.errors import Exit
-from compat.table.schema import Incompatibility
-from compat.table.wording import releases_text
+from compat.rows.schema import Incompatibility
+from compat.rows.wording import releases_text
 
 _MOST_KNOWN = 3
 

@@ -10,12 +10,12 @@ from compat.cli.output import emit_json
 from compat.errors import Exit
 from compat.planning.base_python import python_of
 from compat.planning.matrix import Matrix
+from compat.report.text import plain
 from compat.running.packages import Packages
 from compat.running.user_locks.reading import find_lock
 from compat.scaffold.on_lock import matrix_on_lock, notes_on_lock
 from compat.scaffold.starter import matrix_text, today_of
 from compat.scaffold.workflow import installed_from, pull_request_workflow, workflow
-from compat.table.render.text import plain
 
 _MATRIX, _NOXFILE, _WORKFLOW = "compat.toml", "noxfile.py", ".github/workflows/compat.yml"
 _ON_PULL_REQUESTS = ".github/workflows/compat-try.yml"

@@ -12,12 +12,12 @@ from compat.planning.names import StackNames
 from compat.planning.stack import Stack
 from compat.records.model import StackRecord
 from compat.records.store import Store
+from compat.report.folder import publish_folder
 from compat.running.asynchrony import gather, run_interruptibly
 from compat.running.backends import Options
 from compat.running.packages import Packages
 from compat.running.progress import Progress
 from compat.running.run import open_run
-from compat.table.build import publish_folder
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from compat.cli.output import emit_json
-from compat.table.render.terminal import as_text
-from compat.table.schema import FORMAT, Row
+from compat.report.terminal import as_text
+from compat.rows.schema import FORMAT, Row
 
 
 def show(rows: Sequence[Row], folder: Path, summary: Mapping[str, object], args: argparse.Namespace) -> None:

@@ -3,7 +3,7 @@
 import textwrap
 from collections.abc import Sequence
 
-from compat.table.render.text import plain
+from compat.report.text import plain
 
 _LINES, _COLUMNS = 12, 100
 _LINES_EACH = 2

@@ -12,14 +12,15 @@ from compat.cli.output import emit_json, say
 from compat.errors import CompatError, Exit, InputError
 from compat.planning.frozen import read_plan
 from compat.records.store import Store
-from compat.table.build import compile_rows, pins_in, publish_folder
-from compat.table.changes import Changes, changes
-from compat.table.compacting import refuse_as_compact, write_compact
-from compat.table.lock_index import LockIndex
-from compat.table.reached import REPORT, Unreached, unreached
-from compat.table.render import summary, terminal
-from compat.table.render.text import escaped
-from compat.table.schema import FORMAT, Row, Table
+from compat.report import summary, terminal
+from compat.report.compacting import refuse_as_compact, write_compact
+from compat.report.folder import publish_folder
+from compat.report.text import escaped
+from compat.rows.changes import Changes, changes
+from compat.rows.compiling import compile_rows, pins_in
+from compat.rows.lock_index import LockIndex
+from compat.rows.reached import REPORT, Unreached, unreached
+from compat.rows.schema import FORMAT, Row, Table
 
 _MOST_LISTED = 200
 

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from compat.locking.user_locker import BROUGHT_BY_TORCH
 from compat.planning.stack import in_order
+from compat.report.text import escaped, fenced, plain, shorten
+from compat.rows.facts import IMPORTS
 from compat.search.trying.answer import Answer, Failure
-from compat.table.facts import IMPORTS
-from compat.table.render.text import escaped, fenced, plain, shorten
 
 _LINES, _COLUMNS = 12, 100
 

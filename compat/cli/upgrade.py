@@ -19,7 +19,7 @@ from compat.cli.consulting import add_options, read_listing, read_tables
 from compat.cli.output import emit_json
 from compat.cli.screen import show
 from compat.errors import Exit
-from compat.table import wording
+from compat.rows import wording
 from compat.versions import PSEUDO
 
 

@@ -16,6 +16,8 @@ from compat.errors import MachineError
 from compat.machine import preflight
 from compat.records.evidence import Evidence
 from compat.records.model import CheckRecord
+from compat.rows.facts import IMPORTS
+from compat.rows.wording import size_text
 from compat.running.check import Task
 from compat.running.comparison import Comparison
 from compat.running.environments import Environments, LockedStack
@@ -28,8 +30,6 @@ from compat.running.project import Project
 from compat.running.recorder import Recorder
 from compat.running.reuse.warm_starts import WarmStarts
 from compat.running.workload import Workload
-from compat.table.facts import IMPORTS
-from compat.table.rows import size_text
 
 
 @dataclass(frozen=True)

@@ -17,12 +17,12 @@ from compat.machine import preflight
 from compat.machine.hardware import DeviceChoice, discover
 from compat.planning.matrix import Matrix
 from compat.planning.stack import Stack
+from compat.rows.wording import count
 from compat.running.executor import Executor, LocalExecutor
 from compat.running.packages import Packages
 from compat.running.progress import Progress
 from compat.running.settled import Policy
 from compat.sizes import in_words
-from compat.table.wording import count
 
 _UNPACKED_TO_DOWNLOADED = 2  # 3.1 GB of wheels install as 6.1 GB
 

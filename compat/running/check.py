@@ -10,8 +10,8 @@ from compat.checks.versions import version_of
 from compat.digest import digest
 from compat.planning.matrix import Limits, OwnCheck
 from compat.records.model import Slot
+from compat.rows.facts import IMPORTS
 from compat.running.workload import Workload
-from compat.table.facts import IMPORTS
 
 _NO_PROGRESS, _COLLECTIVE_TIMEOUT = 300, 120  # seconds, for the tiny workload
 _REAL_WORKLOAD_PATIENCE = 6  # times the limits that suit the tiny one

@@ -10,6 +10,7 @@ from compat.errors import MachineError
 from compat.locking.source_builds import BuildFailed
 from compat.records.model import CheckRecord, Key, Measurements, Outcome
 from compat.records.store import Store
+from compat.rows.facts import IMPORTS
 from compat.running.asynchrony import Turns
 from compat.running.attempts import Attempt, Attempts, label
 from compat.running.check import Task
@@ -21,7 +22,6 @@ from compat.running.progress import Progress
 from compat.running.recorder import Recorder
 from compat.running.reuse.donors import Donors
 from compat.running.settled import Policy, Settled
-from compat.table.facts import IMPORTS
 
 
 @dataclass

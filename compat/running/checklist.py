@@ -8,10 +8,10 @@ from compat.checks.spec import Part, Spec
 from compat.planning.matrix import Matrix
 from compat.planning.stack import Stack
 from compat.records.model import Device, Skip, Slot, Suite
+from compat.rows.facts import IMPORTS
 from compat.running.check import Check, Task
 from compat.running.comparison import NO_COMPARISON, Comparison
 from compat.running.workload import Workload
-from compat.table.facts import IMPORTS
 
 
 class Checklist:

@@ -13,6 +13,11 @@ from compat.planning.stack import Stack
 from compat.records.model import CheckRecord, Key, Slot, StackRecord, Superseded
 from compat.records.store import Store
 from compat.redact import without_addresses
+from compat.rows.build import row_of
+from compat.rows.compiling import compile_rows
+from compat.rows.facts import IMPORTS
+from compat.rows.schema import Row
+from compat.rows.wording import size_text
 from compat.running.asynchrony import gather
 from compat.running.check import Task
 from compat.running.checker import Checker
@@ -21,10 +26,6 @@ from compat.running.judge import VERSION_CAUSES, Judgement
 from compat.running.progress import Progress
 from compat.running.settled import Policy, Settled
 from compat.running.stack_records import StackRecords, with_only
-from compat.table.build import compile_rows
-from compat.table.facts import IMPORTS
-from compat.table.rows import row_of, size_text
-from compat.table.schema import Row
 
 _LOCKS_AT_ONCE = 3
 _STACKS_AT_ONCE = 400  # each holds its lock and what its wheels provide in memory

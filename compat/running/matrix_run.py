@@ -6,6 +6,9 @@ from typing import Protocol
 
 from compat.planning.stack import Stack
 from compat.records.store import Store
+from compat.rows.changes import Regression, regressions
+from compat.rows.compiling import recorded_rows
+from compat.rows.schema import Row
 from compat.running.asynchrony import run_interruptibly
 from compat.running.backends import Options
 from compat.running.budget import Budget
@@ -15,9 +18,6 @@ from compat.running.packages import Packages
 from compat.running.progress import Progress
 from compat.running.run import Run, open_run, publish_rows, published_if_interrupted
 from compat.running.stale import withdraw_stale
-from compat.table.build import recorded_rows
-from compat.table.changes import Regression, regressions
-from compat.table.schema import Row
 
 
 class Strategy(Protocol):

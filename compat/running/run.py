@@ -25,6 +25,9 @@ from compat.environments.manifests import Manifests
 from compat.environments.programs import install_programs
 from compat.records.model import Hardware, Setting
 from compat.records.store import Store
+from compat.report.folder import publish_folder
+from compat.rows.facts import identity
+from compat.rows.schema import Row
 from compat.running.attempts import Attempts, Materials
 from compat.running.backends import EXECUTORS, RUNNERS, Options
 from compat.running.checker import Checker
@@ -46,9 +49,6 @@ from compat.running.reuse.warm_starts import WarmStarts
 from compat.running.settled import Settled
 from compat.running.stack_records import StackRecords
 from compat.running.workload import Workload, prepare, with_tiny_model
-from compat.table.build import publish_folder
-from compat.table.rows import identity
-from compat.table.schema import Row
 
 _JOBS_OF_A_STACK = 8  # about
 

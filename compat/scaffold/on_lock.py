@@ -5,9 +5,9 @@ import json
 from compat.locking.user_lock import UserLock
 from compat.planning import forms
 from compat.planning.stack import in_order
+from compat.rows.wording import count
 from compat.running.user_locks.reading import notable
 from compat.scaffold.starter import HEAD, TAIL, block
-from compat.table.wording import count
 
 _UPGRADED = ("torch", "torchtune", "transformers", "lm-eval", "peft", "trl")  # each alone, and all together
 _SHORT_LIST = 8  # with none of those, a list this short is itself the stack

@@ -9,11 +9,11 @@ from compat.locking.lockfile import Lock
 from compat.records.evidence import is_mixed
 from compat.records.model import CheckRecord, Slot
 from compat.records.store import Store
+from compat.rows.facts import IMPORTS, Cell
+from compat.rows.standing import cell_of
 from compat.running.engine import Engine
 from compat.running.environments import LockedStack
 from compat.search.faults import Symptom, gist
-from compat.table.facts import IMPORTS, Cell
-from compat.table.standing import cell_of
 
 FLAKY = Symptom("flaky", "", "it both passes and fails")
 NOT_RUN = Symptom("skipped", "", "the check does not apply")

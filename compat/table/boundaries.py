@@ -7,17 +7,17 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from compat.ordering import ABSENT, version_key
 from compat.planning.stack import in_order
-from compat.table import facts
+from compat.rows import facts
+from compat.rows.facts import Cell, PinReader
+from compat.rows.schema import Incompatibility, Row
 from compat.table.boxes import EITHER, Box, area, grown, holds_any, is_within, meets, outwards, trimmed
-from compat.table.facts import Cell, PinReader
 from compat.table.faults import HARDWARE_CAUSES, MISSING, RESOLVING, Fault, held
 from compat.table.ground import Ground
 from compat.table.incompatibilities import statement_text
 from compat.table.maps import Terrain
-from compat.table.ordering import ABSENT, version_key
 from compat.table.pair_map import MapPoint, MapSide, span
-from compat.table.schema import Incompatibility, Row
 from compat.table.suspects import Names
 
 _Seen = tuple[Row, Fault]

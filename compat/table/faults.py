@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from compat.table import facts, wording
-from compat.table.facts import Cell
-from compat.table.ordering import ABSENT
-from compat.table.schema import Incompatibility, Result, Row
+from compat.ordering import ABSENT
+from compat.rows import facts, wording
+from compat.rows.facts import Cell
+from compat.rows.schema import Incompatibility, Result, Row
 from compat.versions import NCCL_PACKAGE, PSEUDO
 
 RESOLVING = "resolving"  # stands in for the check, where a stack never got a lock

@@ -2,14 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 
+from compat.ordering import ABSENT
 from compat.records.scopes import Scope
+from compat.rows.facts import Cell, PinReader, named, with_outcome
+from compat.rows.schema import Declared, Incompatibility, Result, Row, Table
 from compat.table.boundaries import boundaries
-from compat.table.facts import Cell, PinReader, named, with_outcome
 from compat.table.faults import error_of, faults_of, mentioned
 from compat.table.incompatibilities import derive, holds
 from compat.table.maps import Terrain, map_of, terrains
-from compat.table.ordering import ABSENT
-from compat.table.schema import Declared, Incompatibility, Result, Row, Table
 from compat.versions import PSEUDO
 
 _MOST_PACKAGES = 3

@@ -9,12 +9,12 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Literal
 
+from compat.ordering import admits, series_of, version_key
+from compat.rows.facts import Cell, PinReader, named
+from compat.rows.schema import Declared, Row
 from compat.table.boxes import Box
-from compat.table.facts import Cell, PinReader, named
 from compat.table.faults import MISSING, Fault, faults, faults_of
-from compat.table.ordering import admits, series_of, version_key
 from compat.table.pair_map import MapPoint, Marks, PairMap, mask_of, members, span
-from compat.table.schema import Declared, Row
 from compat.table.suspects import (
     Bystanders,
     Names,

@@ -11,13 +11,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import combinations
 
+from compat.ordering import ABSENT, between
 from compat.planning.stack import in_order
-from compat.table.facts import IMPORTS, Cell, PinReader
+from compat.rows.facts import IMPORTS, Cell, PinReader
+from compat.rows.schema import Incompatibility, Row
+from compat.rows.wording import releases_text, size_text
 from compat.table.faults import HARDWARE_CAUSES, MISSING, RESOLVING, Fault, faults, mentioned
-from compat.table.ordering import ABSENT, between
 from compat.table.row_index import RowIndex, members, union
-from compat.table.schema import Incompatibility, Row
-from compat.table.wording import releases_text, size_text
 
 _MOST_RANGES = 12  # failures that need more statements than this are not explained by these packages
 _MOST_SEEDS = 200

@@ -7,11 +7,11 @@ from itertools import combinations
 from typing import TYPE_CHECKING
 
 from compat.checks.catalog import specs
-from compat.table import facts
-from compat.table.facts import IMPORTS, Cell, PinReader
+from compat.rows import facts
+from compat.rows.facts import IMPORTS, Cell, PinReader
+from compat.rows.schema import Layer, Map, MappedPair, Row
 from compat.table.faults import Fault, faults_of
 from compat.table.ground import Ground, packages_of
-from compat.table.schema import Layer, Map, MappedPair, Row
 from compat.table.suspects import Names
 
 if TYPE_CHECKING:  # reading scopes is slow to import, and `compat check` draws maps without them

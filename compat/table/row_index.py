@@ -5,11 +5,11 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, reduce
 from operator import and_
 
-from compat.table import facts
-from compat.table.facts import IMPORTS, Cell, PinReader
+from compat.ordering import ABSENT, between, version_key
+from compat.rows import facts
+from compat.rows.facts import IMPORTS, Cell, PinReader
+from compat.rows.schema import Row
 from compat.table.faults import RESOLVING, held
-from compat.table.ordering import ABSENT, between, version_key
-from compat.table.schema import Row
 from compat.versions import PSEUDO
 
 

@@ -11,10 +11,10 @@ from functools import cache
 from itertools import combinations
 from typing import NamedTuple
 
-from compat.table.facts import named
+from compat.rows.facts import named
+from compat.rows.schema import Result, Row
 from compat.table.faults import Fault, faults_of
 from compat.table.pair_map import MapPoint, Marks, hull
-from compat.table.schema import Result, Row
 
 Names = tuple[str, str]
 Spot = tuple[Names, MapPoint]  # the names in alphabetical order

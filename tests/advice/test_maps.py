@@ -14,9 +14,9 @@ from compat.advice.purpose import Purpose
 from compat.advice.question import Question, ask
 from compat.advice.tables import Tables
 from compat.advice.upgrade import plan
+from compat.ordering import admits
 from compat.records.scopes import Scope
 from compat.table.findings import add_findings
-from compat.table.ordering import admits
 from tests.search.frontier.worlds import World, band, row, two, versions
 
 TODAY = date.today()

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from compat.cli.main import main
-from compat.table.facts import identity
+from compat.rows.facts import identity
 
 FROZEN = Path(__file__).with_name("format-1")
 # The matrices name no Python, so under another one they describe other stacks.

@@ -2,7 +2,7 @@ import pytest
 
 from compat.checks.catalog import specs
 from compat.records.store import Store
-from tests.table.runs import TUNE
+from tests.rows.runs import TUNE
 
 
 @pytest.fixture

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from compat.digest import digest
 from compat.files import write_atomic
+from compat.rows.facts import IMPORTS
 from compat.running.job import Job
-from compat.table.facts import IMPORTS
 
 _BATCH_SECONDS = 30
 _IMPORT_SECONDS = 10

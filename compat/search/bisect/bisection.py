@@ -11,6 +11,9 @@ from compat.planning.matrix import Matrix
 from compat.planning.stack import Stack
 from compat.records.model import Device
 from compat.records.store import Store
+from compat.rows.facts import IMPORTS, Cell
+from compat.rows.standing import cell_of
+from compat.rows.wording import size_text
 from compat.running.backends import Options
 from compat.running.comparison import Base, Comparison
 from compat.running.engine import Engine
@@ -24,9 +27,6 @@ from compat.search.bisect.mixing import Mixer
 from compat.search.bisect.sides import read_sides
 from compat.search.faults import Symptom
 from compat.search.trials import FLAKY, NOT_RUN, Trials, cheapest_first
-from compat.table.facts import IMPORTS, Cell
-from compat.table.rows import size_text
-from compat.table.standing import cell_of
 from compat.versions import PSEUDO
 
 _MOST_SHOWN = 4

@@ -21,12 +21,12 @@ from compat.planning.forms import NONE, RUNNING_PYTHON
 from compat.planning.selection import Selection
 from compat.planning.stack import Stack
 from compat.records.store import Store
+from compat.rows.build import row_of
 from compat.running.checklist import check_requirements
 from compat.running.environments import stored_lock
 from compat.running.packages import Packages
 from compat.running.progress import Progress
 from compat.running.user_locks.reading import checked_names
-from compat.table.rows import row_of
 from compat.versions import NCCL_PACKAGE, PSEUDO, cuda_axis, cuda_of_build, derived
 
 

@@ -11,13 +11,13 @@ from compat import clock
 from compat.locking.choices import IndexChooser
 from compat.locking.declared import declared_requirements, python_limit
 from compat.locking.target import Target
+from compat.ordering import version_key
 from compat.planning import forms
 from compat.planning.expansion import Grid, grids, included, merge
 from compat.planning.selection import Selection
 from compat.planning.stack import Stack
+from compat.rows.schema import Declared
 from compat.running.packages import Packages
-from compat.table.ordering import version_key
-from compat.table.schema import Declared
 from compat.table.suspects import Names
 from compat.versions import PSEUDO
 

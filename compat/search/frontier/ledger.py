@@ -7,13 +7,13 @@ from compat.planning.stack import Stack
 from compat.records.model import StackRecord
 from compat.records.scopes import Scope
 from compat.records.store import Store
+from compat.rows.compiling import pins_in
+from compat.rows.schema import Row
 from compat.running.engine import Tested
 from compat.running.run import Run
 from compat.search.frontier.frontier import MapArea
 from compat.search.frontier.planner import Planner, StackPins, by_torch
 from compat.search.frontier.survey import Survey, meetings, months_of
-from compat.table.build import pins_in
-from compat.table.schema import Row
 from compat.table.suspects import Names
 
 

@@ -4,15 +4,15 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 
+from compat.ordering import ABSENT
 from compat.planning.space import breaks
+from compat.rows.facts import IMPORTS, Cell, PinReader
+from compat.rows.schema import Row
 from compat.search.frontier.survey import Meeting, Survey
 from compat.search.frontier.walk import Timeline, Walk, cautious, hunt
 from compat.table.boxes import holds_any
-from compat.table.facts import IMPORTS, Cell, PinReader
 from compat.table.ground import Ground, Shares
-from compat.table.ordering import ABSENT
 from compat.table.pair_map import MapPoint, PairMap, mask_of, members
-from compat.table.schema import Row
 from compat.table.suspects import Names
 from compat.versions import PSEUDO
 

@@ -7,12 +7,12 @@ from datetime import date
 from functools import cached_property
 
 from compat.locking.companions import companion_names
+from compat.ordering import series_of
 from compat.planning.space import Rule
 from compat.planning.stack import Stack, in_order
+from compat.rows.facts import IMPORTS
+from compat.rows.schema import Declared
 from compat.running.check import Check
-from compat.table.facts import IMPORTS
-from compat.table.ordering import series_of
-from compat.table.schema import Declared
 from compat.table.suspects import Names
 
 _MOST_STEPS = 48  # that stand in for months, where no release has a date

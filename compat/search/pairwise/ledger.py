@@ -10,11 +10,11 @@ from compat.planning.pairwise import by_gain
 from compat.planning.space import Choice, Pair, Rule, Space, breaks, pairs_of
 from compat.planning.stack import Stack
 from compat.records.store import Store
+from compat.rows.build import row_of
+from compat.rows.schema import Row
 from compat.running.engine import Engine
 from compat.search.pairwise.refusals import refused_part
 from compat.search.pairwise.rounds import Coverage, Failed, Outcomes, PairEvidence, coverage
-from compat.table.rows import row_of
-from compat.table.schema import Row
 
 
 @dataclass(frozen=True)

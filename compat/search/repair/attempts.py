@@ -13,6 +13,9 @@ from compat.planning.stack import Stack
 from compat.records.model import StackRecord
 from compat.records.store import Store
 from compat.redact import without_addresses
+from compat.rows.build import row_of
+from compat.rows.facts import Cell
+from compat.rows.standing import cell_of
 from compat.running.budget import Budget
 from compat.running.engine import Engine, Tested
 from compat.running.environments import LockedStack, stored_lock
@@ -22,9 +25,6 @@ from compat.running.run import Run
 from compat.search.faults import Symptom
 from compat.search.repair.pin_search import OutOfTries, Pins, is_beyond_repair, mend
 from compat.search.trials import NOT_RUN, Trials, cheapest_first
-from compat.table.facts import Cell
-from compat.table.rows import row_of
-from compat.table.standing import cell_of
 
 _DAYS_TO_CATCH_UP = 14
 

@@ -3,8 +3,8 @@
 from dataclasses import asdict, dataclass, field
 from typing import Literal
 
+from compat.rows.facts import IMPORTS
 from compat.search.bisect.culprits import Culprit
-from compat.table.facts import IMPORTS
 
 Changes = dict[str, tuple[str | None, str | None]]  # each package's versions before and after
 

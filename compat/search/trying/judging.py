@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from compat.records.model import CheckRecord
+from compat.rows.facts import Cell
+from compat.rows.standing import cell_of
 from compat.running.environments import LockedStack
 from compat.search.trials import FLAKY, Trials, cheapest_first
 from compat.search.trying.answer import Failure
-from compat.table.facts import Cell
-from compat.table.standing import cell_of
 
 
 @dataclass(frozen=True)

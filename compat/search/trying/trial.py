@@ -17,6 +17,8 @@ from compat.locking.user_locker import BROUGHT_BY_TORCH
 from compat.planning.forms import RUNNING_PYTHON
 from compat.planning.stack import MAIN_PACKAGES, in_order
 from compat.records.store import Store
+from compat.rows.build import row_of
+from compat.rows.facts import IMPORTS, Cell
 from compat.running.asynchrony import gather
 from compat.running.backends import Options
 from compat.running.comparison import Base, Comparison
@@ -33,8 +35,6 @@ from compat.search.trying.answer import Answer, Repair
 from compat.search.trying.commands import by_hand, command_for, overstepped
 from compat.search.trying.judging import CellResult, Difference, compare, results_of
 from compat.search.trying.sides import Sides
-from compat.table.facts import IMPORTS, Cell
-from compat.table.rows import row_of
 
 _MOST_ROUNDS = 3  # of holding culprits back: each may uncover a failure that the candidate did not show
 

@@ -8,11 +8,11 @@ import pytest
 
 from compat.checks.catalog import specs
 from compat.planning.matrix import Limits, OwnCheck
+from compat.rows.facts import Cell
 from compat.running.check import Check
 from compat.running.workload import prepare
 from compat.search.frontier.planner import Planner, by_torch
 from compat.search.frontier.survey import Meeting, Survey, meetings, months_of
-from compat.table.facts import Cell
 from compat.table.ground import Ground
 from tests.search.frontier.worlds import SHAPES, World, band, row, two, versions
 

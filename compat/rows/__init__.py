@@ -1,0 +1,1 @@
+"""The rows of the table, made from records, and what can be asked of one row."""

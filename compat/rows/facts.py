@@ -1,0 +1,231 @@
+"""Questions that are asked of the rows of a table, whichever release wrote it."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+from packaging.utils import canonicalize_name
+
+from compat import checks
+from compat.checks.catalog import specs
+from compat.digest import tree_digest
+from compat.rows.schema import Result, Row
+
+IMPORTS = "imports"
+FAILED = ("fail", "flaky")
+VERDICTS = ("pass", *FAILED)
+
+# The versions in a row's lock, or nothing if that file cannot be read.
+PinReader = Callable[[Row], Mapping[str, str]]
+
+_REQUIREMENT_NAME = re.compile(r"[A-Za-z0-9][\w.-]*")
+_LONG_ID = re.compile(r"-([0-9a-f]{12})$")
+
+
+class Cell(NamedTuple):
+    """A check, or one part of it, at one size. The parts of `imports` are packages."""
+
+    check: str
+    part: str | None = None
+    ranks: int = 1
+    nodes: int = 1
+
+    @classmethod
+    def of(cls, result: Result) -> "Cell":
+        return cls(result["check"], result.get("part"), result["ranks"], result.get("nodes", 1))
+
+    @property
+    def name(self) -> str:
+        """As a matrix selects it: "eval", "finetune/resume"."""
+        return f"{self.check}/{self.part}" if self.part and self.check != IMPORTS else self.check
+
+    @property
+    def whole(self) -> "Cell":
+        return Cell(self.check, None, self.ranks, self.nodes)
+
+
+def parts_of(cell: Cell) -> set[str]:
+    """The parts that a built-in check has at this size, but for those that only GPUs can judge."""
+    spec, world = specs().get(cell.check), cell.ranks * cell.nodes
+    return {
+        part.name
+        for part in (spec.parts if spec else ())
+        if part.name and part.fewest_ranks <= world <= (part.most_ranks or world)
+        if world == 1 or not part.rehearsed_on_cpu
+    }
+
+
+def position(check: str, part: str | None = None) -> tuple[int, str, int]:
+    """Built-in checks and their parts as the catalog has them, and then the others by name."""
+    known = specs()
+    if check not in known:
+        return len(known), check, 0
+    parts = [each.name for each in known[check].parts]
+    return list(known).index(check), check, parts.index(part) if part in parts else -1
+
+
+@cache
+def checks_digest() -> str:
+    """Quick, unlike the checks' versions. While it is a table's, that table's `earlier_version` marks hold."""
+    return tree_digest(Path(checks.__file__).parent)
+
+
+def has_loader(package: str) -> bool:
+    """Whether `imports` knows which of its classes matter, as it does for the packages that break most."""
+    return (
+        Path(checks.__file__)
+        .with_name("common")
+        .joinpath("loaders", f"{package}.py".replace("-", "_"))
+        .exists()
+    )
+
+
+def undeclared_needs() -> set[tuple[str, str]]:
+    """Who needs whom without declaring it."""
+    import tomllib  # here, since few answers need it
+
+    text = (Path(checks.__file__).parent.parent / "locking" / "companions.toml").read_text(encoding="utf-8")
+    return {(name, needed) for name, facts in tomllib.loads(text).items() for needed in facts.get("add", ())}
+
+
+def stack_key(stack_id: str) -> str:
+    """Format 1 spelled some long ids otherwise. Both spellings end in the digest of axes, extra and as_of."""
+    found = _LONG_ID.search(stack_id)
+    return found[1] if found else stack_id
+
+
+def workload(row: Row) -> str | None:
+    return row["suite"].get("workload_digest") if "suite" in row else None
+
+
+def hardware_key(row: Row) -> tuple[str, ...]:
+    facts = (
+        row["device"],
+        row.get("gpu"),
+        row.get("capability"),
+        row.get("driver"),
+        row.get("arch", "x86_64"),
+    )
+    return tuple(fact or "" for fact in facts)
+
+
+def identity(row: Row, stack_id: str | None = None) -> tuple[str, ...]:
+    """What makes two rows the same row at different times. With `stack_id`: that stack's row beside this."""
+    return stack_key(stack_id or row["id"]), workload(row) or "", *hardware_key(row)
+
+
+def requirement_name(requirement: str) -> str:
+    found = _REQUIREMENT_NAME.match(requirement)
+    return canonicalize_name(found[0]) if found else ""
+
+
+def named(row: Row) -> set[str]:
+    """The packages that somebody chose for this stack."""
+    requirements = [*row.get("extra", []), *(row["repair"]["pins"] if "repair" in row else [])]
+    return {*(row.get("axes") or row["versions"]), *filter(None, map(requirement_name, requirements))}
+
+
+def loaded(row: Row) -> set[str]:
+    """The packages that its checks are known to have loaded."""
+    reported = (name for result in row["results"] for name in result.get("loaded", ()))
+    return {*row["versions"], *(row.get("used") or ()), *reported}
+
+
+def with_outcome(row: Row, *outcomes: str) -> list[Result]:
+    return [result for result in row["results"] if result["outcome"] in outcomes]
+
+
+def imports_only(row: Row) -> bool:
+    """Good, but nothing was trained or evaluated."""
+    return row["status"] == "good" and {r["check"] for r in with_outcome(row, "pass")} == {IMPORTS}
+
+
+def lacks_parts(row: Row) -> bool:
+    """Whether a run asked for only some parts of a check, as `checks = ["finetune/lora"]` does."""
+    present = defaultdict(set)
+    for cell in map(Cell.of, row["results"]):
+        if cell.part:
+            present[cell.whole].add(cell.part)
+    whole_somewhere = {whole.check for whole, parts in present.items() if parts_of(whole) <= parts}
+    return any(whole.check not in whole_somewhere for whole in present)
+
+
+def failed_rehearsals(row: Row) -> list[Result]:
+    """But for those that only repeat a real failure of the row."""
+    real = {result.get("reason") for result in with_outcome(row, *FAILED)}
+    failed = (r for r in row["results"] if "rehearsal" in r and r["rehearsal"]["outcome"] in FAILED)
+    return [result for result in failed if result["rehearsal"]["reason"] not in real]
+
+
+def passes_for(row: Row, result: Result) -> list[Result]:
+    """The row's passes that answer another row's result. One from before a check had parts needs them all."""
+    cell = Cell.of(result)
+    passes = {Cell.of(each): each for each in with_outcome(row, "pass")}
+    if cell in passes:
+        return [passes[cell]]
+    there = [each for each in row["results"] if Cell.of(each).whole == cell]
+    is_whole = parts_of(cell) <= {each.get("part") for each in there}
+    is_clean = all(each["outcome"] in ("pass", "skipped") for each in there)
+    return [each for each in there if each["outcome"] == "pass"] if is_whole and is_clean else []
+
+
+def is_outdated_by(bad: Row, good: Row) -> bool:
+    """Whether only earlier versions of checks failed, and today's have passed on the same lock."""
+    failed = with_outcome(bad, *FAILED)
+    if not failed or not all(result.get("earlier_version") for result in failed):
+        return False
+    if (bad["lock"], workload(bad), hardware_key(bad)) != (good["lock"], workload(good), hardware_key(good)):
+        return False
+    answers = [passes_for(good, result) for result in failed]
+    return all(passes and not any(each.get("earlier_version") for each in passes) for passes in answers)
+
+
+def earlier_locks(row: Row) -> Iterator[Row]:
+    """As rows, the older locks that still show something that the newest has not been tested for."""
+    for past in row.get("history", ()):
+        if past.get("stands"):
+            older: Row = {
+                **row,
+                "status": past["status"],
+                "lock": past["lock"],
+                "date": past["date"],
+                "reason": past["reason"],
+                "results": past["results"],
+                "versions": past["versions"],
+                "suite": past["suite"],
+                "install": past["install"],
+                "image": past["image"],
+                "is_earlier_lock": True,
+            }
+            older.pop("history")
+            older.pop("notes", None)
+            older["used"] = None
+            older.pop("warnings", None)
+            yield older
+
+
+def with_earlier_locks(rows: Iterable[Row]) -> list[Row]:
+    return [each for row in rows for each in (row, *earlier_locks(row))]
+
+
+class FailingLocks:
+    """A failure belongs to a lock on some hardware, whichever stack id or workload it was found under."""
+
+    def __init__(self, rows: Iterable[Row]) -> None:
+        self._rows = defaultdict(list)
+        for row in rows:
+            if row["lock"] and row["status"] in ("broken", "flaky"):
+                self._rows[row["lock"]].append(row)
+
+    def against(self, good: Row) -> list[Row]:
+        sharing = self._rows.get(good["lock"] or "", ())
+        return [r for r in sharing if hardware_key(r) == hardware_key(good) and not is_outdated_by(r, good)]
+
+
+def offered(rows: Sequence[Row]) -> list[Row]:
+    """The good rows that may be recommended. `rows` are those of `with_earlier_locks`."""
+    failing = FailingLocks(rows)
+    return [row for row in rows if row["status"] == "good" and not failing.against(row)]
