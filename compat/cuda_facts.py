@@ -2,11 +2,33 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 Numbers = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Build:
+    """One torch wheel for CUDA. Records store it, so add fields with defaults and never rename one."""
+
+    torch: str  # as pip lists it: "2.8.0" on PyPI, "2.8.0+cu126" on PyTorch's own index
+    cuda: str  # "12.6"
+    gpu_code: tuple[str, ...]  # compute capabilities: ("8.0", "9.0+PTX")
+    nccl: str | None = None  # the release that it pins
+
+    @classmethod
+    def of_wheel(cls, torch: str, cuda: str, flags: str, requirements: Iterable[str]) -> "Build":
+        """Read what a wheel says of itself. `flags` are nvcc's: "sm_80 sm_90 compute_90"."""
+        code: dict[str, str] = {}
+        for kind, major, minor in re.findall(r"\b(sm|compute)_(\d+)(\d)[a-z]?\b", flags):
+            if kind == "compute" or f"{major}.{minor}" not in code:
+                code[f"{major}.{minor}"] = "+PTX" if kind == "compute" else ""
+        gpu_code = tuple(capability + code[capability] for capability in sorted(code, key=numbers))
+        nccl = re.search(r"nvidia-nccl-cu\d+ ?\(?==(\d+\.\d+\.\d+)", " ".join(requirements))
+        return cls(str(torch), ".".join(cuda.split(".")[:2]), gpu_code, nccl[1] if nccl else None)
 
 
 @cache

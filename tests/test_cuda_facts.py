@@ -39,3 +39,9 @@ def test_dropped_cards_are_named_only_when_both_sides_are_known():
     assert dropped_gpus(old, {"torch": "2.99.0", "cuda": "12.8"}) == []
     assert dropped_gpus({"torch": "2.5.1", "cuda": "12.4"}, {"torch": "2.6.0", "cuda": "12.4"}) == []
     assert dropped_gpus({}, old) == dropped_gpus(old, {}) == []
+
+
+def test_a_wheel_tells_its_cuda_its_gpu_code_and_the_nccl_that_it_pins():
+    pin = 'nvidia-nccl-cu12 (==2.19.3) ; platform_system == "Linux"'
+    build = cuda_facts.Build.of_wheel("2.2.2", "12.1.1", "sm_90a sm_100 sm_37 compute_100 sm_90", [pin])
+    assert build == cuda_facts.Build("2.2.2", "12.1", ("3.7", "9.0", "10.0+PTX"), "2.19.3")

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from compat.cuda_facts import Build
+
 FORMAT = 2
 FORMAT_1_CHECKS = ("imports", "finetune", "torchtune", "eval", "distributed")  # any other name was the user's
 
@@ -130,6 +132,7 @@ class CheckRecord:
     limits: tuple[float, ...] = ()  # that it ran under: time, no progress and collective timeout, in seconds
     project: ProjectState | None = None  # for a user's check
     is_warning: bool = False  # a failure that must change no status, so its outcome is "skipped"
+    build: Build | None = None  # what the torch wheel says of itself, if the check loaded torch first
 
 
 @dataclass(frozen=True)

@@ -72,6 +72,7 @@ class Recorder:
             outcome="pass",
             log=self._log(stack.key(job.task.slots[0]), redact(_log_text(job, finished))),
             loaded={name(package): name(version) for package, version in whole.loaded.items()},
+            build=None if job.task.check.is_own else whole.build,
             image=job.environment.image,
             transport=whole.transport and name(whole.transport),
             limits=tuple(job.task.check.limits),

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from compat.cuda_facts import Build
 from compat.records.model import Measurements
 from compat.records.statistics import rate
 
@@ -17,12 +18,14 @@ _MOST_STEPS = 100_000  # that are kept for each phase; all are counted
 _CURVE_POINTS = 200
 _MOST_NAMES = 1000  # of phases, of scores and of collectives
 _LARGEST = 1e100  # so that sums stay finite
-_OF_THE_PROCESS = ("loaded", "imported", "transport", "gpu_memory", "done")  # even while a part is running
+# These belong to the process, even while a part is running.
+_OF_THE_PROCESS = ("loaded", "build", "imported", "transport", "gpu_memory", "done")
 
 
 @dataclass
 class Report:
     loaded: dict[str, str] = field(default_factory=dict)
+    build: Build | None = None
     imported: set[str] = field(default_factory=set)
     notes: list[str] = field(default_factory=list)
     skip: str | None = None
@@ -47,6 +50,8 @@ class Report:
         match event["event"]:
             case "loaded":
                 self.loaded |= {str(name): str(version) for name, version in event["versions"].items()}
+            case "build":
+                self.build = Build.of_wheel(event["torch"], event["cuda"], event["flags"], event["nccl"])
             case "imported":
                 self.imported.add(event["part"])
             case "note" if len(self.notes) < 20 and event["text"] not in self.notes:
