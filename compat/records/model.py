@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from compat.checks.usage.finding import Finding as Finding
 from compat.cuda_facts import Build
 
 FORMAT = 2
@@ -133,6 +134,7 @@ class CheckRecord:
     project: ProjectState | None = None  # for a user's check
     is_warning: bool = False  # a failure that must change no status, so its outcome is "skipped"
     build: Build | None = None  # what the torch wheel says of itself, if the check loaded torch first
+    findings: tuple[Finding, ...] = ()  # all that `usage` found in the project, whatever its outcome
 
 
 @dataclass(frozen=True)

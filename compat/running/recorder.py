@@ -44,7 +44,7 @@ class Recorder:
     def reused(self, key: Key, donor: CheckRecord) -> CheckRecord:
         """It keeps the donor's limits and project, so that it lapses with them even if the donor is run again."""
         said = CheckRecord("", clock.now(), key, donor.outcome, donor.cause, donor.reason, donor.packages)
-        said = replace(said, is_warning=donor.is_warning)
+        said = replace(said, is_warning=donor.is_warning, findings=donor.findings)
         return replace(said, log=donor.log, reused_from=donor.id, limits=donor.limits, project=donor.project)
 
     def redactor(self, job: Job, work: Path, output: JobOutput) -> Redactor:
@@ -75,6 +75,7 @@ class Recorder:
             build=None if job.task.check.is_own else whole.build,
             image=job.environment.image,
             transport=whole.transport and name(whole.transport),
+            findings=() if job.task.check.is_own else tuple(whole.findings),
             limits=tuple(job.task.check.limits),
         )
         if contents and output.trace:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from compat.cuda_facts import Build
-from compat.records.model import Measurements
+from compat.records.model import Finding, Measurements
 from compat.records.statistics import rate
 
 _LONGEST_LINE = 300_000
@@ -28,6 +28,7 @@ class Report:
     build: Build | None = None
     imported: set[str] = field(default_factory=set)
     notes: list[str] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
     skip: str | None = None
     failure: tuple[str, str] | None = None  # cause and reason
     transport: str | None = None
@@ -56,6 +57,8 @@ class Report:
                 self.imported.add(event["part"])
             case "note" if len(self.notes) < 20 and event["text"] not in self.notes:
                 self.notes.append(str(event["text"]))
+            case "finding":
+                self.findings.append(Finding(**event["fields"]))
             case "skip":
                 self.skip = str(event["reason"])
             case "failed":
