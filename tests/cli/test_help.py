@@ -33,7 +33,7 @@ def test_help_has_exit_codes_and_examples_that_the_command_takes(name, capsys):
     [
         ("compat con", "constraints"),
         ("compat run --runner d", "docker"),
-        ("compat check --for trl/s", "trl/sft"),
+        ("compat check --for trl/sft-", "trl/sft-accumulate"),
         ("compat check --on cp", "cpu"),
     ],
 )

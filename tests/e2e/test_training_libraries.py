@@ -53,6 +53,21 @@ SAMPLED_FROM_NOISE = """
 from transformers import TopKLogitsWarper
 TopKLogitsWarper.__call__ = lambda self, tokens, scores: scores * 0
 """
+BATCHES_SUMMED = """
+import trl
+for Trainer in (trl.SFTTrainer, trl.DPOTrainer, trl.GRPOTrainer):
+    Trainer.compute_loss = lambda self, *a, stock=Trainer.compute_loss, **k: (
+        stock(self, *a, **k) * self.args.gradient_accumulation_steps
+    )
+"""
+FIRST_BATCH_LOST = """
+from transformers import Trainer
+stock = Trainer.training_step
+def training_step(self, model, *arguments):
+    model.zero_grad()
+    return stock(self, model, *arguments)
+Trainer.training_step = training_step
+"""
 ONLY_LAST_MICRO_BATCH = """
 from deepspeed import DeepSpeedEngine as Engine
 stock, calls = Engine.forward, []
@@ -117,6 +132,9 @@ CASES = [  # check and part, ranks, sabotage, words of the reason
     ("trl grpo", 0, "ADVANTAGES_MISPLACED", "it points another way"),
     ("trl grpo", 0, "PADDING_TRAINED", "what plain torch computes"),
     ("trl grpo", 0, "SAMPLED_FROM_NOISE", "from outside the model's 50 most likely"),
+    ("trl sft-accumulate", 0, "BATCHES_SUMMED", "SFTTrainer with gradient accumulation over 2 batches: the"),
+    ("trl dpo-accumulate", 0, "BATCHES_SUMMED", "DPOTrainer with gradient accumulation over 2 batches: the"),
+    ("trl grpo-accumulate", 0, "BATCHES_SUMMED", "the update is 2.00 times what plain torch computes"),
     ("deepspeed zero2", 2, "ONLY_LAST_MICRO_BATCH", "ZeRO-2 with accumulation 2: the update"),
     ("deepspeed zero3", 2, "ONLY_LAST_MICRO_BATCH", "ZeRO-3 with accumulation 2: the update"),
     ("deepspeed zero3", 2, "WRONG_WEIGHTS_SAVED", "what save_model wrote lacks"),
@@ -170,9 +188,14 @@ def test_a_sabotaged_library_is_a_wrong_result(fork, tmp_path, command, ranks, s
 def test_a_trainer_that_cannot_load_fails_its_own_part_alone(fork, tmp_path):
     before = "import sys\nsys.modules['trl.trainer.dpo_trainer'] = None"
     ending = fork(tmp_path, "trl", before=before)
-    assert list(ending.failures()) == ["dpo"], ending.log
-    assert len(ending.of("part_end")) == 3
+    assert list(ending.failures()) == ["dpo", "dpo-accumulate"], ending.log
+    assert len(ending.of("part_end")) == 6
     assert not ending.of("imported")
+
+
+def test_a_fault_of_accumulation_fails_only_the_parts_that_accumulate(fork, tmp_path):
+    ending = fork(tmp_path, "trl", before=FIRST_BATCH_LOST)
+    assert list(ending.failures()) == ["sft-accumulate", "dpo-accumulate", "grpo-accumulate"], ending.log
 
 
 def test_a_convention_is_a_note(fork, tmp_path):

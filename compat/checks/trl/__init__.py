@@ -2,9 +2,17 @@
 
 from ..spec import MIB, Part, Spec
 
+_METHODS = ("sft", "dpo", "grpo")
+
 SPEC = Spec(
     "trl",
-    parts=tuple(Part(name, most_ranks=1, activity=name.upper()) for name in ("sft", "dpo", "grpo")),
+    parts=(
+        *(Part(name, most_ranks=1, activity=name.upper()) for name in _METHODS),
+        *(
+            Part(f"{name}-accumulate", most_ranks=1, activity=f"{name.upper()} with gradient accumulation")
+            for name in _METHODS
+        ),
+    ),
     needs=("trl",),
     companions=("torch",),
     imports_part="trl",

@@ -11,10 +11,18 @@ from .method import TrlMethod
 
 def main() -> None:
     rank = ranks.start("trl", uses_trainer=True)
-    checks = {"sft": sft.check, "dpo": dpo.check, "grpo": grpo.check}
+    checks = {
+        "sft": sft.check,
+        "dpo": dpo.check,
+        "grpo": grpo.check,
+        "sft-accumulate": sft.check_accumulation,
+        "dpo-accumulate": dpo.check_accumulation,
+        "grpo-accumulate": grpo.check,
+    }
 
     def run_part(name: str) -> None:
-        checks[name](TrlMethod(name.upper(), rank))
+        method, _, accumulates = name.partition("-")
+        checks[name](TrlMethod(method.upper(), rank, accumulation=2 if accumulates else 1))
 
     events.run_parts({name: partial(run_part, name) for name in checks})
     rank.finish()

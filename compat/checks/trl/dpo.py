@@ -29,23 +29,33 @@ Texts = Sequence[tuple[str, str, str]]  # each prompt, with its chosen and its r
 
 
 def check(dpo: TrlMethod) -> None:
-    pairs = exchanges(BATCH + 1)
-    texts = [(prompt, answer, other) for (prompt, answer), (_, other) in zip(pairs, pairs[1:])]
-    rows = [dict(zip(("prompt", "chosen", "rejected"), row)) for row in texts]
-    as_text = {None: _framed(texts, "", "</s>"), _BOS_ADDED: _framed(texts, "<s>", "</s>")}
+    rows, as_text = _text_data()
     _case(dpo, "text", rows, as_text)
 
     if dpo.source_uses("maybe_apply_chat_template") or dpo.source_uses("is_conversational"):
         roles = {"prompt": "user", "chosen": "assistant", "rejected": "assistant"}
         chats = [{key: [turn(roles[key], text)] for key, text in row.items()} for row in rows]
         texts = [
-            (chat_text([turn("user", prompt)], add_generation_prompt=True), chosen, rejected)
-            for prompt, chosen, rejected in texts
+            (chat_text(chat["prompt"], add_generation_prompt=True), row["chosen"], row["rejected"])
+            for chat, row in zip(chats, rows)
         ]
         as_chats = {None: _framed(texts, "", "</s>"), _EOS_DOUBLED: _framed(texts, "", "</s></s>")}
         _case(dpo, "conversations", chats, as_chats)
     if has_peft():
         _case(dpo, "text with LoRA", rows, as_text, lora=True)
+
+
+def check_accumulation(dpo: TrlMethod) -> None:
+    """DPO's loss is a mean over pairs, so batches of equal size must give the update of one large batch."""
+    _case(dpo, "text", *_text_data())
+
+
+def _text_data() -> tuple[list[dict[str, str]], dict[str | None, Texts]]:
+    """Return preference pairs as plain text, and the ways in which a release may read them."""
+    pairs = exchanges(BATCH + 1)
+    texts = [(prompt, answer, other) for (prompt, answer), (_, other) in zip(pairs, pairs[1:])]
+    rows = [dict(zip(("prompt", "chosen", "rejected"), row)) for row in texts]
+    return rows, {None: _framed(texts, "", "</s>"), _BOS_ADDED: _framed(texts, "<s>", "</s>")}
 
 
 def _framed(texts: Texts, start: str, end: str) -> Texts:
@@ -61,18 +71,19 @@ def _case(
     lora: bool = False,
 ) -> None:
     """`readings` holds the texts that a release may make of the rows, by the note that each calls for."""
-    what = f"DPOTrainer on {data}"
-    events.phase(what)
+    what = dpo.begin(data)
     trainer = dpo.trainer(rows, lora=lora, beta=_BETA, max_steps=_STEPS)
     trainer.train()
     plain = dpo.plain_model(lora=lora)
     objectives = [_objective(dpo, plain, texts, note) for note, texts in readings.items()]
     dpo.require_update(what, trainer, plain, objectives)
     first = training.logged_losses(trainer)[0]
-    events.require(
-        abs(first - math.log(2)) < (3e-2 if dpo.rank.bf16 else 1e-3),
-        f"{what} logs a first loss of {first:.4f}, but a model that equals its reference has ln 2 (0.6931)",
-    )
+    if not abs(first - math.log(2)) < (3e-2 if dpo.rank.bf16 else 1e-3):
+        logged = f"{what} logs a first loss of {first:.4f}, but a model that equals its reference has ln 2 (0.6931)"
+        events.require(
+            dpo.accumulation > 1, logged
+        )  # as in `finetune`, a loss that is only logged scaled is a note
+        dpo.note(f"{logged}. It updates the weights correctly.")
 
 
 def _objective(dpo: TrlMethod, untrained: Any, texts: Texts, note: str | None) -> Objective:

@@ -33,6 +33,7 @@ class Rollout:
 
 
 def check(grpo: TrlMethod) -> None:
+    """Under accumulation too, one step takes every completion, and the update must be the same."""
     prompts = [prompt for prompt, _ in exchanges(_PROMPTS)]
     chats = [[turn("user", prompt)] for prompt in prompts]
     paper = {"loss_type": "grpo"} if grpo.has_option("loss_type") else {}
@@ -45,22 +46,25 @@ def check(grpo: TrlMethod) -> None:
 def _case(
     grpo: TrlMethod, data: str, prompts: Sequence[object], texts: Sequence[str], options: dict[str, Any]
 ) -> None:
-    what = f"GRPOTrainer on {data}"
-    events.phase(what)
+    what = grpo.begin(data)
+    # The first GRPOTrainer has no sampler that repeats prompts: its batch size counts prompts, not completions.
+    repeats = grpo.source_uses("RepeatSampler") or grpo.source_uses("RepeatRandomSampler")
     if grpo.has_option("top_k"):
         options = {**options, "top_k": _TOP_K}
     trainer = grpo.trainer(
         [{"prompt": prompt} for prompt in prompts],
         tokenizer_settings={"padding_side": "left"},  # as trl's documentation asks
         extra={"reward_funcs": _reward},
-        per_device_train_batch_size=_PROMPTS * _GROUP,
+        per_device_train_batch_size=_PROMPTS * (_GROUP if repeats else 1) // grpo.accumulation,
         num_generations=_GROUP,
         max_completion_length=_NEW_TOKENS,
         temperature=1.0,  # releases differ in whether it also divides the logits of the loss
         beta=0.0,
         **options,
     )
-    rollouts = _record_rollouts(trainer.model, grpo.tokenizer)
+    # Other losses may weigh tokens within each batch, by design. On completions of one length that is the same.
+    is_even = grpo.accumulation > 1 and getattr(trainer.args, "loss_type", None) not in ("grpo", "dapo")
+    rollouts = _record_rollouts(trainer.model, grpo.tokenizer, is_even=is_even)
     trainer.train()
     if not rollouts:
         raise events.CheckFailed(
@@ -94,11 +98,11 @@ def _score(text: str) -> float:
     return zlib.crc32(text.strip().encode()) / 2**32
 
 
-def _record_rollouts(model: Any, tokenizer: Any) -> list[Rollout]:
+def _record_rollouts(model: Any, tokenizer: Any, *, is_even: bool) -> list[Rollout]:
     """The list fills as the model generates. Older releases show a reward function no tokens.
 
     An untrained model hardly ever ends a text, so every other completion is ended for it. The trainer then has
-    padding to leave out of its loss.
+    padding to leave out of its loss. With `is_even`, none ends, and so all have the same length.
     """
     rollouts: list[Rollout] = []
     stock, end, padding = model.generate, tokenizer.eos_token_id, tokenizer.pad_token_id
@@ -112,7 +116,9 @@ def _record_rollouts(model: Any, tokenizer: Any) -> list[Rollout]:
         output = stock(*arguments, **options)
         for index, row in enumerate(getattr(output, "sequences", output)):
             sampled = until_end(row[width:])
-            if index % 2 and len(sampled) > 3:
+            if is_even:
+                row[width:][row[width:] == end] = tokenizer.convert_tokens_to_ids(".")
+            elif index % 2 and len(sampled) > 3:
                 row[width + 2], row[width + 3 :] = end, padding
             prompt = tuple(dropwhile(lambda token: token == padding, row[:width].tolist()))
             rollouts.append(Rollout(prompt, sampled, until_end(row[width:])))

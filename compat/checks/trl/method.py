@@ -25,19 +25,27 @@ class Objective:
 
 
 class TrlMethod:
-    def __init__(self, name: str, rank: ranks.Rank) -> None:
-        """`name` is "SFT" for SFTTrainer and SFTConfig."""
+    def __init__(self, name: str, rank: ranks.Rank, *, accumulation: int) -> None:
+        """`name` is "SFT" for SFTTrainer and SFTConfig. Each step accumulates `accumulation` batches."""
         import trl
         from transformers import TrainingArguments
 
         if not offers(f"{name}Trainer"):
             raise events.CheckSkipped(f"this trl has no {name}Trainer")
-        self.name, self.rank = name, rank
+        self.name, self.rank, self.accumulation = name, rank, accumulation
         self.trainer_class = getattr(trl, f"{name}Trainer")
         # Before trl 0.9 a trainer took Trainer's own arguments, and its other options by keyword.
         self.config_class = getattr(trl, f"{name}Config") if offers(f"{name}Config") else TrainingArguments
         self._model, self.tokenizer = _load(rank.folder / "tiny-llama")
         self._notes: set[str] = set()
+
+    def begin(self, data: str) -> str:
+        """Start a phase for training on this kind of data, and return its name for messages."""
+        what = f"{self.name}Trainer on {data}"
+        if self.accumulation > 1:
+            what = f"{self.name}Trainer with gradient accumulation over {self.accumulation} batches"
+        events.phase(what)
+        return what
 
     def has_option(self, name: str) -> bool:
         return any(field.name == name for field in dataclasses.fields(self.config_class))
@@ -81,8 +89,8 @@ class TrlMethod:
         settings = {
             **training.PLAIN_SGD,
             "max_steps": 1,
-            "gradient_accumulation_steps": 1,  # `finetune/accumulate` answers for Trainer's
-            "per_device_train_batch_size": len(rows),
+            "gradient_accumulation_steps": self.accumulation,
+            "per_device_train_batch_size": len(rows) // self.accumulation,
             **options,
         }
         accepted = inspect.signature(self.trainer_class.__init__).parameters

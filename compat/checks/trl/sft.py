@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ..common import events, oracle
+from ..common import events, oracle, training
 from ..common.tiny_llama import chat_text
 from ..common.workload import BATCH
 from .data import exchanges, turn
@@ -28,6 +28,10 @@ _FIRST_LABEL_COUNTED = (
     "by a count that includes each example's first label, which is never predicted. Allow for that when you "
     "compare losses between stacks."
 )
+_BATCHES_WEIGHED = (
+    "With gradient accumulation, this SFTTrainer gives each batch the same weight, however few tokens it has. "
+    "Pack texts to one length to get the update of one large batch."
+)
 # The tiny Llama's template, with the marks that assistant_only_loss needs.
 _MARKED_TEMPLATE = (
     "{% for message in messages %}{{ '<s>' + message['role'] + '\\n' }}{% if message['role'] == 'assistant' %}"
@@ -39,7 +43,7 @@ _MARKED_TEMPLATE = (
 
 def check(sft: TrlMethod) -> None:
     pairs = exchanges(BATCH)
-    chats = [[turn("user", prompt), turn("assistant", answer.strip())] for prompt, answer in pairs]
+    chats = _chats(pairs)
     conversations = [{"messages": chat} for chat in chats]
     whole_chats = [sft.example("", chat_text(chat)) for chat in chats]
     _case(sft, "conversations", sft.trainer(conversations), whole_chats)
@@ -82,6 +86,20 @@ def check(sft: TrlMethod) -> None:
         _case(sft, "conversations with LoRA", trainer, whole_chats, lora=True)
 
 
+def check_accumulation(sft: TrlMethod) -> None:
+    """The second batch has twice the tokens of the first, which shows how a release weighs them."""
+    short = _chats(exchanges(BATCH))
+    chats = [*short, *(first + second for first, second in zip(short, reversed(short)))]
+    trainer = sft.trainer([{"messages": chat} for chat in chats], max_steps=2)
+    _case(
+        sft, "conversations", training.in_order(trainer), [sft.example("", chat_text(chat)) for chat in chats]
+    )
+
+
+def _chats(pairs: Sequence[tuple[str, str]]) -> list[list[dict[str, str]]]:
+    return [[turn("user", prompt), turn("assistant", answer.strip())] for prompt, answer in pairs]
+
+
 def _asked_and_answered(chat: Sequence[Mapping[str, str]]) -> tuple[str, str]:
     asked = chat_text(chat[:1], add_generation_prompt=True)
     return asked, chat_text(chat)[len(asked) :]
@@ -90,8 +108,7 @@ def _asked_and_answered(chat: Sequence[Mapping[str, str]]) -> tuple[str, str]:
 def _case(
     sft: TrlMethod, data: str, trainer: Any, examples: Sequence[oracle.Example], *, lora: bool = False
 ) -> None:
-    what = f"SFTTrainer on {data}"
-    events.phase(what)
+    what = sft.begin(data)
     trained, wanted = _trained_tokens(trainer), _labels(examples)
     count, wanted_count = sum(trained.values()), sum(wanted.values())
     events.require(count == wanted_count, f"{what} trains on {count} tokens instead of {wanted_count}")
@@ -104,14 +121,21 @@ def _case(
         objectives += [
             Objective(lambda model: share * oracle.token_loss(model, examples), _FIRST_LABEL_COUNTED)
         ]
+    if sft.accumulation > 1:
+        batches = [examples[start : start + BATCH] for start in range(0, len(examples), BATCH)]
+
+        def mean_of_batches(model: Any) -> Any:
+            return sum(oracle.token_loss(model, batch) for batch in batches) / len(batches)
+
+        objectives += [Objective(mean_of_batches, _BATCHES_WEIGHED)]
     sft.require_update(what, trainer, sft.plain_model(lora=lora), objectives)
 
 
 def _trained_tokens(trainer: Any) -> Counter[int]:
-    batch = next(iter(trainer.get_train_dataloader()))
-    if "labels" not in batch:
+    batches = list(trainer.get_train_dataloader())
+    if "labels" not in batches[0]:
         raise events.CheckFailed("unsupported", "SFTTrainer's batches have no labels for the check to read")
-    return _labels([{"labels": row} for row in batch["labels"].tolist()])
+    return _labels([{"labels": row} for batch in batches for row in batch["labels"].tolist()])
 
 
 def _labels(examples: Sequence[oracle.Example]) -> Counter[int]:
