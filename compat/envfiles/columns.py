@@ -4,7 +4,6 @@ import re
 
 from compat.envfiles.conda import add_conda_package
 from compat.envfiles.listing import Claims, Trust
-from compat.envfiles.requirements import shows_everything
 
 _HEADER = re.compile(r"^[# |\t]*(?:package|name)[ |\t]+version\b(.*)$", re.MULTILINE)
 _ROW = re.compile(r"[ |\t]*([a-z0-9_][\w.-]*)(?: +\(!\))?([ |\t]+)(\d[\w.!+]*)(?:[ |\t]+(.*))?")
@@ -25,7 +24,7 @@ def read_columns(text: str) -> Claims:
     if header:
         _add_rows(claims, text[header.end() :].splitlines(), headed=True)
         # `pip list --outdated` and `conda list torch` have the header too.
-        whole = "pip" in claims.pins or len(claims.pins) >= 10 or shows_everything(claims)
+        whole = "pip" in claims.pins or len(claims.pins) >= 10 or claims.shows_everything
         claims.complete = whole and "latest" not in header[1]
     return claims
 
@@ -34,7 +33,7 @@ def read_bare_rows(text: str) -> Claims:
     """Rows without a header, as grep leaves them."""
     claims = Claims(Trust.INSTALLED)
     _add_rows(claims, text.lower().splitlines(), headed=False)
-    claims.complete = shows_everything(claims)
+    claims.complete = claims.shows_everything
     return claims
 
 
@@ -64,7 +63,7 @@ def read_tree(text: str) -> Claims:
     if any(installed for _, _, installed, _ in branches) or ("──" in text and any(b[1] for b in branches)):
         for name, *versions in branches:
             claims.pin(name, "".join(versions))
-    claims.complete = shows_everything(claims)
+    claims.complete = claims.shows_everything
     return claims
 
 

@@ -5,8 +5,9 @@ import textwrap
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
+from compat.envfiles.folders import Folder
 from compat.envfiles.listing import Claims, Trust
-from compat.envfiles.requirements import IncludedFile, absorb, read_requirements, shows_everything
+from compat.envfiles.wanted import requirements_claims
 from compat.errors import InputError
 from compat.versions import NCCL_PACKAGE
 
@@ -56,7 +57,7 @@ def read_export(text: str) -> Claims:
     return claims
 
 
-def read_environment_yaml(text: str, include: IncludedFile | None) -> Claims:
+def read_environment_yaml(text: str, folder: Folder) -> Claims:
     claims = Claims(Trust.WANTED)
     section = _DEPENDENCIES.search(textwrap.dedent(text))
     if not section:
@@ -72,15 +73,18 @@ def read_environment_yaml(text: str, include: IncludedFile | None) -> Claims:
         if isinstance(entry, str):
             add_spec(claims, entry.lower())
         elif isinstance(entry, dict):
+            python = min(claims.pins.get("python", ()), default=None)
             for lines in (value for key, value in entry.items() if key.lower() == "pip"):
-                from_pip = read_requirements("\n".join(x for x in lines if isinstance(x, str)), include)
+                from_pip = requirements_claims(
+                    "\n".join(x for x in lines if isinstance(x, str)), folder, python, certain=True
+                )
                 if "torch" in from_pip.pins:  # pip runs last and replaces conda's
                     claims.build, claims.loads_conda_nccl = None, False
                 for name in from_pip.pins:
                     claims.pins.pop(name, None)
-                absorb(claims, from_pip)
+                claims.absorb(from_pip)
     exported = re.search(r"^prefix *:", text, re.MULTILINE | re.IGNORECASE) and "pip" in claims.pins
-    if exported or shows_everything(claims):
+    if exported or claims.shows_everything:
         claims.complete, claims.trust = True, Trust.INSTALLED
     return claims
 

@@ -6,24 +6,20 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from copy import deepcopy
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
+from pathlib import Path
 
 from packaging.specifiers import SpecifierSet
 from packaging.version import InvalidVersion
 
-from compat.envfiles import conda, shell
+from compat.envfiles import conda, documents, shell
+from compat.envfiles.folders import Folder
 from compat.envfiles.listing import Claims, Trust, normalise
-from compat.envfiles.requirements import (
-    IncludedFile,
-    absorb,
-    add_requirement,
-    constrain,
-    include_or_note,
-    read_requirements,
-)
 from compat.envfiles.shell import UNKNOWN
+from compat.envfiles.wanted import add_requirement, build_of_index, not_read, requirements_claims
 from compat.errors import InputError
+from compat.locking.target import Target
 
 _PLATFORM = {"TARGETPLATFORM": "linux/amd64", "TARGETARCH": "amd64", "TARGETOS": "linux"}
 _HEREDOC = re.compile(r"(?<!<)<<-?[\"']?([A-Za-z_]\w*)[\"']?")
@@ -59,8 +55,7 @@ class _Stage:
         self.installed.notes.append(text)
 
     def remove(self, name: str) -> None:
-        self.installed.pins.pop(name, None)
-        self.installed.ranges.pop(name, None)
+        self.installed.remove(name)
         if name == "torch":
             self.installed.build = None
             self.installed.notes = [note for note in self.installed.notes if note not in _FROM_IMAGE.values()]
@@ -68,24 +63,22 @@ class _Stage:
     def install(self, wanted: Claims, *, upgrade: bool = False, certain: bool = True) -> None:
         """As pip does, it leaves a package alone that is already as wanted."""
         installed = self.installed
-        for name in wanted.pins | wanted.ranges:
-            if not upgrade and _satisfied(installed, wanted, name):
-                continue
+        names = [n for n in wanted.pins | wanted.ranges if upgrade or not _satisfied(installed, wanted, n)]
+        for name in names:
             self.remove(name)
             if not certain:
                 installed.allow(name)
                 self.note(f"Whether {name} is installed depends on a condition, so it is not pinned.")
-                continue
-            if name in wanted.pins:
-                installed.pins[name] = set(wanted.pins[name])
-            else:
-                installed.allow(name, wanted.ranges[name])
-            if name == "torch":
+            elif name == "torch":
                 installed.build = wanted.build
-        installed.notes += wanted.notes
+        installed.absorb(wanted, names if certain else ())
+        for name in wanted.extras if certain else ():
+            installed.extras.setdefault(name, set()).update(wanted.extras[name])
 
 
 def _satisfied(installed: Claims, wanted: Claims, name: str) -> bool:
+    if name in wanted.unreleased or name in installed.unreleased:
+        return name not in wanted.unreleased and name not in wanted.pins
     if name not in installed.pins:
         return name in installed.ranges and name not in wanted.pins and not wanted.ranges[name]
     if name in wanted.pins:
@@ -96,7 +89,14 @@ def _satisfied(installed: Claims, wanted: Claims, name: str) -> bool:
     return False
 
 
-def read_dockerfile(text: str, include: IncludedFile | None) -> Claims:
+def read_dockerfile(text: str, folder: Folder) -> Claims:
+    if folder.paths:  # the build's context is often above, as in `docker build -f docker/Dockerfile .`
+        here = folder.paths[0].resolve()
+        above = [
+            here.parent,
+            *(each for each in here.parents if each == Path.cwd() or (each / ".git").exists()),
+        ]
+        folder = replace(folder, paths=(*folder.paths, *above))
     defaults = dict(_PLATFORM)  # the arguments above the first FROM
     stages: dict[str, _Stage] = {}
     stage, arguments, count = _Stage(), defaults, 0
@@ -122,7 +122,7 @@ def read_dockerfile(text: str, include: IncludedFile | None) -> Claims:
             elif keyword in ("copy", "add"):
                 _copy(stage, stages, words, _json_words(rest) or operands, body)
             elif keyword == "run":
-                _Run(stage, include, line).read(rest, body, variables)
+                _Run(stage, folder, line).read(rest, body, variables)
     except RecursionError:
         raise InputError("this Dockerfile is nested too deeply to read. Give a pip freeze instead.") from None
     if not stage.installed and any(other.installed for other in stages.values()):
@@ -214,8 +214,8 @@ def _copy(stage: _Stage, stages: dict[str, _Stage], words: list[str], paths: lis
 class _Run:
     """One RUN instruction."""
 
-    def __init__(self, stage: _Stage, include: IncludedFile | None, line: int) -> None:
-        self._stage, self._include, self._line = stage, include, line
+    def __init__(self, stage: _Stage, context: Folder, line: int) -> None:
+        self._stage, self._context, self._line = stage, context, line
         self._folder = stage.workdir
         self._copies = list(stage.copies)
 
@@ -282,8 +282,13 @@ class _Run:
         ):
             self._say("runs a script, which was not read")
 
-    def _say(self, what: str) -> None:
-        self._stage.note(f"The RUN at line {self._line} {what}.".replace(UNKNOWN, "*"))
+    def _say(self, what: str, *, unread: bool = True) -> None:
+        say = self._stage.installed.miss if unread else self._stage.note
+        say(f"The RUN at line {self._line} {what}.".replace(UNKNOWN, "*"))
+
+    @property
+    def _target(self) -> Target:
+        return self._context.target("", min(self._stage.installed.pins.get("python", ()), default=None))
 
     def _python(self, *names: str) -> None:
         for name in names:
@@ -293,7 +298,7 @@ class _Run:
     def _start_environment(self) -> None:
         installed = self._stage.installed
         if "torch" in installed.pins:
-            self._say("makes a new environment, so what was installed before it does not count")
+            self._say("makes a new environment, so what was installed before it does not count", unread=False)
         for name in {*installed.pins, *installed.ranges} - {"python"}:
             self._stage.remove(name)
 
@@ -314,37 +319,28 @@ class _Run:
         for spec in specs + given("-e", "--editable"):
             self._want(wanted, spec)
         for name in files:
-            absorb(wanted, self._file(name))
+            wanted.absorb(self._file(name))
         for name in given("-c", "--constraint", "--constraints"):
-            constrain(wanted, self._file(name))
+            wanted.constrain(self._file(name))
         indexes = [command.variables.get(name, "") for name in _INDEX_VARIABLES] + given(*_INDEX_OPTIONS)
         for index in indexes:
-            if build := re.search(r"(?:^|/whl/(?:\w+/)?)(cu\d+|cpu|xpu|rocm[\d.]+)/?$", index.lower()):
-                wanted.build = build[1]
+            wanted.build = build_of_index(index) or wanted.build
         again = ("-U", "-I", "--upgrade", "--force-reinstall", "--ignore-installed", "--reinstall")
         self._stage.install(wanted, upgrade=any(name in options for name in again), certain=command.certain)
 
     def _want(self, wanted: Claims, spec: str) -> None:
         """Notes name only the package: a URL may hold a login."""
-        one = Claims(Trust.WANTED)
-        named = re.match(r"(\w[\w.-]*)(?:\[[^\]]*\])? *[=<>~!@]", spec)
-        checkout = re.match(r"git\+\w+://[^/]*/(?:[^@#]*/)?([\w.-]+?)(?:\.git)?/?(?:[@#].*)?$", spec)
-        if UNKNOWN not in spec and add_requirement(one, spec):
-            absorb(wanted, one)
-        elif named:
+        if UNKNOWN not in spec and add_requirement(wanted, spec, self._target):
+            return
+        if "git+" in spec and add_requirement(wanted, spec.partition(UNKNOWN)[0], self._target):
+            return
+        if named := re.match(r"(\w[\w.-]*)(?:\[[^\]]*\])? *[=<>~!@]", spec):
             wanted.allow(named[1])
             self._say(f"takes the version of {named[1]} from a value that is not in the file")
-        elif checkout:
-            wanted.allow(checkout[1])
         elif re.match(r"\.(/?$|/?\[)", spec):
             self._say("installs a project, whose requirements were not read: give its own file with --from")
-            return
         else:
             self._say("installs a folder, a wheel or a computed name, whose packages were not read")
-            return
-        if "git+" in spec:  # replaces the release that was there
-            for name in [checkout[1]] if checkout else [*one.ranges]:
-                self._stage.remove(normalise(name))
 
     def _conda(self, command: shell.Command, options: dict[str, list[str]], verbs: list[str]) -> None:
         verb, *specs = (verbs[1:] if verbs[:1] == ["env"] else verbs) or [""]
@@ -354,7 +350,7 @@ class _Run:
             self._start_environment()
         wanted = Claims(Trust.WANTED)
         for name in (*options.get("-f", ()), *options.get("--file", ())):
-            absorb(wanted, self._file(name))
+            wanted.absorb(self._file(name))
         for spec in specs:
             if UNKNOWN in spec or spec.endswith("="):
                 self._say("gives conda a value that is not in the file")
@@ -366,9 +362,9 @@ class _Run:
         """Follows a path in the image back to the file that was copied there."""
         path = _absolute(self._folder, name)
         if path in self._stage.written:
-            return read_requirements(self._stage.written[path], certain=True)
+            return requirements_claims(self._stage.written[path], Folder(), self._target.python, certain=True)
         if "://" in name:
-            return include_or_note(self._include, name)
+            return self._copied(name)
         if not self._copies:  # an excerpt
             copied = self._folder == self._stage.workdir and not name.startswith("/")
             sources = [name] if copied else []
@@ -377,8 +373,20 @@ class _Run:
         if not sources or UNKNOWN in name:
             self._say(f"reads {posixpath.basename(name)}, which is not copied from beside the Dockerfile")
             return Claims(Trust.WANTED)
-        read = [include_or_note(self._include, source) for source in dict.fromkeys(sources)]
+        read = [self._copied(source) for source in dict.fromkeys(sources)]
         return next(filter(None, read), read[0])
+
+    def _copied(self, name: str) -> Claims:
+        try:
+            text, folder = self._context.open(name)
+            if name.endswith((".yml", ".yaml")):
+                return conda.read_environment_yaml(text, folder)
+            is_toml = name.endswith((".lock", ".toml"))
+            return (is_toml and documents.read_toml(text, folder)) or requirements_claims(
+                text, folder, self._target.python, certain=True
+            )
+        except InputError as error:
+            return not_read(name, error)
 
 
 def _source_of(path: str, source: str, target: str) -> str | None:

@@ -1,17 +1,21 @@
 """What a file says about an environment, and how the claims of its lines and blocks add up."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 
 from packaging.specifiers import SpecifierSet
-from packaging.version import Version
 
 from compat.errors import InputError
-from compat.versions import PSEUDO, derived
+from compat.ordering import version_key
+from compat.versions import NCCL_PACKAGE, PSEUDO, derived
 
 _PARTS = {"python": 2, "cuda": 2, "nccl": 3}
+# Nobody asks for these by hand, so a list that has several of them is a list of everything.
+_INCIDENTAL = frozenset(
+    {"certifi", "charset-normalizer", "filelock", "idna", "markupsafe", "mpmath", "typing-extensions"}
+)
 
 
 @dataclass(frozen=True)
@@ -21,6 +25,16 @@ class Listing:
     complete: bool = False  # everything installed is shown, so what is not listed is absent
     build: str | None = None  # of torch: "cu126", "cpu"
     notes: tuple[str, ...] = ()  # what could not be read or decided
+    unread: tuple[
+        str, ...
+    ] = ()  # those of the notes which say that requirements are missing from the listing
+    # Packages that are a "commit", a "folder" or an "archive", and no release. `ranges` has them with "".
+    unreleased: Mapping[str, str] = field(default_factory=dict)
+    extras: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # {"trl": ("vllm",)} for trl[vllm]
+    overridden: frozenset[str] = frozenset()  # packages on which other packages' requirements do not bind
+    labels: Mapping[str, str] = field(default_factory=dict)  # the local parts of versions: {"vllm": "cu129"}
+    gpu: str | None = None  # the card that a pasted report names
+    driver: str | None = None
 
 
 class Trust(IntEnum):
@@ -35,6 +49,10 @@ class Trust(IntEnum):
 
 def normalise(name: str) -> str:
     return re.sub(r"[-_.]+", "-", name).lower()
+
+
+def is_everything(names: Iterable[str]) -> bool:
+    return len(_INCIDENTAL.intersection(names)) >= 3
 
 
 def refuse_endless_numbers(text: str) -> str:
@@ -56,9 +74,22 @@ class Claims:
     build: str | None = None  # where something other than torch's local part gives it
     notes: list[str] = field(default_factory=list)
     loads_conda_nccl: bool = False  # torch is a conda build that does not carry an NCCL of its own
+    unread: list[str] = field(default_factory=list)
+    unreleased: dict[str, str] = field(default_factory=dict)
+    extras: dict[str, set[str]] = field(default_factory=dict)
+    overridden: set[str] = field(default_factory=set)
 
     def __bool__(self) -> bool:
         return bool(self.pins or self.ranges)
+
+    @property
+    def shows_everything(self) -> bool:
+        return is_everything([*self.pins, *self.ranges])
+
+    def miss(self, sentence: str) -> None:
+        """Note that some requirements could not be read."""
+        self.notes.append(sentence)
+        self.unread.append(sentence)
 
     def pin(self, name: str, version: str) -> None:
         name = normalise(name)
@@ -69,7 +100,8 @@ class Claims:
 
     def allow(self, name: str, specifier: str = "") -> None:
         name = normalise(name)
-        self.ranges[name] = ",".join(filter(None, [self.ranges.get(name), specifier]))
+        clauses = f"{self.ranges.get(name, '')},{specifier}".split(",")
+        self.ranges[name] = ",".join(dict.fromkeys(filter(None, clauses)))
 
     def require(self, name: str, specifier: SpecifierSet) -> None:
         for clause in specifier:
@@ -84,15 +116,61 @@ class Claims:
                 return
         self.allow(name, str(specifier))
 
+    def remove(self, name: str) -> None:
+        for table in (self.pins, self.ranges, self.unreleased, self.extras):
+            table.pop(name, None)
+
+    def absorb(self, other: "Claims", only: Collection[str] | None = None) -> None:
+        """Add the other's claims, or those about `only` these packages, and its notes."""
+        for name in other.pins | other.ranges if only is None else only:
+            if name in other.pins:
+                self.pins.setdefault(name, set()).update(other.pins[name])
+            if name in other.ranges:
+                self.allow(name, other.ranges[name])
+            if name in other.unreleased:
+                self.unreleased[name] = other.unreleased[name]
+            if name in other.extras:
+                self.extras.setdefault(name, set()).update(other.extras[name])
+        if only is None:
+            self.complete |= other.complete
+            self.build = self.build or other.build
+        self.overridden |= other.overridden
+        self.notes += other.notes
+        self.unread += other.unread
+
+    def constrain(self, constraints: "Claims") -> None:
+        """Narrow what is required. Constraints add no package."""
+        self.absorb(constraints, self.ranges.keys() - self.pins.keys())
+
+    def add_optional(self, extras: Sequence["Claims"]) -> None:
+        """Add a project's extras. Nobody need install one, so it cannot overrule the project, or another extra."""
+        wishes: dict[str, set[tuple[frozenset[str], str]]] = {}
+        for extra in extras:
+            for name in {*extra.pins, *extra.ranges} - self.pins.keys() - self.ranges.keys():
+                wish = frozenset(extra.pins.get(name, ())), extra.ranges.get(name, "")
+                wishes.setdefault(name, set()).update([wish] if any(wish) else [])
+        for name in sorted(name for name in wishes if len(wishes[name]) > 1):
+            self.allow(name)
+            self.notes.append(f"The extras ask for different versions of {name}, so it is not pinned.")
+        unread = list(self.unread)
+        for extra in extras:
+            self.absorb(extra, [name for name in wishes if len(wishes[name]) <= 1])
+        self.unread = unread
+
 
 def combine(blocks: Iterable[Claims]) -> Listing:
     ordered = sorted(blocks, key=lambda block: block.trust, reverse=True)
     candidates: dict[str, set[str]] = {}
     ranges: dict[str, str] = {}
     trusted: dict[str, Trust] = {}
+    unreleased: dict[str, str] = {}
     closed: Trust | None = None  # a snippet adds nothing to a listing of everything installed
     for block in ordered:
         weaker = closed is not None and block.trust < closed
+        for name, kind in block.unreleased.items():
+            # A report gives the number that a checkout bears, and cannot tell that it is one.
+            if not weaker and trusted.setdefault(name, block.trust) in (block.trust, Trust.LOADED):
+                unreleased[name] = kind
         for name, versions in block.pins.items():
             if (not weaker or name in PSEUDO) and trusted.setdefault(name, block.trust) == block.trust:
                 candidates.setdefault(name, set()).update(versions)
@@ -102,9 +180,11 @@ def combine(blocks: Iterable[Claims]) -> Listing:
 
     notes = [note for block in ordered for note in block.notes]
     pins = {}
-    for name, versions in candidates.items():
-        public = sorted({version.partition("+")[0] for version in versions}, key=_in_order)
-        if _in_order(public[0]) == _in_order(public[-1]):
+    ranges |= dict.fromkeys(unreleased, "")
+    for name in sorted(candidates.keys() - unreleased.keys()):
+        versions = candidates[name]
+        public = sorted({version.partition("+")[0] for version in versions}, key=version_key)
+        if version_key(public[0]) == version_key(public[-1]):
             tagged = {version for version in versions if "+" in version}
             pins[name] = tagged.pop() if len(tagged) == 1 else max(public, key=len)
         else:
@@ -116,17 +196,22 @@ def combine(blocks: Iterable[Claims]) -> Listing:
     if build and "cuda" not in found and re.match(r"cpu|rocm|xpu", build):
         found = {}  # NVIDIA libraries that another package brought
     found |= {name: version.partition("+")[0] for name, version in pins.items()}
+    for name in filter(NCCL_PACKAGE.fullmatch, list(ranges)):
+        ranges.setdefault("nccl", ranges[name])
+    extras: dict[str, set[str]] = {}
+    for name, asked in (item for block in ordered for item in block.extras.items()):
+        extras.setdefault(name, set()).update(asked)
     return Listing(
         versions=dict(sorted(found.items())),
         ranges={name: ranges[name] for name in sorted(ranges) if name not in found},
         complete=closed is not None,
         build=build,
         notes=tuple(dict.fromkeys(notes)),
+        unread=tuple(dict.fromkeys(sentence for block in ordered for sentence in block.unread)),
+        unreleased=unreleased,
+        extras={
+            name: tuple(sorted(extras[name])) for name in sorted(extras) if name in found or name in ranges
+        },
+        overridden=frozenset(name for block in ordered for name in block.overridden),
+        labels={name: version.partition("+")[2] for name, version in pins.items() if "+" in version},
     )
-
-
-def _in_order(version: str) -> tuple[Version, str]:
-    try:
-        return Version(version), ""
-    except ValueError:  # conda's versions need not follow PEP 440
-        return Version("0"), version

@@ -1,23 +1,23 @@
 """Reads an environment from whatever file people have, recognised by its content, or from an interpreter."""
 
 import json
-import os
 import re
 import subprocess
 import sys
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 from compat import processes
 from compat.envfiles import columns, conda, documents
+from compat.envfiles.folders import Folder
 from compat.envfiles.listing import Claims, Listing, Trust, combine, normalise, refuse_endless_numbers
 from compat.envfiles.reports import read_report, read_short_labels
-from compat.envfiles.requirements import IncludedFile, read_requirements
+from compat.envfiles.wanted import requirements_claims
 from compat.errors import InputError
 from compat.files import decode, read_text
 
 LIMIT = 20_000_000  # bytes
-_MOST_FILES = 100
 _FENCE = re.compile(r"^[ \t]*(?:```+|~~~+)[^`\n]*$|</?pre>", re.MULTILINE)
 _DECORATION = re.compile(r"\x1b\[[\d;]*m|[\ufeff\u200b]|^(?: {0,3}> ?)+|</?code>", re.MULTILINE)
 _SETUP_PY = re.compile(
@@ -38,17 +38,13 @@ def read_environment(path: Path) -> Listing:
         if len(data) > LIMIT:
             raise InputError(f"standard input: larger than the limit of {LIMIT / 1e6:.0f} MB. Shorten it.")
         return parse_environment(decode(data), "standard input")
-    text = read_text(path, limit=LIMIT)
-    folders = [path.parent]
-    if Path.cwd() in path.resolve().parents and _DOCKERFILE.search(text):
-        folders.append(Path())  # as in `docker build -f docker/Dockerfile .`
-    return parse_environment(text, str(path), _includer(folders, {path.resolve(): Claims(Trust.WANTED)}))
+    return parse_environment(read_text(path, limit=LIMIT), str(path), Folder.of(path))
 
 
-def parse_environment(text: str, name: str, include: IncludedFile | None = None) -> Listing:
+def parse_environment(text: str, name: str, folder: Folder | None = None) -> Listing:
     text = _DECORATION.sub("", text).replace("\xa0", " ")
     try:
-        blocks = _read_blocks(refuse_endless_numbers(text), include)
+        blocks = _read_blocks(refuse_endless_numbers(text), folder or Folder())
     except InputError as error:
         raise InputError(f"{name}: {error}") from None
     if not any(blocks):
@@ -61,12 +57,12 @@ def parse_environment(text: str, name: str, include: IncludedFile | None = None)
     return combine(blocks)
 
 
-def _read_blocks(text: str, include: IncludedFile | None) -> list[Claims]:
+def _read_blocks(text: str, folder: Folder) -> list[Claims]:
     report = read_report(text)
     pieces = _FENCE.split(text)
     # A fence that opens after the import of setuptools is in one of setup.py's strings.
     if len(pieces) == 1 or (_SETUP_PY.search(pieces[0]) and re.search("\"{3}|'{3}", pieces[0])):
-        return [report, read_short_labels(text), _read_block(text, include, among_prose=bool(report))]
+        return [report, read_short_labels(text), _read_block(text, folder, among_prose=bool(report))]
     blocks, problems = [report], []
     for number, piece in enumerate(pieces):
         fenced = number % 2 == 1
@@ -74,7 +70,7 @@ def _read_blocks(text: str, include: IncludedFile | None) -> list[Claims]:
         if not fenced:
             blocks[-1].trust = Trust.LOOSE
         try:
-            block = _read_block(piece, None, among_prose=not fenced)
+            block = _read_block(piece, Folder(), among_prose=not fenced)
         except InputError as error:  # an excerpt of a file need not be whole
             problems.append(error)
             continue
@@ -88,43 +84,43 @@ def _read_blocks(text: str, include: IncludedFile | None) -> list[Claims]:
     return blocks
 
 
-def _read_block(text: str, include: IncludedFile | None, *, among_prose: bool) -> Claims:
+def _read_block(text: str, folder: Folder, *, among_prose: bool) -> Claims:
     try:
-        recipe = _read_recipe(text, include)
+        recipe = _read_recipe(text, folder)
     except InputError:  # a log may quote a few lines of one
-        if listed := _read_list(text, include, among_prose=True):
+        if listed := _read_list(text, folder, among_prose=True):
             return listed
         raise
     if recipe:
         return recipe
-    listed = conda.settle_nccl(_read_list(text, include, among_prose=among_prose))
+    listed = conda.settle_nccl(_read_list(text, folder, among_prose=among_prose))
     return recipe if recipe.notes and not listed else listed
 
 
-def _read_recipe(text: str, include: IncludedFile | None) -> Claims:
+def _read_recipe(text: str, folder: Folder) -> Claims:
     """Files that say how to install. Their readers are imported here, so that other formats do not pay."""
     lowered = text.lower()
     if "setup" in lowered and _SETUP_PY.search(lowered):
         from compat.envfiles.setup_files import read_setup_py
 
-        return read_setup_py(text, include)
+        return read_setup_py(text, folder)
     if "[options" in lowered and _SETUP_CFG.search(lowered):
         from compat.envfiles.setup_files import read_setup_cfg
 
-        return read_setup_cfg(text, include)
+        return read_setup_cfg(text, folder)
     if ("from" in lowered or "RUN " in text) and _DOCKERFILE.search(text):
         from compat.envfiles.dockerfile import read_dockerfile
 
-        return read_dockerfile(text, include)
+        return read_dockerfile(text, folder)
     return Claims(Trust.WANTED)
 
 
-def _read_list(text: str, include: IncludedFile | None, *, among_prose: bool) -> Claims:
+def _read_list(text: str, folder: Folder, *, among_prose: bool) -> Claims:
     """The formats that cannot be mistaken come first."""
     claims = (
-        documents.read_toml(text)
-        or documents.read_json(text)
-        or conda.read_environment_yaml(text, include)
+        documents.read_toml(text, folder)
+        or documents.read_json(text, folder)
+        or conda.read_environment_yaml(text, folder)
         or conda.read_export(text)
         or columns.read_columns(text)
         or columns.read_tree(text)
@@ -132,37 +128,17 @@ def _read_list(text: str, include: IncludedFile | None, *, among_prose: bool) ->
     )
     if claims:
         return claims
-    required = read_requirements(text, include)
+    required = requirements_claims(text, folder)
     rows = columns.read_bare_rows(text)
     if len(rows.pins) > len(required.pins) and (rows.complete or not among_prose):
         return rows
     if among_prose:  # a heading of one word looks like a requirement
-        required.ranges = {name: specifier for name, specifier in required.ranges.items() if specifier}
+        required.ranges = {
+            name: specifier
+            for name, specifier in required.ranges.items()
+            if specifier or name in required.unreleased
+        }
     return required
-
-
-def _includer(folders: list[Path], seen: dict[Path, Claims]) -> IncludedFile:
-    def include(name: str) -> Claims:
-        if "://" in name:
-            return Claims(Trust.WANTED, notes=["A requirements file given by URL was not fetched."])
-        if "\0" in name:
-            raise InputError("a file's name holds a NUL character. Correct it.")
-        path = next((folder / name for folder in folders if os.path.exists(folder / name)), folders[0] / name)
-        if path.resolve() in seen:
-            return seen[path.resolve()]
-        if len(seen) >= _MOST_FILES:
-            raise InputError(f"includes more than {_MOST_FILES} files. Give a pip freeze instead.")
-        text = refuse_endless_numbers(read_text(path, limit=LIMIT))
-        seen[path.resolve()] = Claims(Trust.WANTED)  # for a file that includes itself
-        include = _includer([path.parent], seen)
-        if path.suffix in (".lock", ".toml", ".yml", ".yaml"):
-            claims = _read_list(text, include, among_prose=False)
-        else:
-            claims = read_requirements(text, include, certain=True)
-        seen[path.resolve()] = claims
-        return claims
-
-    return include
 
 
 def current_environment(python: str | None = None) -> Listing:
@@ -170,9 +146,11 @@ def current_environment(python: str | None = None) -> Listing:
     version, paths = _ask(python) if python else (sys.version, sys.path)
     claims = Claims(Trust.INSTALLED, complete=True)
     claims.pin("python", version)
-    for name, installed in _distributions(paths):
+    for name, installed, record in _distributions(paths):
         if normalise(name) not in claims.pins:  # the first on the path is the one that is imported
             claims.pin(name, installed)
+            with suppress(OSError, ValueError, TypeError, AttributeError):
+                documents.add_direct_url(claims, name, json.loads((record / "direct_url.json").read_bytes()))
     return combine([claims])
 
 
@@ -187,13 +165,13 @@ def _ask(python: str) -> tuple[str, list[str]]:
     return version, paths
 
 
-def _distributions(paths: Iterable[str]) -> Iterable[tuple[str, str]]:
+def _distributions(paths: Iterable[str]) -> Iterable[tuple[str, str, Path]]:
     # importlib.metadata parses every package's whole description, which takes longer than all the rest.
     for folder in map(Path, paths):
         for entry in sorted(folder.glob("*-info")) if folder.is_dir() else ():
             if named := re.fullmatch(r"(.+?)-(\d[^-]*)(-py.*)?\.(dist|egg)-info", entry.name):
-                yield named[1], named[2]
+                yield named[1], named[2], entry
             elif (metadata := entry / "PKG-INFO").is_file():
                 fields = dict(re.findall(r"(?m)^(Name|Version): (\S+)", read_text(metadata, limit=LIMIT))[:2])
                 if len(fields) == 2:
-                    yield fields["Name"], fields["Version"]
+                    yield fields["Name"], fields["Version"], entry

@@ -6,34 +6,41 @@ import re
 import textwrap
 import warnings
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
+from compat.envfiles.folders import Folder
 from compat.envfiles.listing import Claims, Trust
-from compat.envfiles.requirements import (
-    IncludedFile,
-    absorb,
-    add_requirement,
-    applies,
-    include_or_note,
-)
 from compat.envfiles.static_python import Computed, FileText, setup_arguments
+from compat.envfiles.wanted import add_python, add_requirement, included_requirements
 from compat.errors import InputError
+from compat.locking.target import Target
 
 _FIRST_STATEMENT = re.compile(
     r"^[ \t]*(?:import \w|from [\w.]+ import |\w+ *= *[\[({\"']|setup\()", re.MULTILINE
 )
 
 
-def read_setup_py(text: str, include: IncludedFile | None) -> Claims:
+def read_setup_files(folder: Folder) -> Claims:
+    """Read the setup.py or setup.cfg that lies beside a pyproject.toml."""
+    for name, read in (("setup.py", read_setup_py), ("setup.cfg", read_setup_cfg)):
+        with suppress(InputError):
+            claims = read(*folder.open(name))
+            if {*claims.pins, *claims.ranges} - {"python"}:
+                return claims
+    return Claims(Trust.WANTED)
+
+
+def read_setup_py(text: str, folder: Folder) -> Claims:
     arguments = setup_arguments(_parse(text.lower() if text.isupper() else text))
     if arguments is None:
         return Claims(Trust.WANTED, notes=["The call of setup() cannot be found without running setup.py."])
-    claims = _read_arguments(arguments, include)
+    claims = _read_arguments(arguments, folder)
     if "install_requires" not in arguments:
         if "**" in arguments:
-            _add(claims, arguments["**"], include, None)
+            _add(claims, arguments["**"], folder, folder.target(""))
         else:
-            claims.notes.append("setup.py has no install_requires: see setup.cfg or pyproject.toml.")
+            claims.miss("setup.py has no install_requires: see setup.cfg or pyproject.toml.")
     return claims
 
 
@@ -54,7 +61,7 @@ def _parse(text: str) -> ast.Module:
     raise InputError(f"{problem}. Mend that, or give a pip freeze instead.")
 
 
-def read_setup_cfg(text: str, include: IncludedFile | None) -> Claims:
+def read_setup_cfg(text: str, folder: Folder) -> Claims:
     parser = configparser.ConfigParser(
         interpolation=None, strict=False, delimiters=("=",), allow_no_value=True
     )
@@ -74,7 +81,7 @@ def read_setup_cfg(text: str, include: IncludedFile | None) -> Claims:
         "install_requires": _listed(options.get("install_requires", "")),
         "extras_require": {name: _listed(value or "") for name, value in extras.items()},
     }
-    return _read_arguments(arguments, include)
+    return _read_arguments(arguments, folder)
 
 
 def _listed(value: str) -> tuple[str | FileText, ...]:
@@ -85,52 +92,34 @@ def _listed(value: str) -> tuple[str | FileText, ...]:
     return tuple(line for line in lines if "%(" not in line)  # another extra, which is read anyway
 
 
-def _read_arguments(arguments: Mapping[str, Any], include: IncludedFile | None) -> Claims:
+def _read_arguments(arguments: Mapping[str, Any], folder: Folder) -> Claims:
     claims = Claims(Trust.WANTED)
     if isinstance(supported := arguments.get("python_requires"), str) and supported.strip():
-        add_requirement(claims, f"python{'==' if supported.strip()[0].isdigit() else ''}{supported}")
-    python = min(claims.pins.get("python", ()), default=None)
-    _add(claims, arguments.get("install_requires"), include, python)
+        add_python(claims, supported)
+    target = folder.target(f"requires-python = '{supported}'")
+    _add(claims, arguments.get("install_requires"), folder, target)
 
     extras = []
     declared = arguments.get("extras_require") or {}
     for name, value in declared.items() if isinstance(declared, dict) else [("", declared)]:
-        marker = str(name).partition(":")[2]
-        if not marker or applies(marker, python):
+        if target.meets(str(name).partition(":")[2]):
             extras.append(Claims(Trust.WANTED))
-            _add(extras[-1], value, include, python)
-    _add_extras(claims, extras)
+            _add(extras[-1], value, folder, target)
+    claims.add_optional(extras)
     return claims
 
 
-def _add_extras(claims: Claims, extras: list[Claims]) -> None:
-    """Nobody need install an extra, so one cannot overrule the project's own requirements, or another extra."""
-    named = {name for extra in extras for name in (*extra.pins, *extra.ranges)}
-    for name in sorted(named - claims.pins.keys() - claims.ranges.keys()):
-        wishes = {(frozenset(e.pins.get(name, ())), e.ranges.get(name, "")) for e in extras}
-        wishes.discard((frozenset(), ""))
-        if len(wishes) > 1:
-            claims.allow(name)
-            claims.notes.append(f"The extras ask for different versions of {name}, so it is not pinned.")
-            continue
-        versions, specifier = wishes.pop() if wishes else (frozenset(), "")
-        claims.allow(name, specifier)
-        for version in versions:
-            claims.pin(name, version)
-    claims.notes += (note for extra in extras for note in extra.notes)
-
-
-def _add(claims: Claims, value: Any, include: IncludedFile | None, python: str | None) -> None:
+def _add(claims: Claims, value: Any, folder: Folder, target: Target) -> None:
     for item in _requirements(value):
         if isinstance(item, FileText):
-            absorb(claims, include_or_note(include, item.path))
+            claims.absorb(included_requirements(folder, item.path, target.python))
         elif isinstance(item, Computed):
-            claims.notes.append(
+            claims.miss(
                 f"Line {item.line} of setup.py computes requirements. The file is never run, so they were not read."
             )
         elif isinstance(item, str) and (line := re.split(r"(?:^|\s)#", item)[0].strip()):
             named = re.match(r"[\"']?(\w[\w.-]*)", line)
-            if not add_requirement(claims, line, python) and named:
+            if not add_requirement(claims, line, target) and named:
                 claims.allow(named[1])
                 claims.notes.append(f"The requirement for {named[1]} is not valid, so it is not pinned.")
 

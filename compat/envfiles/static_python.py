@@ -42,9 +42,8 @@ Scope = dict[str, Any]
 class _Frame:
     names: Scope
     returned: list[Any] = field(default_factory=list)
-    skipped: list[Scope] = field(
-        default_factory=list
-    )  # where `continue` or `break` may have ended a loop's turn
+    skipped: list[Scope] = field(default_factory=list)  # where `continue` may have ended a loop's turn
+    left: list[Scope] = field(default_factory=list)  # where `break` may have ended the loop
 
 
 def setup_arguments(module: ast.Module) -> dict[str, Any] | None:
@@ -134,24 +133,38 @@ class _Evaluator:
                     return self._branch(node.body, node.orelse, frame, node.lineno)
                 return self.follow(node.body if holds else node.orelse, frame)
             case ast.For():
-                for element in _items(self._value(node.iter, names), node.lineno):
-                    self._bind(node.target, element, names)
-                    turn = _Frame(names, frame.returned)
-                    self.follow(node.body, turn)
-                    for skipped in turn.skipped:
-                        names.update(_either(names, skipped, node.lineno))
-            case ast.Continue() | ast.Break():
+                return self._loop(node, frame)
+            case ast.Continue():
                 frame.skipped.append(dict(names))
+            case ast.Break():
+                frame.left.append(dict(names))
             case ast.While():
-                self._branch(node.body, [], frame, node.lineno)
+                self._branch(node.body, [], _Frame(names, frame.returned), node.lineno)
             case ast.Return():
                 frame.returned.append(self._value(node.value, names) if node.value else None)
         return isinstance(node, ast.Return | ast.Raise | ast.Continue | ast.Break)
 
+    def _loop(self, node: ast.For, frame: _Frame) -> bool:
+        names, left = frame.names, list[Scope]()
+        for element in _items(self._value(node.iter, names), node.lineno):
+            self._bind(node.target, element, names)
+            turn = _Frame(names, frame.returned, left=left)
+            ended = self.follow(node.body, turn)
+            for skipped in turn.skipped:
+                names.update(_either(names, skipped, node.lineno))
+            # A file or a computed list stands for any number of turns, of which a later one may go on.
+            if ended and not turn.skipped and not isinstance(element, FileText | Computed):
+                break
+        else:
+            ended = self.follow(node.orelse, frame)
+        for scope in left:
+            names.update(_either(names, scope, node.lineno))
+        return ended and not left
+
     def _branch(self, first: list[ast.stmt], second: list[ast.stmt], frame: _Frame, line: int) -> bool:
         going_on = []
         for statements in (first, second):
-            branch = _Frame(dict(frame.names), frame.returned, frame.skipped)
+            branch = _Frame(dict(frame.names), frame.returned, frame.skipped, frame.left)
             if not self.follow(statements, branch):
                 going_on.append(branch.names)
         if going_on:

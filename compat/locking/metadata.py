@@ -12,6 +12,7 @@ from packaging.version import Version
 from compat.locking.listing import File
 from compat.locking.request import Given
 from compat.locking.target import Target
+from compat.locking.user_lock import Rewrite
 
 _REQUIRES = re.compile(rb"(?im)^Requires-Dist:(.*)\n?")
 
@@ -49,6 +50,7 @@ def adjusted(metadata: bytes, file: File, given: Given) -> bytes:
     """Without the limits that the user's environment oversteps, and without addresses, which `given` has settled."""
     if file.name == given.own:
         return _REQUIRES.sub(b"", metadata)
+    metadata = _rewritten(metadata, file, given.rewrites)
     release = Version(file.version).public
     together = [
         pins for pins in map(dict, given.accepted) if pins.get(file.name, "").partition("+")[0] == release
@@ -69,6 +71,29 @@ def adjusted(metadata: bytes, file: File, given: Given) -> bytes:
         return f"Requires-Dist: {without_versions(waived)}\n".encode() if waived else found[0]
 
     return _REQUIRES.sub(line, metadata)
+
+
+def _rewritten(metadata: bytes, file: File, rewrites: Collection[Rewrite]) -> bytes:
+    """Apply the settings by which the user's uv replaces or drops what this release requires."""
+    applying = [
+        each
+        for each in rewrites
+        if each.package in ("", file.name) and Version(each.version or file.version) == Version(file.version)
+    ]
+
+    def lines(requirements: Collection[str], marker: str = "") -> bytes:
+        return "".join(f"Requires-Dist: {each}{marker}\n" for each in requirements).encode()
+
+    def line(found: re.Match[bytes]) -> bytes:
+        for old in declared(found[0]):
+            for rewrite in (each for each in applying if each.name == old.name):
+                return lines(rewrite.requirements, f" ; {old.marker}" if old.marker else "")
+        return found[0]
+
+    if stated := [each for each in applying if not each.name]:
+        first, _, rest = _REQUIRES.sub(b"", metadata).partition(b"\n")
+        metadata = first + b"\n" + lines(max(stated, key=lambda each: each.version).requirements) + rest
+    return _REQUIRES.sub(line, metadata) if applying else metadata
 
 
 def of_source(file: File, pkg_info: str, requires_txt: str) -> bytes:

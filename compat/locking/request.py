@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from compat.locking.listing import File
 from compat.locking.lockfile import Pin
 from compat.locking.target import Target
+from compat.locking.user_lock import Rewrite
 
 
 @dataclass(frozen=True)
@@ -20,9 +21,10 @@ class Given:
     accepted: tuple[tuple[tuple[str, str], ...], ...] = ()
     overridden: tuple[str, ...] = ()  # packages whose versions no other package may limit
     members: tuple[str, ...] = ()  # of the user's workspace: their limits give way like the project's
+    rewrites: tuple[Rewrite, ...] = ()
 
     def __bool__(self) -> bool:
-        return bool(self.direct or self.accepted or self.overridden)
+        return bool(self.direct or self.accepted or self.overridden or self.rewrites)
 
 
 @dataclass(frozen=True)

@@ -49,18 +49,9 @@ class Target:
             is_true = is_chosen != bool(found["other"] or found["absent"])
             return f"os_name {'==' if is_true else '!='} 'posix'"
 
-        version = platform.python_version() if self.python == RUNNING_PYTHON else f"{self.python}.99"
-        here = {
-            "python_version": self.python,
-            "python_full_version": version,
-            "implementation_version": version,
-        }
-        try:
-            return not marker or Marker(_CHOICE.sub(decided, marker)).evaluate(
-                here | {"platform_machine": self.arch}
-            )
-        except (ValueError, KeyError):
+        if not marker:
             return True
+        return _holds(_CHOICE.sub(decided, marker.lower()), self.python, self.arch)
 
     def usable(self, files: Iterable[File]) -> list[File]:
         """What a lock holds of a release: the wheels for the oldest glibc; source archives only where none fits."""
@@ -87,6 +78,25 @@ class Target:
     def _rank(self, file: File) -> tuple[int, int] | None:
         tag = "-".join(file.filename[:-4].rsplit("-", 3)[1:])
         return _rank(tag, self.python, self.arch, self.glibc) if file.is_wheel else None
+
+
+@cache
+def _holds(marker: str, python: str, arch: str) -> bool:
+    """Evaluate a marker in lower case, for CPython on Linux."""
+    version = platform.python_version() if python == RUNNING_PYTHON else f"{python}.99"
+    here = {
+        "python_version": python,
+        "python_full_version": version,
+        "implementation_version": version,
+        "platform_machine": arch,
+        "os_name": "posix",
+        **dict.fromkeys(("platform_system", "sys_platform"), "linux"),
+        **dict.fromkeys(("implementation_name", "platform_python_implementation"), "cpython"),
+    }
+    try:
+        return Marker(marker).evaluate(here)
+    except (ValueError, KeyError, RecursionError):
+        return True
 
 
 @cache

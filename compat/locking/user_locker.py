@@ -23,8 +23,8 @@ from compat.locking.request import Given
 from compat.locking.resolvers import Unresolvable
 from compat.locking.source_builds import BuildFailed
 from compat.locking.target import Target
-from compat.locking.user_lock import OwnProject, UserLock
-from compat.locking.wheelhouse import Origin, Wheel, Wheelhouse
+from compat.locking.user_lock import Origin, OwnProject, UserLock
+from compat.locking.wheelhouse import Wheel, Wheelhouse
 from compat.once import Once
 from compat.planning.addresses import is_git, shareable
 from compat.planning.forms import COMPATIBLE, NONE
@@ -319,6 +319,7 @@ def _accepting(given: Given, *bases: UserLock) -> Given:
         given,
         accepted=tuple(tuple(sorted([*direct, *(base.accepted or base.pins).items()])) for base in bases),
         overridden=tuple(sorted({name for base in bases for name in base.overridden})),
+        rewrites=tuple(dict.fromkeys(each for base in bases for each in base.rewrites)),
         members=tuple(sorted({name for base in bases for name in base.members})),
     )
 

@@ -6,7 +6,7 @@ import zipfile
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Protocol
@@ -24,6 +24,7 @@ from compat.locking.index import Index
 from compat.locking.listing import File
 from compat.locking.lockfile import Lock, Pin
 from compat.locking.source_builds import SourceBuilder
+from compat.locking.user_lock import Origin
 from compat.locking.uv import Uv
 from compat.once import Once
 from compat.planning.addresses import Git, is_git
@@ -39,18 +40,6 @@ class Wheel:
     @property
     def file(self) -> File:
         return File(self.path.name, self.pin.name, self.pin.version, self.path.as_uri(), self.sha256)
-
-
-@dataclass(frozen=True)
-class Origin:
-    """Where a package comes from, if not from an index."""
-
-    source: (
-        str  # a git address, a URL, or a path from the project's folder: "./libs/a". It holds no credential
-    )
-    name: str | None = None  # if the user's file says
-    hashes: tuple[str, ...] = ()
-    read_from: str | None = field(default=None, repr=False)  # in place of `source`: a signed URL, or a copy
 
 
 class WheelSource(Protocol):

@@ -15,21 +15,31 @@ _ALLOWED = re.compile(
     r"""(?m)^requires[-_]python *= *["'](.*)["']"""
     r"""|^\[metadata\]\n(?:.+\n)*?python-versions *= *"(.*)"|^python = "(.*)\""""
 )
-_STATED = re.compile(
-    r"(?im)(?:^[-# \t\"]*python(?:[ _]version)?[ \t=:\"]+|^#.*(?:with python |--python-version[ =]))3\.(\d+)"
+_STATED = re.compile(r"(?im)^[-# \t\"]*+python(?:[ _]version)?[ \t=:\"]+3\.(\d\d?)")
+_IN_HEADER = re.compile(
+    r"(?im)^#(?: +python |.*(?:with python |(?:--python(?:-version)?| -p)[ =]))3\.(\d\d?)"
 )
+_HEADER = 4_000  # characters
 
 
 def python_of(lock: Path, encoding: str | None = None) -> str:
-    """What `.python-version` beside it says, if the lock allows that; else the running Python, or the nearest."""
-    text = read_text(lock, limit=LOCK_LIMIT, encoding=encoding)
+    return python_for(read_text(lock, limit=LOCK_LIMIT, encoding=encoding), lock.parent, encoding)
+
+
+def stated_python(text: str, *, in_comments: bool = False) -> str | None:
+    found = _IN_HEADER.search(text, 0, _HEADER) or (None if in_comments else _STATED.search(text))
+    return f"3.{found[1]}" if found else None
+
+
+def python_for(text: str, folder: Path | None = None, encoding: str | None = None) -> str:
+    """Return the folder's `.python-version` if the lock allows it; else the running Python, or the nearest."""
     allowed = _ALLOWED.search(text)
-    if not allowed and (stated := _STATED.search(text)) and int(stated[1]) >= 9:
-        return f"3.{stated[1]}"
+    if not allowed and (stated := stated_python(text)) and int(stated[2:]) >= 9:
+        return stated
     running = int(RUNNING_PYTHON[2:])
     minors = sorted(range(9, 30), key=lambda minor: abs(minor - running))
     with suppress(InputError):
-        chosen = read_text(lock.with_name(".python-version"), limit=10_000, encoding=encoding)
+        chosen = read_text(folder / ".python-version", limit=10_000, encoding=encoding) if folder else ""
         minors[:0] = [int(minor) for minor in re.findall(r"\b3\.(\d\d?)\b", chosen) if int(minor) >= 9]
     written = next(filter(None, allowed.groups()), "") if allowed else ""
     fitting = (minor for minor in minors if allows_python(written, minor))

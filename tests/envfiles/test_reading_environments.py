@@ -212,12 +212,18 @@ def test_an_interpreter_lists_what_it_would_import(tmp_path, monkeypatch):
 
 
 def test_a_package_that_a_uv_lock_needs_only_on_windows_is_absent():
+    registry = 'source = { registry = "https://example.org/simple" }\n'
+
     def package(name, more=""):
-        return f'[[package]]\nname = "{name}"\nversion = "1.0.0"\n{more}\n'
+        return f'[[package]]\nname = "{name}"\nversion = "1.0.0"\n{more}\n' + registry * (
+            "source" not in more
+        )
 
     needs = """{ name = "torch" }, { name = "torchao", marker = "sys_platform == 'win32'" }"""
     root = f'source = {{ virtual = "." }}\ndependencies = [{needs}]\n'
     root += '[package.dev-dependencies]\ndev = [{ name = "peft" }]'
     text = package("app", root) + package("torchao", 'dependencies = [{ name = "trl" }]')
-    listing = parse(f"version = 1\n{text}{''.join(map(package, ('torch', 'peft', 'trl')))}")
-    assert listing.versions.keys() == {"app", "torch", "peft"}
+    listing = parse(
+        f"version = 1\nrequires-python = '>=3.9'\n{text}{''.join(map(package, ('torch', 'peft', 'trl')))}"
+    )
+    assert listing.versions.keys() == {"torch", "peft"}

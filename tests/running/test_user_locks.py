@@ -71,9 +71,11 @@ def test_uvs_extras_that_exclude_each_other_choose_their_own_torch(read):
     cpu, cuda = (f'{{ registry = "https://example.org/whl/{build}" }}' for build in ("cpu", "cu126"))
     text = f"""
         version = 1
+        requires-python = ">=3.11"
         conflicts = [[{{ package = "ours", extra = "cpu" }}, {{ package = "ours", extra = "gpu" }}]]
         [[package]]
         name = "ours"
+        version = "0"
         source = {{ virtual = "." }}
         dependencies = [{{ name = "triton", marker = "extra == 'extra-4-ours-gpu'" }}]
         optional-dependencies.cpu = [{{ name = "torch", version = "2.6.0+cpu", source = {cpu} }}]
@@ -89,9 +91,10 @@ def test_uvs_extras_that_exclude_each_other_choose_their_own_torch(read):
         [[package]]
         name = "triton"
         version = "3.2.0"
+        source = {cuda}
     """
-    assert read(text).pins == {"torch": "2.6.0+cpu"}
-    assert read(text, extras=("gpu",)).pins == {"torch": "2.6.0+cu126", "triton": "3.2.0"}
+    assert read(text, extras=("cpu",)).pins == {"torch": "2.6.0+cpu"}
+    assert read(text).pins == {"torch": "2.6.0+cu126", "triton": "3.2.0"}
     with pytest.raises(InputError, match="cpu and gpu together"):
         read(text, extras=("cpu", "gpu"))
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 
 from compat.locking.client import local_path
-from compat.locking.wheelhouse import Origin
+from compat.locking.user_lock import Origin
 from compat.planning.addresses import Git, is_git, shareable
 
 PROJECT_FILES = ("pyproject.toml", "setup.py")

@@ -1,4 +1,4 @@
-"""Finds a project's lock, reads any kind, and says which indexes it needs."""
+"""Finds a project's lock, prepares its contents for the resolver, and says which indexes it needs."""
 
 import os
 import re
@@ -9,13 +9,16 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from packaging.requirements import InvalidRequirement, Requirement
+from packaging.specifiers import SpecifierSet
 from packaging.version import InvalidVersion, Version
 
 from compat.checks.catalog import specs
-from compat.envfiles.documents import parse_lock
-from compat.envfiles.listing import Listing
+from compat.envfiles.documents import is_lock, parse_lock
+from compat.envfiles.folders import Folder
+from compat.envfiles.listing import Listing, is_everything, refuse_endless_numbers
+from compat.envfiles.pyproject import add_uv_settings
 from compat.envfiles.reader import read_environment
-from compat.envfiles.requirements import is_everything
+from compat.envfiles.requirements import read_requirements
 from compat.errors import InputError
 from compat.files import read_text
 from compat.locking.builds import FAMILY
@@ -24,15 +27,13 @@ from compat.locking.index import BUILD
 from compat.locking.lockfile import PYTORCH_INDEX
 from compat.locking.settings import IndexSettings, public_index
 from compat.locking.target import Target
-from compat.locking.user_lock import OwnProject, UserLock
+from compat.locking.user_lock import Contents, OwnProject, Package, UserLock
 from compat.locking.user_locker import BROUGHT_BY_TORCH
 from compat.planning.base_python import LOCK_LIMIT
 from compat.planning.matrix import Sources
 from compat.planning.stack import MAIN_PACKAGES
 from compat.redact import without_logins
 from compat.running.user_locks.places import Places
-from compat.running.user_locks.requirements import RequirementsReader
-from compat.running.user_locks.solved import read_solved
 from compat.versions import PSEUDO
 
 LOCK_NAMES = (
@@ -60,25 +61,87 @@ def read_user_lock(path: Path, python: str, project: OwnProject, places: Places)
     if str(path) == "-":
         return _finished(_of_listing(read_environment(path)), path, project)
     text = read_text(file, limit=LOCK_LIMIT)
+    contents = Contents("requirements")
     try:
-        if document := parse_lock(text):
-            return _finished(read_solved(document, target, project, places), path, project)
+        if is_lock(refuse_endless_numbers(text)):
+            contents, _ = parse_lock(text, target, project)
+        elif not re.search(
+            r"(?m)^[ \t]*(\[|\{|dependencies:)|^(FROM|RUN|import|from) ", text
+        ):  # another format
+            contents = read_requirements(text, target, Folder.of(path, places.as_committed))
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
-        said = error if isinstance(error, ValueError) else "it is not laid out as a lock. Make it again"
-        raise InputError(f"{path}: {said}.") from None
-    reader = RequirementsReader(target, places)
-    if not re.search(r"(?m)^\s*(\[|\{|dependencies:)|^(FROM|RUN|import) ", text):  # not another format
-        reader.read(path.absolute(), text)
-    lock = reader.lock
-    if len(lock.pins) + len(lock.origins) > len(reader.unread) or (lock.requirements and not reader.unread):
-        for line in (line for line in reader.unread if _MEANT_AS_A_PIN.match(line)):
-            raise InputError(f"{path}: {line[:80]!r} is not a requirement. Write it as name==1.0.")
+    for sentence in contents.unread:
+        raise InputError(f"{path}: {sentence}")
+    pinned = [each for each in contents.packages if each.version or each.place]
+    if not (
+        contents.is_solved or len(pinned) > len(contents.stray) or (contents.packages and not contents.stray)
+    ):
+        return _finished(_of_listing(read_environment(file)), path, project)
+    for line in filter(_MEANT_AS_A_PIN.match, contents.stray):
+        raise InputError(f"{path}: {line[:80]!r} is not a requirement. Write it as name==1.0.")
+    if contents.tool in ("uv pip compile", "uv export", "pylock"):  # these do not record uv's settings
+        add_uv_settings(settings := Contents("uv"), project.settings("uv"), target)
+        contents.rewrites, contents.overridden = settings.rewrites, settings.overridden
+    lock = _sorted(contents, path, places)
+    if not lock.is_solved:
         lock.asked = set() if is_everything(lock.pins) or lock.tool != "requirements" else lock.names
         lock.build = next(iter(re.findall(r"(?m)^# It needs the (\w+) build", text)), None)
-        return _finished(lock, path, project)
-    return _finished(_of_listing(read_environment(file)), path, project)
+    return _finished(lock, path, project)
+
+
+def _sorted(contents: Contents, path: Path, places: Places) -> UserLock:
+    """Sort a file's packages into pins, requirements and origins, and find its paths on this machine."""
+    lock = UserLock(**vars(contents), own_extras=() if contents.tool in ("poetry", "pdm") else None)
+    lock.indexes = list(map(places.index, lock.indexes))
+    lock.find_links = [url if re.match("https?://", url) else places.index(url) for url in lock.find_links]
+    lock.members = {name: places.path(str(folder)) for name, folder in lock.members.items()}
+    for package in lock.packages:
+        try:
+            _add(lock, package, places)
+        except ValueError as error:
+            raise InputError(f"{package.where or path}: {error}.") from None
+    names = lock.names
+    for package in (each for each in lock.elsewhere if each.name):
+        version = package.version or package.specifier
+        if package.name not in names:
+            lock.unselected[package.name] = version
+        elif package.name in lock.pins:
+            lock.alternatives.setdefault(package.name, set()).add(version)
+    dropped = [each.name for each in lock.rewrites if each.name and not each.requirements]
+    if dropped := sorted(set(dropped) - names):
+        lock.notes.append(f"Your settings for uv leave out {', '.join(dropped)}, and so does compat.")
+    return lock
+
+
+def _add(lock: UserLock, package: Package, places: Places) -> None:
+    name, version, specifier = package.name, package.version, package.specifier
+    if package.place:
+        lock.origins.append((places.origin(package.place, name or None, package.hashes), package.extras))
+    elif version and _is_the_systems(version):
+        lock.has_system_packages = True
+        lock.notes.append(f"{name} {version} is not a release that an index has, so it is left out.")
+        return
+    elif version:
+        if not SpecifierSet(specifier).contains(
+            earlier := lock.pins.setdefault(name, version), prereleases=True
+        ):
+            fix = 'Choose extras, as in project = ".[cpu]"' if lock.is_solved else "Keep one of the two"
+            raise ValueError(f"{name} is pinned to {earlier} already. {fix}")
+        lock.hashes.setdefault(name, set()).update(package.hashes)
+        lock.index_of |= {name: places.index(package.index)} if package.index else {}
+        specifier = ""
+    # Where a lock tells what was asked for, a move may take the rest away.
+    if name and (lock.tool not in ("uv", "poetry") or name in lock.asked or package.place):
+        lock.requirements.append(str(Requirement(f"{name}[{','.join(package.extras)}]{specifier}")))
+
+
+def _is_the_systems(version: str) -> bool:
+    """pip freeze shows Debian's and Ubuntu's builds as 2.4.0+ubuntu1, or as 1.1build1, which pip cannot read."""
+    try:
+        return bool(re.search(r"ubuntu|deb\d|dfsg|nmu", Version(version).local or ""))
+    except InvalidVersion:
+        return True
 
 
 def _of_listing(listing: Listing) -> UserLock:
@@ -100,6 +163,7 @@ def _finished(lock: UserLock, path: Path, project: OwnProject) -> UserLock:
     for origin, extras in list(lock.origins):
         file = local_path(origin.read_from or "")
         if origin.source == "." or origin.name in gone:
+            gone |= {origin.name}
             lock.own_extras = (*(lock.own_extras or ()), *extras)
             lock.origins.remove((origin, extras))
         elif (
