@@ -11,7 +11,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from compat.advice.tables import SHIPPED
+from compat.cuda_facts import SHIPPED
 from compat.table.incompatibilities import derive
 from tests.advice.world import specs_of, survey
 

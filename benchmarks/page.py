@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 
 from benchmarks.screenshot import chromium, resize, visit
-from compat.advice.tables import SHIPPED
+from compat.cuda_facts import SHIPPED
 from compat.report.publish import publish
 from tests.report.tables import survey
 

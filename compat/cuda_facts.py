@@ -1,5 +1,10 @@
-"""Which drivers and GPUs a torch build can run on. What cuda_facts.toml does not list is unknown."""
+"""What is known of torch's CUDA builds, NVIDIA's cards and their drivers, without a GPU.
 
+The facts of a wheel that has been run come from that wheel, by way of the table that ships. cuda_facts.toml
+has the rest. What neither has is unknown.
+"""
+
+import json
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -8,6 +13,13 @@ from pathlib import Path
 from typing import Any
 
 Numbers = tuple[int, ...]
+
+PYTORCH_INDEX = "https://download.pytorch.org/whl"
+BUILDS = "builds.json"  # in a compact folder; small, since commands that need no table read it too
+
+_PACKAGE = Path(__file__).parent
+# The table that ships: in an installed wheel, and in a checkout.
+SHIPPED = (_PACKAGE / "known-good", _PACKAGE.parent / "matrix" / "known-good")
 
 
 @dataclass(frozen=True)
@@ -30,6 +42,38 @@ class Build:
         nccl = re.search(r"nvidia-nccl-cu\d+ ?\(?==(\d+\.\d+\.\d+)", " ".join(requirements))
         return cls(str(torch), ".".join(cuda.split(".")[:2]), gpu_code, nccl[1] if nccl else None)
 
+    @classmethod
+    def from_json(cls, fields: Mapping[str, Any]) -> "Build":
+        return cls(fields["torch"], fields["cuda"], tuple(fields["gpu_code"]), fields.get("nccl"))
+
+    @property
+    def release(self) -> str:
+        return self.torch.partition("+")[0]
+
+    @property
+    def is_default(self) -> bool:
+        """Say whether `pip install torch==RELEASE` gives this build."""
+        return "+" not in self.torch
+
+    @property
+    def install(self) -> str:
+        index = "" if self.is_default else f" --index-url {PYTORCH_INDEX}/{self.torch.partition('+')[2]}"
+        return f"pip install torch=={self.torch}{index}"
+
+    def has_code_for(self, capability: str) -> bool | None:
+        """Say whether it runs on such a card. Code for X.y runs on X.z when z >= y.
+
+        None means that it may have PTX for the card, which the driver has to compile. That often fails.
+        """
+        card = numbers(capability)
+        older = [code for code in self.gpu_code if numbers(code) <= card]
+        if any(numbers(code)[0] == card[0] for code in older):
+            return True
+        return None if any("+PTX" in code for code in older) else False
+
+    def __str__(self) -> str:
+        return f"torch {self.release} for CUDA {self.cuda}"
+
 
 @cache
 def _facts() -> dict[str, Any]:
@@ -39,66 +83,63 @@ def _facts() -> dict[str, Any]:
 
 
 def numbers(version: str) -> Numbers:
-    """(580, 65, 6) for "580.65.06", for comparing. Empty if it does not start with a number."""
-    found = re.match(r"\d+(\.\d+)*", version)
+    """Return (580, 65, 6) for "580.65.06", for comparing, and () for what does not start with a number."""
+    found = re.match(r"\d{1,9}(\.\d{1,9})*", version)
     return tuple(map(int, found[0].split("."))) if found else ()
 
 
-def _toolkit(cuda: str) -> dict[str, str]:
-    toolkit: dict[str, str] = _facts()["cuda"].get(cuda.partition(".")[0], {})
-    return toolkit
+@cache
+def known_builds(*recorded: Build) -> tuple[Build, ...]:
+    """List the x86-64 wheels whose GPU code is known, oldest first. `recorded` are those of other tables."""
+    builds = [
+        Build(
+            torch if entry.get("default") else f"{torch}+cu{entry['cuda'].replace('.', '')}",
+            entry["cuda"],
+            tuple(entry["gpu-code"].split()),
+        )
+        for entry in _facts()["build"]
+        for torch in entry["torch"]
+    ]
+    for folder in SHIPPED:
+        if (folder / BUILDS).exists():
+            builds += map(Build.from_json, json.loads((folder / BUILDS).read_bytes()))
+    latest = {(build.release, build.cuda): build for build in (*builds, *recorded)}
+    return tuple(sorted(latest.values(), key=lambda build: (numbers(build.release), numbers(build.cuda))))
 
 
-def listed_majors() -> list[str]:
+def find_build(torch: str, cuda: str | None, builds: Iterable[Build]) -> Build | None:
+    """Find a release's wheel for this CUDA, or its default wheel. Patch releases are built like their series."""
+    wanted = numbers(torch)
+    alike = [
+        build
+        for build in builds
+        if numbers(build.release)[:2] == wanted[:2] and (build.cuda == cuda if cuda else build.is_default)
+    ]
+    return max(alike, key=lambda build: numbers(build.release) == wanted, default=None)
+
+
+def cuda_majors() -> list[str]:
     return list(_facts()["cuda"])
 
 
-def listed_builds() -> list[tuple[str, str]]:
-    """Each (torch, cuda) whose architectures are known, oldest first."""
-    builds = [(torch, cuda) for b in _facts()["build"] for torch in b["torch"] for cuda in b["cuda"]]
-    return sorted(builds, key=lambda build: tuple(map(numbers, build)))
-
-
 def driver_floor(cuda: str) -> str | None:
-    """The oldest Linux driver that runs this CUDA's major release."""
-    return _toolkit(cuda).get("driver")
+    """Return the oldest Linux driver that runs this CUDA's major release."""
+    floor: str | None = _facts()["cuda"].get(cuda.partition(".")[0], {}).get("driver")
+    return floor
 
 
-def architectures(torch: str, cuda: str) -> tuple[str, ...] | None:
-    """The compute capabilities that the official x86_64 wheel has code for."""
-    for build in _facts()["build"]:
-        if torch.partition("+")[0] in build["torch"] and cuda in build["cuda"]:
-            return tuple(build["architectures"].split())
-    return None
+def oldest_capability(cuda: str) -> Numbers:
+    """Return the oldest compute capability for which this CUDA's major release can compile."""
+    return numbers(_facts()["cuda"].get(cuda.partition(".")[0], {}).get("oldest-capability", "0"))
 
 
-def runs_on(architectures: Iterable[str], capability: str) -> bool:
-    """Code for X.y runs on X.z when z >= y, and PTX on anything newer. "+PTX?" gets the benefit of doubt."""
-    card = numbers(capability)
-    return any(
-        numbers(built) <= card and (numbers(built)[:1] == card[:1] or "+PTX" in built)
-        for built in architectures
-    )
+def cards() -> dict[str, str]:
+    """Name the best-known cards of each compute capability, oldest first: {"7.0": "V100, TITAN V"}."""
+    return {capability: entry["names"] for capability, entry in _facts()["cards"].items()}
 
 
-def gpu_names(capability: str) -> str:
-    """Well-known cards of a compute capability: "V100, TITAN V"."""
-    names: dict[str, str] = _facts()["gpus"]
-    return names.get(capability, f"GPUs of compute capability {capability}")
-
-
-def dropped_gpus(before: Mapping[str, str], after: Mapping[str, str]) -> list[str]:
-    """The cards that `before` is known to run on and `after` is known not to, oldest first."""
-    old = architectures(before.get("torch", ""), before.get("cuda", ""))
-    if old is None:
-        return []
-    certain = [built.removesuffix("+PTX?") for built in old]
-    new = architectures(after.get("torch", ""), after.get("cuda", ""))
-    # A build that is not listed still cannot have code that its toolkit cannot compile.
-    oldest = numbers(_toolkit(after.get("cuda", "")).get("oldest-capability", "0"))
-    return [
-        gpu_names(capability)
-        for capability in _facts()["gpus"]
-        if runs_on(certain, capability)
-        and (numbers(capability) < oldest if new is None else not runs_on(new, capability))
-    ]
+def capability_of(card: str) -> str | None:
+    """Return "9.0" for "NVIDIA H100 80GB HBM3", for "8xh100" and for "H100-SXM"."""
+    words = " ".join(re.findall(r"[rg]tx|\d+x|[a-z0-9]+", card.lower()))
+    entries = reversed(_facts()["cards"].items())  # newest first, since an RTX 8000 Ada would be no RTX 8000
+    return next((name for name, entry in entries if re.search(rf"\b({entry['pattern']})\b", words)), None)

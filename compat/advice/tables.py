@@ -12,16 +12,13 @@ from typing import Any, get_args
 from compat.advice.fetch import TableSource, place_of, table_in
 from compat.advice.purpose import Purpose
 from compat.checks.catalog import specs
+from compat.cuda_facts import SHIPPED
 from compat.errors import CompatError, InputError
 from compat.locking.lockfile import Lock, install_command
 from compat.rows import compact, facts, wording
 from compat.rows.schema import FORMAT, Declared, Incompatibility, Map, Result, Row, Status, Table
 from compat.table.faults import faults
 from compat.versions import derived
-
-_PACKAGE = Path(__file__).parent.parent
-# In an installed wheel, and in a checkout.
-SHIPPED = (_PACKAGE / "known-good", _PACKAGE.parent / "matrix" / "known-good")
 
 _INSIDE = re.compile(r"(?![/-])(?!(.*/)?\.\.(/|$))[^\\:\x00-\x1f]+")
 _NOTHING = type(None)

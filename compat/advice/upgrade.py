@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from compat import cuda_facts
 from compat.advice import evidence
 from compat.advice.evidence import listed
 from compat.advice.knowledge import Knowledge
@@ -14,6 +13,7 @@ from compat.advice.moves import MoveSearch, Pins
 from compat.advice.prediction import Prediction, as_installed, predict
 from compat.advice.question import Question
 from compat.advice.tables import Tables
+from compat.gpu_fit import raised_needs
 from compat.ordering import ABSENT, same, version_key
 from compat.planning.stack import in_order
 from compat.rows import facts, layout, wording
@@ -239,7 +239,7 @@ def _warnings(
     for statement in prediction.breaks[:2]:
         yield f"Even after the move, {evidence.failure(statement, pins)}."
     if not same(before.get("torch", ABSENT), pins.get("torch", ABSENT)) or "cuda" in pins:
-        yield from _gpu_warnings(
+        yield from raised_needs(
             _with_cuda(before, tables), {**_with_cuda(pins, tables), **(row["versions"] if row else {})}
         )
     if not row:
@@ -271,13 +271,3 @@ def _with_cuda(pins: Mapping[str, str], tables: Tables) -> dict[str, str]:
         (v for v in usual if "cuda" in v and same(v.get("torch", ""), pins.get("torch", ABSENT))), {}
     )
     return {name: built[name] for name in ("cuda",) if built} | dict(pins)
-
-
-def _gpu_warnings(before: Mapping[str, str], after: Mapping[str, str]) -> Iterator[str]:
-    floor, old_floor = (cuda_facts.driver_floor(versions.get("cuda", "")) for versions in (after, before))
-    if floor and old_floor and cuda_facts.numbers(floor) > cuda_facts.numbers(old_floor):
-        yield f"A newer driver is needed: {floor} or later for CUDA {after['cuda']}, up from {old_floor}."
-    elif floor and not old_floor and after["cuda"] != before.get("cuda"):
-        yield f"On a GPU, CUDA {after['cuda']} needs driver {floor} or later."
-    if dropped := cuda_facts.dropped_gpus(before, after):
-        yield f"GPUs dropped: this torch has no code for {'; '.join(dropped)}."

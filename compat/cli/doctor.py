@@ -70,6 +70,8 @@ def _machine_lines(report: MachineReport) -> Iterator[tuple[str, str]]:
     for number, cuda_version in enumerate(sorted({build.cuda for build in report.builds_without_code})):
         releases = ", ".join(b.torch for b in report.builds_without_code if b.cuda == cuda_version)
         yield "" if number else "No GPU code", f"CUDA {cuda_version} builds of torch {releases}"
+    if report.newest_build:
+        yield "torch", f"the newest build known to run here: {report.newest_build}"
     yield "Processor", f"{report.processor} ({report.arch}), {_counted(report.cores, 'core')} usable"
     yield "Memory", f"{in_words(report.memory)} available"
     yield "/dev/shm", f"{in_words(report.shm)} free"

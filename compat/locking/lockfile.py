@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
+from compat.cuda_facts import PYTORCH_INDEX
 from compat.versions import CANDIDATE
 
 _VERSION = re.compile(r"\n([a-z0-9][a-z0-9-]*)==([^\s\\;]+)")
@@ -15,7 +16,6 @@ _DIRECT = re.compile(
     re.MULTILINE,
 )
 _PYTHON = re.compile(r"^# Python (\d+\.\d+)", re.MULTILINE)
-PYTORCH_INDEX = "https://download.pytorch.org/whl"
 
 
 @dataclass(frozen=True)

@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
+from compat.cuda_facts import PYTORCH_INDEX
 from compat.errors import InputError
 from compat.files import parse_toml, read_text
-from compat.locking.lockfile import PYTORCH_INDEX
 from compat.planning.matrix import Sources
 from compat.redact import is_address
 

@@ -4,7 +4,7 @@ import os
 import shutil
 import sysconfig
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from compat import cuda_facts
@@ -78,10 +78,16 @@ class MachineReport:
     ranks: list[Ranks]
     cuda: list[Cuda]
     builds_without_code: list[Build]
+    newest_build: str | None  # the command that installs the newest torch known to run on these GPUs
     tools: dict[str, Tool]
 
 
 def report_on(machine: Machine, cache: Path, rank_counts: Sequence[int]) -> MachineReport:
+    builds = cuda_facts.known_builds() if machine.gpus else ()
+    fits = {
+        build: preflight.fit_here(machine, {"torch": build.torch, "cuda": build.cuda}) for build in builds
+    }
+    able = [build for build, found in fits.items() if found.can_run]
     return MachineReport(
         device=machine.hardware.device,
         gpus=machine.gpus,
@@ -96,19 +102,13 @@ def report_on(machine: Machine, cache: Path, rank_counts: Sequence[int]) -> Mach
         cache=str(cache),
         environment=_room("one environment with a CUDA torch", _ENVIRONMENT, resources.disk(cache)),
         ranks=[_ranks(machine, cache, count) for count in rank_counts],
-        cuda=[
-            Cuda(
-                major,
-                cuda_facts.driver_floor(major),
-                not preflight.driver_obstacle(machine, major) if machine.gpus else None,
-            )
-            for major in cuda_facts.listed_majors()
-        ],
+        cuda=[_cuda(machine, major) for major in cuda_facts.cuda_majors()],
         builds_without_code=[
-            Build(torch, cuda)
-            for torch, cuda in cuda_facts.listed_builds()
-            if preflight.architecture_obstacle(machine, torch, cuda)
+            Build(build.release, build.cuda)
+            for build, found in fits.items()
+            if found.cause == "gpu-arch-unsupported"
         ],
+        newest_build=able[-1].install if able else None,
         tools={"uv": _uv(), "containers": _containers(), "sbatch": _sbatch(), "compiler": _compiler()},
     )
 
@@ -129,6 +129,12 @@ def model_fit(machine: Machine, parameters: int, ranks: int, checkpoint_folder: 
         loading.append(_room("fp32 on one rank only", base + parameters * FP32, machine.memory))
     fits = checkpoints[0].fits and loading[0].fits and not machine.cannot_run(ranks)
     return ModelFit(parameters, ranks, fits, checkpoints, loading)
+
+
+def _cuda(machine: Machine, major: str) -> Cuda:
+    driver_alone = replace(machine, hardware=replace(machine.hardware, gpu=None, capability=None))
+    can_run = preflight.fit_here(driver_alone, {"torch": "", "cuda": major}).can_run
+    return Cuda(major, cuda_facts.driver_floor(major), can_run if machine.gpus else None)
 
 
 def _room(case: str, needs: int, free: int) -> Room:

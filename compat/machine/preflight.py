@@ -5,8 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from compat.cuda_facts import architectures, driver_floor, numbers, runs_on
+from compat.cuda_facts import numbers
 from compat.errors import MachineError
+from compat.gpu_fit import Fit, fit
+from compat.gpu_text import Gpu
 from compat.machine import resources
 from compat.machine.hardware import Machine
 from compat.records.model import Device
@@ -71,9 +73,12 @@ def estimate(
     return Need(memory, disk, shm)
 
 
-def obstacle(machine: Machine, need: Need, *, versions: Mapping[str, str], scratch: Path) -> Obstacle | None:
-    """The stack's own obstacle comes first: more disk would not remove it."""
-    return build_obstacle(machine, versions) or next(iter(shortages(machine, need, scratch)), None)
+def obstacle(
+    machine: Machine, need: Need, *, versions: Mapping[str, str], scratch: Path, is_contained: bool = False
+) -> Obstacle | None:
+    """Find what keeps a check from starting. The stack's own obstacle comes first: more disk would not remove it."""
+    found = _build_obstacle(machine, versions, is_contained)
+    return found or next(iter(shortages(machine, need, scratch)), None)
 
 
 def shortages(machine: Machine, need: Need, scratch: Path) -> list[Obstacle]:
@@ -91,37 +96,26 @@ def shortages(machine: Machine, need: Need, scratch: Path) -> list[Obstacle]:
     ]
 
 
-def build_obstacle(machine: Machine, versions: Mapping[str, str]) -> Obstacle | None:
-    """What keeps this torch build off this machine's GPUs, going by listed facts alone."""
+def fit_here(machine: Machine, versions: Mapping[str, str], *, is_contained: bool = False) -> Fit:
+    """Hold a torch build against this machine's cards and driver.
+
+    An image may bring a newer driver library than the host has, so in a container the check itself finds out.
+    """
+    hardware = machine.hardware
+    is_forward_compatible = numbers(machine.newest_cuda or "")[:1] >= numbers(versions["cuda"])[:1]
+    driver = None if is_contained or is_forward_compatible else hardware.driver
+    builds = None if hardware.arch == "x86_64" else ()  # wheels for Arm are built for other cards
+    return fit(versions, Gpu(hardware.gpu, hardware.capability, driver), builds)
+
+
+def _build_obstacle(machine: Machine, versions: Mapping[str, str], is_contained: bool) -> Obstacle | None:
     if machine.hardware.device != "cuda" or "torch" not in versions:
         return None
-    torch, cuda = versions["torch"], versions.get("cuda", "")
-    if not numbers(cuda):
-        reason = f"torch {torch} is a CPU-only build. Choose a CUDA build, or run it with --device cpu."
+    if not numbers(versions.get("cuda", "")):
+        reason = f"torch {versions['torch']} is a CPU-only build. Choose a CUDA build, or run it with --device cpu."
         return Obstacle("error", None, reason)
-    return driver_obstacle(machine, cuda) or architecture_obstacle(machine, torch, cuda)
-
-
-def architecture_obstacle(machine: Machine, torch: str, cuda: str) -> Obstacle | None:
-    hardware = machine.hardware
-    built = architectures(torch, cuda) if hardware.arch == "x86_64" else None
-    if built and hardware.capability and not runs_on(built, hardware.capability):
-        reason = (
-            f"torch {torch} for CUDA {cuda} has no code for {hardware.gpu} (compute capability "
-            f"{hardware.capability}); it was built for {', '.join(b.partition('+')[0] for b in built)}"
-        )
-        return Obstacle("fail", "gpu-arch-unsupported", reason)
-    return None
-
-
-def driver_obstacle(machine: Machine, cuda: str) -> Obstacle | None:
-    floor, driver = driver_floor(cuda), machine.hardware.driver or ""
-    if not floor or not numbers(driver) or numbers(driver) >= numbers(floor):
-        return None
-    if numbers(machine.newest_cuda or "")[:1] >= numbers(cuda)[:1]:  # a forward-compatibility package
-        return None
-    reason = f"CUDA {cuda} needs driver {floor} or newer; this machine has {driver}"
-    return Obstacle("fail", "driver-too-old", reason)
+    found = fit_here(machine, versions, is_contained=is_contained)
+    return Obstacle("fail", found.cause, found.reason) if found.can_run is False else None
 
 
 def room_for(path: Path, needed: int, what: str) -> None:

@@ -261,6 +261,14 @@ def _on_one_lock(
         "results": results,
         "used": _used(real, evidence),
     }
+    runs = (run for each in real if each.has_verdict for run in evidence.behind(each.records[-1]))
+    if build := next((run.build for run in runs if run.build), None):
+        row["build"] = {
+            "torch": build.torch,
+            "cuda": build.cuda,
+            "gpu_code": [*build.gpu_code],
+            "nccl": build.nccl,
+        }
     if record.repairs:
         row["repair"] = {"of": record.repairs, "pins": list(record.repair_pins)}
     if warnings := wording.warnings(row):

@@ -126,6 +126,15 @@ class Repair(TypedDict):
     pins: list[str]  # ["torchao==0.15.0"]
 
 
+class TorchBuild(TypedDict):
+    """What a torch wheel says of itself."""
+
+    torch: str  # with its label, unless it is the one on PyPI
+    cuda: str
+    gpu_code: list[str]  # compute capabilities: ["8.0", "9.0+PTX"]
+    nccl: str | None  # the release that it pins
+
+
 class Row(TypedDict):
     id: str
     versions: dict[str, str]  # python, cuda, nccl, the named packages and their companions, if installed
@@ -151,6 +160,7 @@ class Row(TypedDict):
     notes: NotRequired[list[Note]]
     history: NotRequired[list[Past]]  # newest first
     repair: NotRequired[Repair]
+    build: NotRequired[TorchBuild]
     used: NotRequired[list[str] | None]  # the lock's packages that the checks loaded; None if not traced
     warnings: NotRequired[list[str]]  # rehearsals that failed, and the reasons of results with `warning`
     is_earlier_lock: NotRequired[bool]  # never stored: `facts.earlier_locks` made this row from `history`

@@ -79,7 +79,10 @@ class Attempts:
         if "cuda" not in versions and locked.lock.build != "cpu":
             versions = {}  # a conda or vendor build does not show its CUDA; the check will find out
         machine, scratch = self._executor.machine, self._materials.scratch
-        found = preflight.obstacle(machine, self._need(task), versions=versions, scratch=scratch)
+        is_contained = locked.record.setting.base is not None
+        found = preflight.obstacle(
+            machine, self._need(task), versions=versions, scratch=scratch, is_contained=is_contained
+        )
         return Judgement(found.outcome, found.cause, found.reason) if found else None
 
     @asynccontextmanager

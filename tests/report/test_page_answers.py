@@ -13,7 +13,8 @@ from benchmarks.screenshot import resize
 from compat.advice.answer import answer
 from compat.advice.evidence import specs_of
 from compat.advice.question import ask
-from compat.advice.tables import SHIPPED, Tables
+from compat.advice.tables import Tables
+from compat.cuda_facts import SHIPPED
 from compat.envfiles.reader import read_environment
 from compat.report.publish import publish
 from compat.table.findings import add_findings

@@ -13,6 +13,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import InvalidVersion, Version
 
 from compat.checks.catalog import specs
+from compat.cuda_facts import PYTORCH_INDEX
 from compat.envfiles.documents import is_lock, parse_lock
 from compat.envfiles.folders import Folder
 from compat.envfiles.listing import Listing, is_everything, refuse_endless_numbers
@@ -24,7 +25,6 @@ from compat.files import read_text
 from compat.locking.builds import FAMILY
 from compat.locking.client import local_path
 from compat.locking.index import BUILD
-from compat.locking.lockfile import PYTORCH_INDEX
 from compat.locking.settings import IndexSettings, public_index
 from compat.locking.target import Target
 from compat.locking.user_lock import Contents, OwnProject, Package, UserLock
