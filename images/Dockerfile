@@ -12,8 +12,8 @@ USER root
 
 ARG LOCK=lock.txt
 ARG PYTHON
-# Debian packages, installed if the base has no C compiler: triton compiles a module at first use.
-ARG COMPILER="gcc libc6-dev"
+# Debian packages, installed if the base has no compiler: triton compiles C at first use, and torch.compile C++.
+ARG COMPILER="g++"
 # Where pip finds the files. The image's history shows this, so give it no password.
 ARG PIP_OPTIONS=""
 
@@ -23,7 +23,7 @@ COPY ${LOCK} /opt/stack/lock.txt
 # Bytecode is made now, since a user who is not root could not keep it. Slim images lack even Python's own.
 # Packages' tests and transformers' hundreds of models get none: a program loads few of those files, if any.
 RUN set -eu; \
-    if [ -n "$COMPILER" ] && ! command -v cc >/dev/null; then \
+    if [ -n "$COMPILER" ] && ! command -v c++ >/dev/null; then \
         apt-get update; \
         apt-get install --yes --no-install-recommends $COMPILER; \
         rm -rf /var/lib/apt/lists/*; \

@@ -10,7 +10,7 @@ set -euo pipefail
 
 tarball=${1:?usage: debootstrap.sh TARBALL [MIRROR]}
 mirror=${2:-}
-compiler=${COMPILER-gcc,libc6-dev,python3-dev}
+compiler=${COMPILER-g++,python3-dev}
 
 root=$(mktemp --directory "$tarball.XXXXXX")
 trap 'rm -rf --one-file-system "$root" "$root.tar"' EXIT

@@ -1,5 +1,6 @@
 # Tests matrix/nightly.toml every night, and says what changed. Repository variables, all optional:
 #   COMPAT_GPU_RUNNER  the label of your GPU runners. Without it, checks run on GitHub's CPUs
+#   COMPAT_BASE_IMAGE  the image to build on. On a GPU, some releases of DeepSpeed need one with nvcc
 #   COMPAT_SHARDS      the shards, as a list: [1, 2, 3]
 #   COMPAT_PAGES       "true" makes the table this repository's Pages site, in place of any other
 #   COMPAT_KEEP        "false" stops keeping the results on the branch compat-results
@@ -82,6 +83,7 @@ jobs:
       SHARD: ${{ matrix.shard }}
       SHARDS: ${{ strategy.job-total }}
       DEVICE: ${{ vars.COMPAT_GPU_RUNNER && 'cuda' || 'cpu' }}
+      BASE_IMAGE: ${{ vars.COMPAT_BASE_IMAGE }}
     steps:
       - name: Make room for torch
         if: runner.environment == 'github-hosted'
@@ -106,7 +108,7 @@ jobs:
         timeout-minutes: 320  # so that time is left to hand in what had finished
         run: >-
           compat run matrix/nightly.toml --plan compat-plan.json --shard "$SHARD/$SHARDS"
-          --runner docker --device "$DEVICE" --repair
+          --runner docker ${BASE_IMAGE:+--base-image "$BASE_IMAGE"} --device "$DEVICE" --repair
           --out "compat-shards/$SHARD" --json > "compat-shards/$SHARD/run.json"
       - uses: actions/upload-artifact@v7
         if: ${{ !cancelled() }}

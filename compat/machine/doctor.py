@@ -109,7 +109,13 @@ def report_on(machine: Machine, cache: Path, rank_counts: Sequence[int]) -> Mach
             if found.cause == "gpu-arch-unsupported"
         ],
         newest_build=able[-1].install if able else None,
-        tools={"uv": _uv(), "containers": _containers(), "sbatch": _sbatch(), "compiler": _compiler()},
+        tools={
+            "uv": _uv(),
+            "containers": _containers(),
+            "sbatch": _sbatch(),
+            "compiler": find_compiler(),
+            "nvcc": _nvcc(),
+        },
     )
 
 
@@ -170,7 +176,7 @@ def _containers() -> Tool:
     return Tool(bool(path), f"{path} (not contacted)" if path else "not found; only images need an engine")
 
 
-def _compiler() -> Tool:
+def find_compiler() -> Tool:
     """On a GPU, recent torch releases compile C through triton even for some plain operations."""
     path = shutil.which(os.environ.get("CC") or "gcc") or shutil.which("clang")
     if not path:
@@ -178,6 +184,15 @@ def _compiler() -> Tool:
     if not Path(sysconfig.get_path("include"), "Python.h").exists():
         return Tool(False, f"{path}, but no Python.h; GPU runs in a venv need it (on Debian, python3-dev)")
     return Tool(True, path)
+
+
+def _nvcc() -> Tool:
+    """Look where torch looks for the CUDA toolkit."""
+    home = os.environ.get("CUDA_HOME") or os.environ.get("CUDA_PATH") or "/usr/local/cuda"
+    path = shutil.which("nvcc") or shutil.which("nvcc", path=os.path.join(home, "bin"))
+    return Tool(
+        bool(path), path or "not found; on a GPU, some releases of DeepSpeed do not import without it"
+    )
 
 
 def _sbatch() -> Tool:

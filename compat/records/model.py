@@ -68,6 +68,10 @@ class Key:
     hardware: Hardware
     setting: Setting
 
+    @property
+    def is_on_several_cards(self) -> bool:
+        return self.hardware.device == "cuda" and self.slot.ranks * self.slot.nodes > 1
+
 
 @dataclass(frozen=True)
 class Rate:

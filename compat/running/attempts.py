@@ -146,7 +146,13 @@ class Attempts:
                 self._project.after_job, check, output.project_lines, output.started, bool(output.trace)
             )
             drafts = [replace(draft, project=state) for draft in drafts]
-        unclear = [draft for draft in drafts if finished.judgements[draft.key.slot].is_unclear]
+        unclear = [
+            draft
+            for draft in drafts
+            if finished.judgements[draft.key.slot].is_unclear
+            # A faulty link between cards can lose data without an error.
+            or (draft.key.is_on_several_cards and (draft.outcome, draft.cause) == ("fail", "wrong-result"))
+        ]
         left = scratch_folder(finished.work) / LEFT
         return Attempt(drafts, unclear, output.report.imported, bool(output.report.parts), left)
 

@@ -14,6 +14,7 @@ from compat.environments.manifests import Manifests
 from compat.environments.programs import install_programs
 from compat.environments.venv import VenvRunner
 from compat.machine import preflight
+from compat.machine.doctor import find_compiler
 from compat.machine.hardware import DeviceChoice, discover
 from compat.planning.matrix import Matrix
 from compat.planning.stack import Stack
@@ -68,6 +69,8 @@ def _local(matrix: Matrix, options: Options, progress: Progress) -> Executor:
     machine = discover(options.device)
     if machine.note:
         progress.say(machine.note)
+    if machine.gpus and options.runner == "venv" and not (compiler := find_compiler()).found:
+        progress.say(f"checks that use Triton will be untested. The C compiler: {compiler.detail}")
     return LocalExecutor(machine, Cache().area("work"), options.jobs, progress)
 
 

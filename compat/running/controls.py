@@ -13,12 +13,13 @@ from itertools import chain
 from compat.errors import MachineError
 from compat.locking.lockfile import Lock
 from compat.planning.stack import Stack
-from compat.records.model import CheckRecord, Key, Slot
+from compat.records.model import CheckRecord, Hardware, Key, Setting, Slot
 from compat.records.store import Store
 from compat.running.attempts import label
 from compat.running.check import Task
 from compat.running.environments import LockedStack, stored_lock
 from compat.running.exchange import Exchange
+from compat.running.judge import TIME_CAUSES
 from compat.running.progress import Progress
 from compat.running.reuse.donors import experiment
 from compat.running.settled import Settled
@@ -27,6 +28,9 @@ _MOST_COMPARED = 100  # of the latest passes
 _MOST_TRIED = 3  # an old lock may no longer install
 # A failing card looks the same as a bad kernel, and is the likelier. So these count only after a control.
 _NEED_A_CONTROL = {"gpu-fault"}
+# Transfers between cards can stall or lose data because of a BIOS, a VM or a container, whatever the stack.
+# So on several cards these count only once something has passed on as many.
+_NEED_WORKING_LINKS = {*TIME_CAUSES, "network-transport", "rendezvous", "crash", "wrong-result", "unknown"}
 
 
 class Controls:
@@ -48,7 +52,8 @@ class Controls:
         self._exchange = exchange
         self._progress = progress
         self._passes: dict[Key, list[CheckRecord]] = defaultdict(list)
-        self._lacking: set[Key] = set()
+        self._sizes_passed: dict[tuple[Hardware, Setting], set[tuple[int, int]]] = defaultdict(set)
+        self._lacking: dict[Key, CheckRecord] = {}
         self._turns: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self.count = 0
         last_known = store.evidence.as_last_known()  # a faulty machine's errors must not use up the controls
@@ -56,13 +61,16 @@ class Controls:
             self.add(record)
 
     def add(self, record: CheckRecord) -> None:
+        key = record.key
+        if record.outcome == "pass" and not key.slot.is_own:  # a user's check need not use its other ranks
+            self._sizes_passed[key.hardware, key.setting].add((key.slot.ranks, key.slot.nodes))
         if self._can_build and record.outcome == "pass" and not record.reused_from:
             self._passes[experiment(record.key)].append(record)
 
     def can_now_decide(self, key: Key) -> bool:
         """True once, for a failure that was put down to the machine only because no stack had passed yet."""
-        if key in self._lacking and self._candidates(key):
-            self._lacking.remove(key)
+        if key in self._lacking and (self._candidates(key) or not self._doubt(self._lacking[key])):
+            del self._lacking[key]
             return True
         return False
 
@@ -93,10 +101,26 @@ class Controls:
             ]
             if not (failures := [failure for failure in failures if failure.key.slot not in endings]):
                 break
-        doubtful = [failure for failure in failures if failure.cause in _NEED_A_CONTROL]
-        self._lacking.update(failure.key for failure in doubtful if not locks)
-        why = "no stack that has passed here could be run to rule out the GPU"
-        return reviewed + [_as_error(each, why) if each in doubtful else each for each in failures]
+        for failure in failures:
+            why = self._doubt(failure)
+            if why and not locks:
+                self._lacking[failure.key] = failure
+            reviewed.append(_as_error(failure, why) if why else failure)
+        return reviewed
+
+    def _doubt(self, failure: CheckRecord) -> str | None:
+        """Say why a failure for which there is no control must not count against its stack."""
+        key, slot = failure.key, failure.key.slot
+        if failure.cause in _NEED_A_CONTROL:
+            return "no stack that has passed here could be run to rule out the GPU"
+        passed = self._sizes_passed[key.hardware, key.setting]
+        is_proven = any(ranks >= slot.ranks and nodes >= slot.nodes for ranks, nodes in passed)
+        if key.is_on_several_cards and failure.cause in _NEED_WORKING_LINKS and not is_proven:
+            return (
+                f"no stack has passed on {slot.ranks * slot.nodes} cards here, so look at the links between them "
+                "(try NCCL_P2P_DISABLE=1)"
+            )
+        return None
 
     async def _run(self, control: LockedStack, task: Task) -> dict[Slot, CheckRecord]:
         """Without the parts that told nothing: those that it skipped or did not reach."""

@@ -151,6 +151,9 @@ def _variables(job: Job, work: Path, placement: Placement) -> dict[str, str]:
         variables |= {"COMPAT_MODEL": str(job.workload.model_folder)} if check.uses_workload else {}
         return variables
     variables |= {"OMP_NUM_THREADS": "1", "PYTHONHASHSEED": "0"}
+    if any("RTX 40" in gpu.name for gpu in placement.gpus):
+        # `accelerate launch` sets these on such cards, and accelerate refuses to start without them.
+        variables = {"NCCL_P2P_DISABLE": "1", "NCCL_IB_DISABLE": "1"} | variables
     if check.uses_workload and job.workload.needs_network:
         return variables | {"HF_DATASETS_CACHE": str(job.hub_cache / job.versions.get("datasets", "any"))}
     variables |= {"HF_HOME": str(work / "hub"), "HF_DATASETS_CACHE": str(work / "hub" / "datasets")}

@@ -79,7 +79,13 @@ def judge(output: JobOutput, task: Task, lock: Lock, secrets: Secrets) -> dict[S
     judged = {}
     for slot in (slot for slot in parts if slot not in unfinished):
         traceback = parts[slot].traceback or ""
-        alone = replace(output, own_log=preamble + traceback, exit_code=int(bool(traceback)))
+        # A program that the part started, such as Triton's compiler, says what went wrong only in the log.
+        printed = [
+            log for log in logs if "CalledProcessError" in traceback and log.startswith(f"{slot.part}\n")
+        ]
+        alone = replace(
+            output, own_log="".join([preamble, *printed, traceback]), exit_code=int(bool(traceback))
+        )
         judged[slot] = _of_process(
             replace(alone, stopped_for=None, stuck_ranks=()), task, parts[slot], secrets
         )

@@ -124,6 +124,8 @@ class Container:
         if gpus:
             resources["device_requests"] = [DeviceRequest(device_ids=list(gpus), capabilities=[["gpu"]])]
             resources["ulimits"] = [] if is_rootless else [Ulimit(name="memlock", soft=-1, hard=-1)]
+            # Without it Docker refuses the NUMA calls that NCCL 2.24 to 2.26.2 needs for shared memory.
+            resources["cap_add"] = ["SYS_NICE"]
         host = api.create_host_config(
             mounts=list(mounts) or bind((), [folder]),
             network_mode=network_mode,

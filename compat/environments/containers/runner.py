@@ -163,7 +163,7 @@ class ContainerRunner:
         with self._claimed(step):
             if image := registry.find(step.tag):
                 return image
-            self._say(f"adding a C compiler to the base image of Python {step.python}")
+            self._say(f"adding a compiler to the base image of Python {step.python}")
             building.add_compiler(step, self._streams)
             return self._made(step)
 
