@@ -43,6 +43,7 @@ def test_it_says_why_not_the_rest(doctor, monkeypatch):
     assert "needs driver 580" in text and "needs 4 GPUs; this machine has 2" in text
     report = doctor("--json", "--params", "1M")[1]
     assert {"torch": "2.14.1", "cuda": "13.0"} in report["builds_without_code"]
+    assert report["newest_build"].startswith("pip install torch==2.14.1+cu126 --index-url")
     assert report["model"]["ranks"] == 2
     assert not doctor("--json", "--params", "1M", "--ranks", 4)[1]["model"]["fits"]
 

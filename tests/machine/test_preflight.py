@@ -65,8 +65,15 @@ def test_a_build_is_held_against_driver_and_card(monkeypatch, tmp_path, model, m
 def test_what_x86_wheels_hold_says_nothing_of_arm_wheels(monkeypatch, tmp_path):
     monkeypatch.setattr("platform.machine", lambda: "aarch64")
     nvml.install(monkeypatch, nvml.cards(1, nvml.V100))
-    versions = {"torch": "2.14.1", "cuda": "13.0"}
+    versions = {"torch": "2.11.0", "cuda": "12.8"}
     assert obstacle(discover("cuda"), NOTHING, versions=versions, scratch=tmp_path) is None
+
+
+def test_in_a_container_the_hosts_driver_rules_nothing_out(monkeypatch, tmp_path):
+    nvml.install(monkeypatch, nvml.cards(1), driver="535.104.05")
+    versions, machine = {"torch": "2.16.0", "cuda": "13.2"}, discover("cuda")
+    assert obstacle(machine, NOTHING, versions=versions, scratch=tmp_path).cause == "driver-too-old"
+    assert obstacle(machine, NOTHING, versions=versions, scratch=tmp_path, is_contained=True) is None
 
 
 def test_no_room_for_an_environment_is_a_full_disk(tmp_path):
