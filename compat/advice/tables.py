@@ -147,6 +147,11 @@ class Tables:
             self._pins[key] = _pins_of(found)
         return self._pins[key]
 
+    def lock_text(self, row: Row) -> str:
+        if not self.pins(row):  # which also refuses a damaged one
+            raise InputError(f"The lock of {row['id']} cannot be read. Restore it, or run that stack again.")
+        return self._sources[id(row)][0].read(row["lock"] or "")
+
     def locate(self, row: Row, path: str | None) -> str | None:
         """The real path or address of a row's lock or log."""
         return self._sources[id(row)][0].locate(path) if path and _INSIDE.fullmatch(path) else None

@@ -42,6 +42,11 @@ COMMANDS = {
         ('compat upgrade "transformers>=5" --from requirements.txt',),
         {0: "it found a way", 3: "no way is known"},
     ),
+    "recommended": Command(
+        "full stacks that have passed every check, for your cards and driver",
+        ("compat recommended --on A100 --driver 550", "compat recommended 2.16 --to stack"),
+        {0: "some stack fits", 3: "none does"},
+    ),
     "constraints": Command(
         "a constraints file of the releases that are known not to work with your pins",
         ("compat constraints torch==2.6.0 torchtune==0.6.1 > constraints.txt",),

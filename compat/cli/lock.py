@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from compat.cli import arguments
 from compat.cli.output import emit_json
 from compat.cli.planned import plan
+from compat.cuda_facts import driver_floor
 from compat.errors import Exit
 from compat.locking.lockfile import lock_path
 from compat.planning.names import StackNames
@@ -40,6 +41,7 @@ def execute(args: argparse.Namespace) -> Exit:
                 "status": r.state,
                 "lock": locks[r.stack],
                 "reason": r.reason,
+                "oldest_driver": driver_floor(r.versions.get("cuda", "")),
             }
             for r in records
         ]
@@ -48,10 +50,17 @@ def execute(args: argparse.Namespace) -> Exit:
         name = StackNames(planned.stacks)
         for stack, record in zip(planned.stacks, records, strict=True):
             path = locks[record.stack]
-            print(f"{name(stack)}: {args.out / path if path else f'{record.state}: {record.reason}'}")
+            said = f"{args.out / path}{_needs(record)}" if path else f"{record.state}: {record.reason}"
+            print(f"{name(stack)}: {said}")
     if any(record.required and record.state == "unresolvable" for record in records):
         return Exit.NO
     return Exit.CANNOT_TELL if any(record.state == "error" for record in records) else Exit.YES
+
+
+def _needs(record: StackRecord) -> str:
+    cuda = record.versions.get("cuda", "")
+    floor = driver_floor(cuda)
+    return f" (CUDA {cuda}, which needs driver {floor} or newer)" if floor else ""
 
 
 async def _lock(

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from tabulate import tabulate
 
 from compat.planning.stack import in_order
+from compat.report.recommended import markdown_blocks
 from compat.report.survey import is_on_map, survey_blocks
 from compat.report.text import escaped, fenced, link, shorten
 from compat.rows import facts, layout, wording
@@ -42,6 +43,7 @@ def _blocks(table: Table, has_files: bool) -> Iterator[str]:
         return
     yield escaped(wording.scope(rows))
     yield f"{count(len(rows), 'row')}: {wording.tally(rows)}."
+    yield from markdown_blocks(rows, is_shipped=not has_files)
     yield from _headlines(rows, has_files)
     surveys = [each for each in table.get("maps", ()) if each["surveyed"]]
     statements = table.get("incompatibilities", [])

@@ -7,7 +7,7 @@ from compat.report.text import escaped, shorten
 from compat.rows import facts, wording
 from compat.rows.changes import Changes, Move, RowChange
 
-# GitHub drops a step's summary that is over 1 MiB. Five sections stay under half of that.
+# GitHub drops a step's summary that is over 1 MiB. Six sections stay well under that.
 _SECTION_BYTES = 96_000
 _MOST_MOVES = 25
 _MOST_PROBLEMS = 5
@@ -19,6 +19,7 @@ def as_markdown(changes: Changes) -> str:
         "Went from good to bad": [change for change in changes.regressions if change.was == "good"],
         "Fail more than before": [change for change in changes.regressions if change.was != "good"],
         "Newly broken": [change for change in changes.newly_broken if not change.regression],
+        "Newly recommended": changes.recommended,
         "Newly good": changes.newly_good,
         "Good before, untested now": changes.lost,
     }
@@ -32,6 +33,7 @@ def as_document(changes: Changes) -> dict[str, list[dict[str, object]]]:
         "newly_good": [_entry(change) for change in changes.newly_good],
         "newly_broken": [_entry(change) for change in changes.newly_broken],
         "regressions": [_entry(change) for change in changes.regressions],
+        "recommended": [_entry(change) for change in changes.recommended],
         "lost": [_entry(change) for change in changes.lost],
     }
 

@@ -269,6 +269,9 @@ def _on_one_lock(
             "gpu_code": [*build.gpu_code],
             "nccl": build.nccl,
         }
+    loaded = (each for result in results for each in result.get("loaded", {}).items())
+    if linked := {name.removesuffix("-cuda"): major for name, major in loaded if name.endswith("-cuda")}:
+        row["linked_cuda"] = linked
     if record.repairs:
         row["repair"] = {"of": record.repairs, "pins": list(record.repair_pins)}
     if warnings := wording.warnings(row):

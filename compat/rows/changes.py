@@ -15,6 +15,7 @@ from compat.rows.facts import (
     requirement_name,
     with_outcome,
 )
+from compat.rows.recommended import name_of, recommended
 from compat.rows.schema import Result, Row, Table
 
 _BAD = ("broken", "flaky", "unresolvable")
@@ -60,6 +61,7 @@ class Changes:
     newly_broken: tuple[RowChange, ...]  # broken, flaky or unresolvable: new rows, and those that were good
     regressions: tuple[RowChange, ...]
     lost: tuple[RowChange, ...]  # the same row was good, and is now untested
+    recommended: tuple[RowChange, ...] = ()  # now recommended, in place of their baselines
 
 
 def regressions(before: Iterable[Row], after: Iterable[Row]) -> list[Regression]:
@@ -135,7 +137,23 @@ def changes(before: Table, after: Table, pins: PinReader) -> Changes:
             change = replace(change, regression=regressed.get(id(row)))
             broken += [change] if was not in _BAD else []
             worse += [change] if change.regression else []
-    return Changes(tuple(good), tuple(broken), tuple(worse), tuple(lost))
+    return Changes(
+        tuple(good), tuple(broken), tuple(worse), tuple(lost), _newly_recommended(before, after, pins)
+    )
+
+
+def _newly_recommended(before: Table, after: Table, pins: PinReader) -> tuple[RowChange, ...]:
+    """List the recommended stacks of which a main package has moved, or whose series is new."""
+    earlier, found = recommended(before["rows"]), []
+    for row in recommended(after["rows"]):
+        alike = [old for old in earlier if wording.hardware(old) == wording.hardware(row)]
+        old = next((old for old in alike if name_of(old) == name_of(row)), alike[0] if alike else None)
+        if not old or old["versions"] != row["versions"]:
+            moved = (
+                [move for move in _moves(old, row, pins) if move.package in row["versions"]] if old else []
+            )
+            found.append(RowChange(row, "good" if old else None, old, tuple(moved)))
+    return tuple(found)
 
 
 def _place(row: Row) -> tuple[str, ...]:

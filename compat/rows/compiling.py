@@ -15,6 +15,7 @@ from compat.rows.build import Built, build_rows
 from compat.rows.facts import PinReader, identity
 from compat.rows.lock_index import LockIndex
 from compat.rows.notes import notes
+from compat.rows.recommended import mark_recommended
 from compat.rows.schema import Row
 from compat.rows.standing import is_earlier_version
 
@@ -59,6 +60,7 @@ def compile_rows(store: Store, index: LockIndex | None = None, *, history: bool 
     built = build_rows(store.stacks.values(), store.evidence, index, history=history)
     built.sort(key=_position, reverse=True)
     rows = [each.row for each in built]
+    mark_recommended(rows)
     runs = {
         (number, cell): [run for run in store.evidence.behind(records[-1]) if run.outcome == "pass"]
         for number, each in enumerate(built)

@@ -161,6 +161,10 @@ class Row(TypedDict):
     history: NotRequired[list[Past]]  # newest first
     repair: NotRequired[Repair]
     build: NotRequired[TorchBuild]
+    linked_cuda: NotRequired[
+        dict[str, str]
+    ]  # the major version that compiled packages link to: {"vllm": "13"}
+    recommended: NotRequired[bool]  # the newest full stack of its torch series that passed every check
     used: NotRequired[list[str] | None]  # the lock's packages that the checks loaded; None if not traced
     warnings: NotRequired[list[str]]  # rehearsals that failed, and the reasons of results with `warning`
     is_earlier_lock: NotRequired[bool]  # never stored: `facts.earlier_locks` made this row from `history`

@@ -1,0 +1,96 @@
+"""What a stack's wheels settle without running it: its card and driver, its NCCL, and its compiled extensions.
+
+These facts can rule a stack out. None of them says that it trains rightly.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from compat.cuda_facts import Build, find_build, numbers
+from compat.gpu_fit import cuda_of, fit
+from compat.gpu_text import Gpu, read_label
+from compat.rows.builds import builds_of, extension_cuda, nccl_range
+from compat.rows.schema import Row
+from compat.versions import NCCL_PACKAGE
+
+
+@dataclass(frozen=True)
+class WheelFact:
+    about: str  # "gpu", "nccl", or the name of an extension's package
+    holds: bool | None  # False rules the stack out. None means that the facts do not settle it
+    text: str  # a sentence without its full stop
+    advice: tuple[str, ...] = ()
+    fixes: tuple[Mapping[str, str], ...] = ()  # best first
+
+
+def wheel_facts(
+    versions: Mapping[str, str], labels: Mapping[str, str], gpu: Gpu, rows: Sequence[Row]
+) -> list[WheelFact]:
+    """List what the wheels say, with those that rule the stack out first.
+
+    `versions` are the stack's pins, and `labels` what follows the "+" in them: {"torch": "cu129"}.
+    """
+    if "torch" not in versions:
+        return []
+    builds = builds_of(rows)
+    torch = {"torch": "+".join(filter(None, [versions["torch"], labels.get("torch")]))}
+    torch |= {"cuda": versions["cuda"]} if "cuda" in versions else {}
+    cuda = cuda_of(torch, builds)
+    facts = [*_of_extensions(versions, labels, cuda, rows)]
+    if gpu:
+        found = fit(torch, gpu, builds)
+        fixes = tuple({"torch": build.torch} for build in found.nearest)
+        facts.insert(0, WheelFact("gpu", found.can_run, found.reason, tuple(found.advice()), fixes))
+    if cuda and (build := find_build(versions["torch"], cuda, builds)) and build.nccl:
+        facts += _of_nccl(versions, build, rows)
+    return sorted(facts, key=lambda fact: fact.holds is not False)
+
+
+def _of_nccl(versions: Mapping[str, str], build: Build, rows: Sequence[Row]) -> Iterator[WheelFact]:
+    """Say whether torch loads an NCCL other than its own."""
+    package = f"nvidia-nccl-cu{numbers(build.cuda)[0]}"
+    listed = {name: version for name, version in versions.items() if NCCL_PACKAGE.fullmatch(name)}
+    nccl, name = versions.get("nccl"), f"torch {versions['torch']}"
+    # Reinstalling matters: the packages for each CUDA install the same file, and removing one takes it away.
+    others = sorted(listed.keys() - {package})
+    removal = f"pip uninstall --yes {' '.join(others)} && " if others else ""
+    advice = f"Its own NCCL is {build.nccl}: {removal}pip install --force-reinstall {package}=={build.nccl}"
+    fixes = ({"nccl": build.nccl or ""},)
+    known = nccl_range(build, rows)
+    if nccl and known and known.refused and numbers(nccl) <= numbers(known.refused):
+        seen = "" if numbers(nccl) == numbers(known.refused) else f", as with {known.refused}"
+        text = f"{name} does not load with NCCL {nccl} ({known.error}{seen})"
+        yield WheelFact(
+            "nccl", False, text, (f"The oldest NCCL that it loads is {known.oldest}", advice), fixes
+        )
+    elif others and package in listed:
+        text = f"{' and '.join(sorted(listed))} install the same file, so {name} loads whichever came last"
+        yield WheelFact("nccl", None, text, (advice,), fixes)
+    elif others:
+        text = f"{others[0]} is built for another CUDA than {name}, which is for CUDA {build.cuda}"
+        yield WheelFact("nccl", None, text, (advice,), fixes)
+    elif nccl and numbers(nccl) != numbers(build.nccl or ""):
+        if known and numbers(known.oldest) <= numbers(nccl) <= numbers(known.newest):
+            yield WheelFact("nccl", True, f"{name} loads NCCL {nccl}, in place of its own {build.nccl}")
+        else:
+            yield WheelFact(
+                "nccl", None, f"it is not known whether {name} loads NCCL {nccl}", (advice,), fixes
+            )
+
+
+def _of_extensions(
+    versions: Mapping[str, str], labels: Mapping[str, str], cuda: str | None, rows: Sequence[Row]
+) -> Iterator[WheelFact]:
+    """Find the compiled packages that were built for another torch, or for another major version of CUDA."""
+    torch = versions["torch"]
+    linked = {package for row in rows for package in row.get("linked_cuda", ())}
+    for package in sorted((linked | labels.keys()) & versions.keys() - {"torch"}):
+        label, wheel = read_label(labels.get(package, "")), f"this {package} {versions[package]} wheel"
+        built_for = label.cuda if package in labels else extension_cuda(package, versions[package], rows)
+        if label.torch and numbers(label.torch) != numbers(torch)[:2]:
+            advice = f"Install a build of {package} for torch {torch}, or go to torch {label.torch}"
+            yield WheelFact(package, False, f"{wheel} is for torch {label.torch}, not {torch}", (advice,))
+        elif built_for and cuda and numbers(built_for)[0] != numbers(cuda)[0]:
+            text = f"{wheel} is for CUDA {built_for}, and this torch is for CUDA {cuda}"
+            advice = f"Install a build of {package} for CUDA {cuda}, or a build of torch for CUDA {built_for}"
+            yield WheelFact(package, False, text, (advice,))

@@ -1,0 +1,64 @@
+"""The short table of recommended stacks, for table.md and the terminal."""
+
+from collections.abc import Iterator, Sequence
+
+from tabulate import tabulate
+
+from compat.cuda_facts import Build, cards, driver_floor
+from compat.report.text import escaped, fenced, link
+from compat.rows import wording
+from compat.rows.recommended import ADDITIONS, FULL_STACK, name_of, recommended
+from compat.rows.schema import Row
+
+HEADERS = ("name", *FULL_STACK, "also", "Python", "CUDA", "cards", "oldest driver", "passed on")
+
+
+def basis(stacks: Sequence[Row]) -> str:
+    """Say what the recommendation rests on."""
+    is_cpu_only = all(row["device"] == "cpu" for row in stacks)
+    where = "on CPU. No GPU has run them" if is_cpu_only else "on the hardware shown"
+    return (
+        f"Recommended stacks have passed every default check on one rank and on several, {where}. "
+        "Cards and driver are read from torch's wheel, and other packages may need a newer card."
+    )
+
+
+def cells(row: Row) -> list[str]:
+    """Give a stack's line of the table, in the order of `HEADERS`."""
+    versions, build = row["versions"], Build.from_json(row["build"])
+    also = wording.stack(row, [name for name in (*ADDITIONS, "torchao") if name in versions])
+    driver = driver_floor(build.cuda) or "unknown"
+    return [
+        name_of(row),
+        *(versions[name] for name in FULL_STACK),
+        *(also, versions["python"], build.cuda, card_range(build), driver, wording.hardware(row)),
+    ]
+
+
+def card_range(build: Build) -> str:
+    """Name the oldest and the newest card that a wheel has code for: "T4 to RTX 5090"."""
+    built = [code.partition("+")[0] for code in build.gpu_code]
+    names = {capability: each.partition(",")[0] for capability, each in cards().items()}
+    oldest = next((name for capability, name in names.items() if build.has_code_for(capability)), None)
+    return f"{oldest} to {names.get(built[-1], built[-1])}" if oldest else "unknown"
+
+
+def commands(row: Row, table: str = "") -> tuple[str, str]:
+    """Give the commands that install a stack and that build its image. They work in an empty folder."""
+    write = f"compat recommended {name_of(row)}{table} --to stack"
+    install = (row.get("install") or "").replace(row["lock"] or "", "stack/lock.txt")
+    return f"{write} && {install}", f"{write} && docker build --tag stack stack"
+
+
+def markdown_blocks(rows: Sequence[Row], *, is_shipped: bool) -> Iterator[str]:
+    if not (stacks := recommended(rows)):
+        return
+    yield "## Recommended stacks"
+    yield basis(stacks)
+    lines = [[link(escaped(name_of(row)), row["lock"]), *map(escaped, cells(row)[1:])] for row in stacks]
+    yield tabulate(lines, HEADERS, tablefmt="github", disable_numparse=True)
+    install, image = commands(stacks[0], "" if is_shipped else " --table .")
+    yield "A name links to its lock. To install one, in a new virtual environment of that Python:"
+    yield fenced(install)
+    yield "To build its image:"
+    yield fenced(image)
