@@ -31,6 +31,22 @@ _NAMES_A_COUNT = re.compile(
     r"TOKENS|(?:^|_)(?:MAX|MIN|NUM|LIMIT|COUNT|BUDGET|LENGTH|SIZE|TIMEOUT|TTL)(?:_|$)"
 )
 _JSON_FIELD = re.compile(r'"([\w.-]{1,100})"\s*:\s*("(?:\\.|[^"\\])*")')
+# A name that may be a secret's, and what is printed beside it: NAME=v, 'name': 'v', ('NAME', 'v'), --api-key v.
+_BESIDE_A_NAME = re.compile(
+    r"(?i:key|token|secret|pass|_pw|_pat|auth|_dsn|cookie|credential|connection_string)[\w-]{0,40}"
+    r"(?=(?P<between>(?:\\?['\"]\]?)? {0,40}[=:] {0,40}|['\"], | )"
+    r"(?:b?(?P<quote>\\?['\"])(?P<quoted>.{1,4000}?)(?:(?P=quote)|$)|(?P<bare>[^\s'\"]{1,4000})))",
+    re.MULTILINE,
+)
+_START_OF_A_NAME = re.compile(r"[\w-]*$")
+# Programs also speak of a dictionary's key, a text's token and a forward pass.
+_ONLY_FOR_SECRETS = re.compile(
+    r"(?i)secret|passw|passphrase|credential|connection.?string|(?:api|access|private|account).?key"
+    r"|(?:api|access|auth|hf|hub|github|refresh|session).?token"
+)
+_RANDOM = re.compile(r"(?=.*\d)(?=.*[A-Za-z])(?!(?:.*_){3})[\w+/=-]{16,}")
+_CODE = re.compile(r"[$<{*=]|[A-Za-z_][\w.]*[(\[]|(?:self|args|os|config|cfg|settings)\.")
+_MOST_LEARNT = 200
 _SHORTEST = 6  # a shorter value is part of too many words
 _DISTINCT = 8  # characters that tell a piece of a secret from other text
 _TOKEN = re.compile(
@@ -81,6 +97,29 @@ def _is_secret(name: str, value: str) -> bool:
     return not (is_place or is_count or _HARMLESS_NAME.search(name))
 
 
+def _named_secrets(text: str) -> Iterator[str]:
+    """Find the values that a text prints beside the name of a secret, such as those that a program read from .env."""
+    for found in _BESIDE_A_NAME.finditer(text):
+        before = _START_OF_A_NAME.findall(
+            text[max(0, found.start() - 60) : found.start()].rpartition("\n")[2]
+        )[0]
+        name, between = before + found[0], found["between"]
+        value = found["quoted"] or found["bare"].rstrip(",;)]}")
+        if between == " " and not name.startswith("--"):
+            continue
+        if len(value) < _SHORTEST or "\0" in value or not _is_secret(name.lstrip("-"), value):
+            continue
+        is_clear = name.isupper() or _ONLY_FOR_SECRETS.search(name)
+        is_a_name = value.lower() == name.lower() or re.fullmatch(r"[A-Z]+(_[A-Z]+)+|--.*", value)
+        # "password: incorrect" is a sentence, and a list of names is no pair.
+        is_prose = (
+            between != "=" and (found["bare"] or "," in between) and re.fullmatch("[A-Z]?[a-z_]+\\.?", value)
+        )
+        is_code = found["bare"] and _CODE.match(value)
+        if _RANDOM.fullmatch(value) or (is_clear and not (is_a_name or is_prose or is_code)):
+            yield value
+
+
 def _pieces(secret: str) -> Iterator[str]:
     """What a program may print of it: the whole, one of its lines, or a secret field if it is JSON."""
     yield from (secret, secret.strip())
@@ -124,7 +163,7 @@ def _without_cut_start(text: str, secret: str) -> str:
 
 
 class Secrets:
-    """The values to mask: those of our environment, of `variables`, and the logins of `indexes`."""
+    """The values to mask: those of our environment and of `variables`, the logins of `indexes`, and named ones."""
 
     def __init__(self, variables: Mapping[str, str] | None = None, indexes: Iterable[str] = ()) -> None:
         named = [*os.environ.items(), *(variables or {}).items()]
@@ -135,7 +174,12 @@ class Secrets:
             # An address with a user and no password carries a token.
             login = parts.password or parts.username or ""
             pieces |= {login, unquote(login)} if len(login) >= 4 else set()
-        spellings = {spelling for piece in pieces for spelling in _spellings(piece)}
+        self._spellings: list[str] = []
+        self._learnt: set[str] = set()
+        self._add(pieces)
+
+    def _add(self, pieces: Iterable[str]) -> None:
+        spellings = {*self._spellings, *(spelling for piece in pieces for spelling in _spellings(piece))}
         self._spellings = sorted(spellings, key=lambda spelling: (-len(spelling), spelling))
         # Where a line ends, the start of an address or of a PEM file is no sign of this secret.
         self._long = [
@@ -145,7 +189,14 @@ class Secrets:
     def mask(self, text: str) -> str:
         # NUL stands for a masked value until the end, so that no secret is found within "<secret>".
         text = without_logins(text.replace("\0", ""))
-        for spelling in self._spellings:
+        named = set(_named_secrets(text)) - self._learnt
+        # One that may be an ordinary word is masked in this text alone.
+        if len(self._learnt) < _MOST_LEARNT and (distinct := {v for v in named if len(v) >= 2 * _DISTINCT}):
+            self._learnt |= distinct
+            self._add(distinct)
+        for spelling in (
+            sorted([*self._spellings, *named], key=len, reverse=True) if named else self._spellings
+        ):
             if spelling in text:
                 text = text.replace(spelling, "\0")
         for secret in self._long:

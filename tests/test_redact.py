@@ -101,3 +101,50 @@ def test_a_secret_that_was_cut_short_is_masked():
 )
 def test_a_harmless_value_stays(setting):
     assert Redactor({}, variables=dict([setting.split("=")]))(setting) == setting
+
+
+@pytest.mark.parametrize("value", ["LEAKfake" * 5, "LEAK/a+b0123456789==", "LEAK-pw!"])
+@pytest.mark.parametrize(
+    "line",
+    [
+        "AssertionError: AWS_SECRET_ACCESS_KEY=%s",
+        "{'region': 'x', 'AWS_SECRET_ACCESS_KEY': '%s'}",
+        '{"aws_secret_access_key":"%s"}',
+        r'"{\"apiKey\": \"%s\"}"',
+        "[('WANDB_API_KEY', '%s'), ('A', 'b')]",
+        "Config(host='h', password='%s')",
+        "Config(db_password=%s, port=1)",
+        "  client_secret: %s",
+        "export OPENAI_KEY = %s",
+        "environ['HF_TOKEN'] = '%s'",
+        "python train.py --hub-token %s --steps 1",
+        "b'DB_PASS': b'%s'",
+        "HF_TOKEN='%s",
+    ],
+)
+def test_a_value_beside_the_name_of_a_secret_is_masked_though_no_variable_holds_it(line, value):
+    assert Redactor({})(line % value) == line % "<secret>"
+
+
+def test_a_named_value_is_masked_in_the_rest_of_the_log_and_in_later_texts():
+    redact, value = Redactor({}), "LEAKfake" * 3
+    assert "LEAK" not in redact(f"using {value}\ntoken=1\nMY_TOKEN={value}")
+    assert redact(f"denied for '{value[:12]}...'") == "denied for '<secret>...'"
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "KeyError: 'input_ids'",
+        'Missing key(s) in state_dict: "lm_head.weight". Unexpected keys: layers_0_self_attn_q_proj',
+        "pad_token='<|endoftext|>', eos_token: </s>, key='attention_mask'",
+        'api_key = os.environ["OPENAI_API_KEY"]',
+        "login(password=password, hf_token=args.token)",
+        "HF_TOKEN: environment variable not set",
+        "['HF_TOKEN', 'WANDB_API_KEY'] and ['password', 'username']",
+        "the forward pass: NotImplemented, max_new_tokens=1000000, past_key_values=DynamicCache()",
+        "use_auth_token=False, secret_file=/etc/app/secret",
+    ],
+)
+def test_code_and_errors_that_speak_of_keys_and_tokens_stay(line):
+    assert "<secret>" not in Redactor({})(line)

@@ -18,6 +18,7 @@ class Part:
     # On several ranks it needs GPUs; CPU ranks run it with shims, for warnings.
     rehearsed_on_cpu: bool = False
     activity: str = ""  # what a user would call it: "resuming a checkpoint"
+    needs: tuple[str, ...] = ()  # those of the check's optional companions without which it is skipped
     ends_in_base: bool = False  # the base then runs it on what the stack left. A failure there is a warning
 
 
@@ -27,6 +28,7 @@ class Spec:
     parts: tuple[Part, ...] = (Part(),)  # they share a process, and run in this order
     needs: tuple[str, ...] = ()  # the check applies only to a stack that names all of these
     companions: tuple[str, ...] = ()  # requirements added to the lock when the check is to run
+    optional: tuple[str, ...] = ()  # companions that a user's lock may lack, unless a part `needs` them
     only_when_listed: bool = False  # in a matrix's `checks`
     torchrun_always: bool = False  # even on one rank
     # The package that this check loads first, and so answers for in `imports`.

@@ -9,6 +9,7 @@ from compat.errors import InputError
 from compat.planning.matrix import Include, Matrix
 from compat.planning.reader import read_matrix
 from compat.planning.selection import parse_term, split_terms
+from compat.records.ownership import refuse_if_foreign
 from compat.running.backends import EXECUTORS, RUNNERS, Options
 from compat.running.settled import Policy
 
@@ -104,6 +105,7 @@ def options(args: argparse.Namespace) -> Options:
     policy = Policy(
         getattr(args, "repeat", 1), getattr(args, "no_reuse", False), getattr(args, "retest", False)
     )
+    refuse_if_foreign(given.get("out") or Options.out)
     return Options(**given, policy=policy)
 
 

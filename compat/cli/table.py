@@ -11,6 +11,8 @@ from compat.cli.consulting import days
 from compat.cli.output import emit_json, say
 from compat.errors import CompatError, Exit, InputError
 from compat.planning.frozen import read_plan
+from compat.records.archive import mend_packs
+from compat.records.ownership import refuse_if_foreign
 from compat.records.store import Store
 from compat.report import summary, terminal
 from compat.report.compacting import refuse_as_compact, write_compact
@@ -70,9 +72,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def execute(args: argparse.Namespace) -> Exit:
     # Everything is read before anything is written, so that a mistake leaves --out as it was.
+    refuse_if_foreign(args.out)
     if args.compact:
         refuse_as_compact(args.compact, args.out)
     plan = read_plan(args.plan) if args.plan else None
+    mend_packs(args.out, args.folders)
     store = Store(args.out) if args.folders else _opened(args.out, args.allow_missing)
     others = [_opened(folder, args.allow_missing, store) for folder in args.folders]
     earlier = _opened(args.since, args.allow_missing) if args.since else store

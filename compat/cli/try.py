@@ -1,7 +1,11 @@
 """compat try"""
 
 import argparse
+import math
 import os
+import sys
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from compat.cli import arguments, try_answer
@@ -9,6 +13,7 @@ from compat.cli.output import emit_json
 from compat.digest import digest
 from compat.environments.cache import Cache
 from compat.errors import Exit, InputError
+from compat.gpu_text import given_gpu
 from compat.planning.matrix import Matrix
 from compat.planning.reader import read_matrix
 from compat.records.store import Store
@@ -16,8 +21,9 @@ from compat.running.asynchrony import run_interruptibly
 from compat.running.backends import Options
 from compat.running.progress import Progress
 from compat.running.user_locks.reading import LOCK_NAMES, find_lock
+from compat.search.trying.answer import Answer
 from compat.search.trying.sides import Question, Sides
-from compat.search.trying.trial import try_move
+from compat.search.trying.trial import Trial
 
 _EXITS = {"good": Exit.YES, "broken": Exit.NO, "unknown": Exit.CANNOT_TELL}
 
@@ -28,6 +34,15 @@ class _Quiet(Progress):
     def say(self, line: str) -> None:
         if line.startswith(("downloading", "still running")):
             super().say(line.partition(", for ")[0])
+
+
+def _tolerance(text: str) -> float:
+    with suppress(ValueError):
+        if 0 <= float(text) < math.inf:
+            return float(text)
+    raise argparse.ArgumentTypeError(
+        f"{text!r} is not a number from 0 on. Write one point of accuracy as 0.01"
+    )
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -44,6 +59,29 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--matrix", type=Path, metavar="FILE", help="for checks and sources; default: compat.toml, if any"
     )
     parser.add_argument("--summary", type=Path, metavar="FILE", help="append the answer to FILE, in Markdown")
+    parser.add_argument("--on", metavar="CARD", help="the GPU that the lock is meant for, such as H100")
+    parser.add_argument("--driver", metavar="VERSION", help="the driver there, such as 535.104.05")
+    parser.add_argument(
+        "--tasks",
+        action="append",
+        default=[],
+        metavar="NAME,...",
+        help="also compare lm-eval's own definitions of these tasks; it needs no data",
+    )
+    parser.add_argument(
+        "--tolerance",
+        type=_tolerance,
+        default=Question.tolerance,
+        metavar="X",
+        help="by how much a score may change; default: %(default)s",
+    )
+    parser.add_argument(
+        "--search-time",
+        type=arguments.duration,
+        default=Question.search_seconds,
+        metavar="TIME",
+        help="how long to look for the culprit after a break, as in 90s; default: 10m",
+    )
     arguments.add_resolver(parser)
     arguments.add_runner(parser)
     arguments.add_machine(parser)
@@ -60,22 +98,42 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def execute(args: argparse.Namespace) -> Exit:
     file = args.matrix or arguments.own_matrix()
     matrix = read_matrix(file) if file else Matrix(Path("compat.toml"), cpu_ranks=(1,))
-    question = Question.of(_lock(args, matrix), args.moves, args.base)
+    question = replace(
+        Question.of(_lock(args, matrix), args.moves, args.base),
+        tasks=tuple(dict.fromkeys(" ".join(args.tasks).replace(",", " ").split())),
+        gpu=given_gpu(args.on, args.driver),
+        tolerance=args.tolerance,
+        search_seconds=args.search_time,
+    )
     progress = Progress() if args.verbose else _Quiet()
     sides = Sides(question, matrix, args.resolver, progress)
     if args.out is None:  # so that a question leaves nothing in the user's folder
         args.out = (
             Options.out if Options.out.is_dir() else Cache().area("tries") / digest(sides.packages.root)
         )
-    answer = run_interruptibly(try_move(sides, arguments.options(args), Store(args.out), progress))
+    answer = Answer()
+    printer = try_answer.Printer(answer, sys.stderr if args.json else sys.stdout)
+
+    def show_news() -> None:
+        with progress.paused():
+            printer.news()
+
+    try:
+        run_interruptibly(
+            Trial(sides, arguments.options(args), Store(args.out), progress, answer, show_news).run()
+        )
+    except KeyboardInterrupt:
+        if answer.verdict != "broken":  # only a break stands whatever the remaining checks find
+            raise
+        answer.warnings.append(
+            "compat was interrupted before it had found the culprit, or a release that works."
+        )
     if args.json:
         emit_json(answer.document() | {"out": str(args.out)})
     else:
-        print(
-            "\n".join(
-                [*try_answer.brief(answer), *(try_answer.evidence(answer, args.out) if args.verbose else ())]
-            )
-        )
+        printer.finish()
+        for line in try_answer.evidence(answer, args.out) if args.verbose else ():
+            print(line)
     if args.summary:
         args.summary.parent.mkdir(parents=True, exist_ok=True)
         with args.summary.open("a", encoding="utf-8") as summary:

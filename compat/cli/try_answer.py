@@ -1,88 +1,138 @@
-"""The answer of `compat try` in words: whether the move is safe, what moved and why, and what to do."""
+"""The answer of `compat try` in words: whether the move is safe, what must change, and what to do."""
 
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import TextIO
 
 from compat.locking.user_locker import BROUGHT_BY_TORCH
 from compat.planning.stack import in_order
-from compat.report.text import escaped, fenced, plain, shorten
-from compat.rows.facts import IMPORTS
-from compat.search.trying.answer import Answer, Failure
+from compat.report.text import escaped, fenced, plain
+from compat.search.trying.answer import Answer, Failure, Score
 
-_LINES, _COLUMNS = 12, 100
+_COLUMNS = 100
+_USAGE = "usage"  # the check whose failure `to_change` gives in full
+
+
+class Printer:
+    """Prints a break as soon as it is known, and later only what has been added to the answer."""
+
+    def __init__(self, answer: Answer, file: TextIO) -> None:
+        self._answer, self._file = answer, file
+        self._printed: set[str] = set()
+        self._has_begun = False
+
+    def news(self) -> None:
+        if self._answer.verdict == "broken":
+            self._print(_findings(self._answer))
+
+    def finish(self) -> None:
+        answer = self._answer
+        advice, command = _advice(answer)
+        self._print([*_findings(answer), *_remarks(answer), *filter(None, [advice])])
+        for line in _continued(command) if command else ():
+            print(line, file=self._file)
+
+    def _print(self, paragraphs: Iterable[str]) -> None:
+        lines = [] if self._has_begun else [plain(headline(self._answer))]
+        for text in paragraphs:
+            if text not in self._printed:
+                self._printed.add(text)
+                lines += _wrapped(text)
+        self._has_begun = True
+        print("".join(f"{line}\n" for line in lines), end="", file=self._file, flush=True)
 
 
 def headline(answer: Answer) -> str:
     moved = [name for name in answer.moved if name in answer.changes]
-    what = (
-        _listed([_change(answer, name) for name in moved], 52)
-        if moved
-        else "the move"
-        if answer.moved
-        else "this lock"
-    )
-    if answer.verdict == "unknown":
-        return f"unknown: {what} could not be judged here"
-    if answer.verdict == "broken" and not answer.regressions:
+    what = "the move" if answer.moved else "this lock"
+    what = _listed([_change(answer, name) for name in moved], 52) if moved else what
+    if answer.refusal:
         return f"broken: {what} cannot be installed with the rest"
-    if answer.verdict == "broken":
-        checks = dict.fromkeys(failure.check for failure in answer.regressions)
+    if answer.regressions:
+        checks = dict.fromkeys(
+            "your code" if each.check == _USAGE else each.check for each in answer.regressions
+        )
+        if len(answer.regressions) == 1 and answer.regressions[0].part:
+            checks = {answer.regressions[0].title: None}
         return f"broken: {what} breaks {_listed(list(checks), _COLUMNS - 16 - len(what))}"
+    if answer.verdict == "broken":
+        return f"broken: {what} is ruled out by what is known of these releases"
+    if answer.verdict == "unknown":
+        if blind := [name for name in in_order(answer.untested) if name in answer.changes]:
+            return f"unknown: {what} could not be judged: nothing here exercised {_listed(blind, 24)}"
+        if tasks := [name for name, found in answer.task_changes.items() if found]:
+            return f"unknown: {what} changes the definition of {_listed(tasks, 30)}"
+        return f"unknown: {what} could not be judged here"
     if not answer.changes:
-        return f"good: nothing {'that is installed here ' * bool(answer.untested)}moves, so nothing was run"
-    if dead := [each.part for each in answer.already_failing if each.check == IMPORTS and each.part in moved]:
-        return f"good: {what} breaks nothing new, but {dead[0]} imports on neither side"
-    if not answer.passed:
-        return f"good: {what} breaks nothing, but no check passes"
-    return f"good: {what} is safe on {answer.hardware}{', with a warning' * bool(answer.warnings)}"
+        return (
+            f"good: nothing {'that is installed here ' if answer.untested else ''}moves, so nothing was run"
+        )
+    return f"good: {what} is safe on {answer.hardware}{', with a warning' if answer.warnings else ''}"
 
 
-def brief(answer: Answer) -> list[str]:
-    """At most 12 lines of 100 columns, but for a command, which is never cut. The less vital gives way first."""
-    advice, command = _advice(answer)
-    end = [*_wrapped(advice, 1), *_command(command)]
-    remarks = list(_remarks(answer))
-    room = max(_LINES - 1 - len(end), 2)
-    kept = sorted(range(len(remarks)), key=lambda number: remarks[number][0])[:room]
-    heights = dict.fromkeys(kept, 1)
-    for number in kept:
-        heights[number] = len(_wrapped(remarks[number][1], min(3, 1 + room - sum(heights.values()))))
-    middle = [line for number in sorted(kept) for line in _wrapped(remarks[number][1], heights[number])]
-    return [shorten(plain(headline(answer)), _COLUMNS), *middle, *end]
-
-
-def _remarks(answer: Answer) -> Iterator[tuple[int, str]]:
-    """In the order in which they are shown, each after its rank."""
+def _findings(answer: Answer) -> Iterator[str]:
+    """Give what moves and what breaks. A text that starts with a dash is an item of the list above it."""
     others = in_order(answer.changes.keys() - set(answer.moved))
     others.sort(key=lambda name: bool(BROUGHT_BY_TORCH.fullmatch(name)))
     if others:
-        yield 3, f"Moves with it: {_listed([_change(answer, name) for name in others], 80)}"
-    elif answer.changes and (answer.verdict != "broken" or answer.regressions):
-        yield 6, "No other pin moves."
-    for number, text in enumerate(_by_reason(answer.regressions)):
-        yield (0 if number == 0 else 4 if number < 3 else 9), text
-    if answer.verdict != "good" and not answer.regressions:
-        yield from ((0 if number == 0 else 7, reason) for number, reason in enumerate(answer.reasons))
+        yield f"Moves with it: {_listed([_change(answer, name) for name in others], 80)}"
+    elif answer.changes and not answer.refusal:
+        yield "No other pin moves."
+    yield from filter(None, [answer.refusal])
+    if answer.to_change:
+        yield "To change:"
+        yield from (f"- {text}" for text in _to_change(answer))
+    alike: dict[tuple[str, int], list[Failure]] = {}
+    for failure in answer.regressions:
+        if not (failure.check == _USAGE and answer.to_change):
+            alike.setdefault((failure.reason, failure.ranks), []).append(failure)
+    for same in alike.values():
+        places = ", ".join([same[0].title] if len(same) == 1 else dict.fromkeys(each.check for each in same))
+        if same[0].tests:
+            yield f"{places}: these tests fail only after the move:"
+            yield from (f"- {name}: {message}" for name, message in same[0].tests.items())
+        else:
+            yield f"{places}: {same[0].reason}"
+    yield from answer.ruled_out
+    if answer.scores:
+        yield "Scores:"
+        yield from (f"- {_score(each)}" for each in answer.scores)
+
+
+def _remarks(answer: Answer) -> Iterator[str]:
+    yield from answer.doubts
+    if same := [name for name, found in answer.task_changes.items() if not found]:
+        yield f"lm-eval defines these as before: {', '.join(same)}."
+    if answer.verdict != "broken" and answer.passed:
+        yield f"Passed: {', '.join(answer.passed)}."
+    yield from answer.facts
+    yield from (f"Warning: {warning}" for warning in answer.warnings)
+    if answer.already_failing:
+        titles = dict.fromkeys(failure.title for failure in answer.already_failing)
+        yield f"Fails without the move too: {', '.join(titles)}."
+    by_reason: dict[str, list[str]] = {}
+    for name, why in answer.not_run.items():
+        by_reason.setdefault(why, []).append(name)
+    checks = (f"{', '.join(names)} ({why})" for why, names in by_reason.items())
+    if missed := [*sorted(answer.untested), *checks]:
+        yield f"Not tested here: {'; '.join(missed)}."
     if answer.culprits:
-        yield 1, f"Culprit: {'; '.join(_culprits(answer))}."
+        yield f"Culprit: {'; '.join(_culprits(answer))}."
     if later := answer.mended_later:
         name = answer.culprits[0].package
-        yield 2, f"It is mended later: {name} {later.pins[name]} was run too, and works."
-    if answer.verdict != "broken" and answer.passed:
-        yield 5, f"Passed: {', '.join(answer.passed)}."
-    for number, warning in enumerate(answer.warnings):
-        yield (2 if number < 3 else 8), f"Warning: {warning}"
-    if answer.already_failing:
-        titles = list(dict.fromkeys(failure.title for failure in answer.already_failing))
-        yield 2, f"Fails without the move too: {_listed(titles, 68)}."
-    if missed := [
-        *sorted(answer.untested),
-        *(f"the {name} check ({why})" for name, why in answer.not_run.items()),
-    ]:
-        yield 1, f"Not tested here: {', '.join(missed)}."
+        yield f"It is mended later: {name} {later.pins[name]} was run too, and works."
     if answer.by_hand and (answer.command or (answer.repair and not answer.repair.is_base)):
-        yield 3, f"The command below does not change {answer.by_hand}: edit the pin there as well."
+        yield f"The command below does not change {answer.by_hand}: edit the pin there as well."
+
+
+def _to_change(answer: Answer) -> list[str]:
+    return [f"{each}{', if that line runs' if each.kind == 'maybe' else ''}" for each in answer.to_change]
+
+
+def _score(score: Score) -> str:
+    before, after = ("none" if value is None else f"{value:.4g}" for value in (score.before, score.after))
+    return f"{score.task} {score.metric}: {before} → {after}"
 
 
 def _culprits(answer: Answer) -> Iterator[str]:
@@ -93,45 +143,35 @@ def _culprits(answer: Answer) -> Iterator[str]:
             yield f"adding {each.package} {each.first_bad}" if each.first_bad else f"removing {each.package}"
 
 
-def _by_reason(failures: Iterable[Failure]) -> Iterator[str]:
-    """What the user's own code meets comes first."""
-    alike: dict[str, list[Failure]] = {}
-    for failure in sorted(failures, key=lambda failure: failure.check != "usage"):
-        alike.setdefault(failure.reason, []).append(failure)
-    for reason, same in alike.items():
-        places = [same[0].title] if len(same) == 1 else dict.fromkeys(failure.check for failure in same)
-        yield f"{', '.join(places)}: {reason}"
-
-
 def _advice(answer: Answer) -> tuple[str, str | None]:
-    if answer.command:
-        edit = (
-            f" (pyproject.toml's {_listed(answer.overstepped, 50)} must change too)"
-            if answer.overstepped
-            else ""
+    if answer.command and answer.overstepped:
+        return (
+            f"To take it (pyproject.toml's {', '.join(answer.overstepped)} must change too):",
+            answer.command,
         )
-        return f"To take it{edit}:", answer.command
+    if answer.command:
+        return "To take it:", answer.command
     if repair := answer.repair:
-        names = [
-            name for name in repair.pins if name in (*answer.moved, *(c.package for c in answer.culprits))
-        ]
-        pins = _listed([f"{name} {repair.pins[name]}" for name in names or repair.pins], 48)
+        asked = (*answer.moved, *(each.package for each in answer.culprits))
+        names = [name for name in repair.pins if name in asked] or list(repair.pins)
+        pins = ", ".join(f"{name} {repair.pins[name]}" for name in names)
+        take = " To take it:" if repair.command else ""
         if not pins:
-            return "This was run too, and works:", repair.command
+            return f"Another lock was run too, and works.{take}", repair.command
         if not all(each.last_good and each.first_bad for each in answer.culprits):
-            return f"It works with {pins}, verified. To take that:", repair.command
+            return f"It works with {pins}, verified.{take}", repair.command
         if repair.is_base:
             return f"Stay on {pins}: it is the last that works before the break.", repair.command
-        return f"The newest that works before that is {pins}, verified. To take it:", repair.command
+        return f"The newest that works before that is {pins}, verified.{take}", repair.command
     if answer.verdict == "good":
         return "", None
     return "For the logs and all else that was found, add --verbose.", None
 
 
-def _command(command: str | None) -> list[str]:
-    """Continued over lines as a shell reads them."""
-    lines = [""] if command else []
-    for word in plain(command or "").split(" ") if command else ():
+def _continued(command: str) -> list[str]:
+    """Break a command over lines as a shell reads them."""
+    lines = [""]
+    for word in plain(command).split(" "):
         if lines[-1] and len(lines[-1]) + len(word) > _COLUMNS - 6 and lines[-1].count("'") % 2 == 0:
             lines[-1:] = [f"{lines[-1]} \\", ""]
         lines[-1] += f" {word}"
@@ -144,41 +184,42 @@ def _change(answer: Answer, name: str) -> str:
 
 
 def _listed(items: Sequence[str], room: int) -> str:
-    """As many as fit, and at least one."""
-    texts = (
-        ", ".join(items[:count]) + f" and {len(items) - count} more" * (count < len(items))
-        for count in range(len(items), 0, -1)
-    )
-    shortest = ""
-    for shortest in texts:
-        if len(shortest) <= room:
-            break
-    return shortest
+    """Join as many as fit, and at least one."""
+    text = ", ".join(items)
+    for count in range(len(items) - 1, 0, -1):
+        if len(text) > room:
+            text = f"{', '.join(items[:count])} and {len(items) - count} more"
+    return text
 
 
-def _wrapped(text: str, most: int) -> list[str]:
-    lines = textwrap.wrap(
-        plain(text), _COLUMNS, initial_indent="  ", subsequent_indent="    ", break_on_hyphens=False
-    )
-    return (
-        lines
-        if len(lines) <= most
-        else [*lines[: most - 1], shorten(f"{lines[most - 1]} {lines[most].strip()}", _COLUMNS)]
-    )
+def _wrapped(text: str) -> list[str]:
+    """Leave an item of a list on one line, for grep and for editors."""
+    if text.startswith("- "):
+        return [f"    {plain(text[2:])}"]
+    indents = {"initial_indent": "  ", "subsequent_indent": "    "}
+    wrapper = textwrap.TextWrapper(_COLUMNS, break_on_hyphens=False, break_long_words=False, **indents)  # type: ignore[arg-type]
+    return wrapper.wrap(plain(text))
 
 
 def _details(answer: Answer) -> Iterator[tuple[str, list[str]]]:
-    """Everything, uncut, under headings."""
-    yield "Regressions", [f"{each.title}: {each.reason}" for each in answer.regressions]
-    yield "Why", [] if answer.regressions or answer.verdict == "good" else answer.reasons
+    """Give everything, under headings."""
+    tests = [f"{name}: {message}" for each in answer.regressions for name, message in each.tests.items()]
+    tasks = [f"{name}: {', '.join(found) or 'as before'}" for name, found in answer.task_changes.items()]
+    yield "To change", _to_change(answer)
+    yield "What breaks", answer.breaks
+    yield "Tests that fail only after the move", tests
+    yield "Scores", list(map(_score, answer.scores))
+    yield "Changes in lm-eval's tasks", tasks
+    yield "What could not be judged", answer.doubts
     yield "Culprits", list(_culprits(answer))
-    yield "Mended in a later release, verified", [answer.mended_later.command] if answer.mended_later else []
+    if later := answer.mended_later:
+        yield "Mended in a later release, verified", [f"{name} {pin}" for name, pin in later.pins.items()]
     yield "Warnings", answer.warnings
     yield "Changes", [_change(answer, name) for name in in_order(answer.changes)]
-    yield f"Passed on {answer.hardware}", [", ".join(answer.passed)] * bool(answer.passed)
+    yield f"Passed on {answer.hardware}", [", ".join(answer.passed)] if answer.passed else []
     yield "Fails without the move too", [f"{each.title}: {each.reason}" for each in answer.already_failing]
     yield "Not tested here", [f"{name}: {why}" for name, why in (answer.untested | answer.not_run).items()]
-    yield "Notes", list(dict.fromkeys(answer.notes))
+    yield "Notes", list(dict.fromkeys([*answer.facts, *answer.notes]))
 
 
 def evidence(answer: Answer, out: Path) -> Iterator[str]:
@@ -195,7 +236,10 @@ def evidence(answer: Answer, out: Path) -> Iterator[str]:
 def as_markdown(answer: Answer) -> str:
     advice, command = _advice(answer)
     blocks = [f"## compat try\n\n**{escaped(headline(answer))}**"]
-    blocks += [escaped(advice), fenced(command)] if command else []
+    if command:
+        blocks += [escaped(advice), fenced(command)]
+    elif answer.repair:
+        blocks.append(escaped(advice))
     for heading, lines in _details(answer):
         blocks += (
             [f"### {escaped(heading)}", "\n".join(f"- {escaped(line)}" for line in lines)] if lines else []

@@ -1,18 +1,74 @@
 """The packs of a folder, taken together. They may overlap, and each is opened only as far as a question needs."""
 
+import json
 import re
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 
+from compat.errors import InputError
+from compat.files import write_atomic
 from compat.records.encoding import AnyRecord, lock_of
 from compat.records.model import Key
-from compat.records.pack import LOGS_SUFFIX, Pack, PackIndex, Runs, experiment_name
+from compat.records.pack import LOGS_SUFFIX, Pack, PackIndex, Runs, experiment_name, verify
+
+# In records/ wherever there is a pack. It lists them, so that a lost one is noticed.
+PACKED_MARK = "packed.json"
 
 
 def pack_files(folder: Path, *, logs: bool = True) -> list[Path]:
     paths = sorted((folder / "packs").glob("[!.]*.zip"), key=lambda path: path.name)
     return [path for path in paths if logs or not path.name.endswith(LOGS_SUFFIX)]
+
+
+def listed_packs(folder: Path) -> set[str] | None:
+    """Name the packs of records that the folder has ever held. None if it was packed before they were listed."""
+    mark = folder / "records" / PACKED_MARK
+    try:
+        names = json.loads(mark.read_bytes()).get("packs")
+        return None if names is None else {Path(name).name for name in names}
+    except (FileNotFoundError, NotADirectoryError):
+        return set()
+    except (ValueError, AttributeError, TypeError):  # as after a conflict in git
+        return None
+
+
+def require_packs(folder: Path, elsewhere: Collection[str] = ()) -> None:
+    """Raise InputError if a pack is missing, unless it is among those that the caller has `elsewhere`."""
+    listed = listed_packs(folder)
+    present = {*elsewhere, *(path.name for path in pack_files(folder, logs=False))}
+    missing = sorted(listed - present) if listed is not None else [] if present else ["*.zip"]
+    if missing:
+        more = f" and {len(missing) - 1} more packs are" if missing[1:] else " is"
+        raise InputError(
+            f"{folder / 'packs' / missing[0]}{more} missing, as when .gitignore has *.zip. Merge in a whole copy "
+            f"of the folder with `compat table COPY --out {folder}`. To go on without that history, remove "
+            f"{folder / 'records' / PACKED_MARK}."
+        )
+
+
+def mend_packs(folder: Path, sources: Sequence[Path]) -> None:
+    """Replace the folder's damaged and missing packs by sound copies. Raise InputError for damage that stays."""
+    copies = defaultdict(list)
+    for path in (path for source in sources for path in pack_files(source) if not path.is_symlink()):
+        copies[path.name].append(path)
+    listed = listed_packs(folder)
+    lost = copies.keys() if listed is None else listed & copies.keys()
+    for name in sorted({*lost, *(path.name for path in pack_files(folder))}):
+        own = folder / "packs" / name
+        sound = next(filter(_is_sound, (own, *copies[name])), None)
+        if sound is None:
+            verify(own if own.exists() else copies[name][0])
+        elif sound != own:
+            write_atomic(own, sound.read_bytes())
+
+
+def _is_sound(path: Path) -> bool:
+    try:
+        verify(path)
+    except InputError:
+        return False
+    return True
 
 
 class Archive:

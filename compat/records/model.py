@@ -110,6 +110,16 @@ class ProjectState:
 
 
 @dataclass(frozen=True)
+class Tests:
+    """The tests of a user's check, from its JUnit XML."""
+
+    passed: tuple[str, ...]
+    failed: dict[str, str]  # each with its message
+    skipped: tuple[str, ...]
+    is_whole: bool  # False if the runner stopped early, or ran tests of which no report is left
+
+
+@dataclass(frozen=True)
 class CheckRecord:
     """What one check did, on one lock, on one kind of hardware."""
 
@@ -136,6 +146,7 @@ class CheckRecord:
     supersedes: tuple[str, ...] = ()  # earlier records that no longer count, now that this one exists
     limits: tuple[float, ...] = ()  # that it ran under: time, no progress and collective timeout, in seconds
     project: ProjectState | None = None  # for a user's check
+    tests: Tests | None = None  # for a user's check under `compat try`
     is_warning: bool = False  # a failure that must change no status, so its outcome is "skipped"
     build: Build | None = None  # what the torch wheel says of itself, if the check loaded torch first
     findings: tuple[Finding, ...] = ()  # all that `usage` found in the project, whatever its outcome

@@ -149,8 +149,8 @@ def _reading(path: Path) -> Iterator[None]:
 
 def _damaged(path: Path, error: Exception) -> InputError:
     return InputError(
-        f"{path}: this pack cannot be read ({error}). Restore it from a copy of the folder, "
-        "or remove it and lose the history that it holds."
+        f"{path}: this pack cannot be read ({error}). Merge in a sound copy of the folder with "
+        "`compat table COPY --out FOLDER`, or remove it and lose the history that it holds."
     )
 
 

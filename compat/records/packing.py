@@ -31,6 +31,7 @@ def pack_old_records(store: Store) -> None:
         return
     store.mark_as_packed()
     _pack(store, old, store.folder, store.archive.by_file)
+    store.mark_as_packed()
     store.refresh()
 
 
@@ -43,6 +44,7 @@ def copy_as_packs(store: Store, target: Store) -> None:
     target.refresh()
     new = {name: record for name, record in store.unpacked.items() if not target.archive.holder(record)}
     _pack(store, new, target.folder, target.archive.by_file, _LARGE)
+    target.mark_as_packed()
 
 
 def _pack(

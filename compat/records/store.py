@@ -1,5 +1,6 @@
 """An output folder: records, locks, logs and traces, loose or in packs. Merging two is copying one into the other."""
 
+import json
 import os
 import shutil
 from bisect import insort
@@ -12,7 +13,7 @@ from typing import TypeVar
 from compat.digest import digest
 from compat.errors import InputError
 from compat.files import write_atomic
-from compat.records.archive import Archive, pack_files
+from compat.records.archive import PACKED_MARK, Archive, listed_packs, pack_files, require_packs
 from compat.records.encoding import AnyRecord, encode, kind_of, lock_of, not_a_record, parse
 from compat.records.evidence import Evidence
 from compat.records.model import CheckRecord, StackRecord
@@ -21,8 +22,6 @@ from compat.records.pack import Pack, verify
 Record = TypeVar("Record", CheckRecord, StackRecord)
 # Records come after the files that they name. Packs come twice, since the source may be packed meanwhile.
 _FOLDERS = ("packs", "index", "scopes", "locks", "logs", "traces", "records", "packs")
-# In records/ wherever there is a pack. A compat from before packs stops at its format, and says to upgrade.
-PACKED_MARK = "packed.json"
 
 
 class Store:
@@ -40,6 +39,7 @@ class Store:
         self._commands: dict[tuple[str | None, str], tuple[str, str]] = {}
         self._stack_ids: set[str] = set()
         self._unread = {path.name for path in pack_files(besides.folder)} if besides else set()
+        require_packs(folder, self._unread)
         self.refresh()
         for path in self._pack_files() if besides else ():
             verify(path)
@@ -117,7 +117,10 @@ class Store:
         return path
 
     def mark_as_packed(self) -> None:
-        self.add_file(f"records/{PACKED_MARK}", '{"format":2,"kind":"packed"}\n')
+        """List the packs of records. A compat from before packs stops at this file's format, and says to upgrade."""
+        names = {*(listed_packs(self.folder) or ()), *(p.name for p in pack_files(self.folder, logs=False))}
+        mark = {"format": 2, "kind": "packed", "packs": sorted(names)}
+        self.add_file(f"records/{PACKED_MARK}", json.dumps(mark, indent=0) + "\n")
 
     def add_trace(self, probes: tuple[str, ...]) -> str:
         name = digest(probes)
@@ -155,6 +158,8 @@ class Store:
                 target.parent.mkdir(parents=True, exist_ok=True)
                 with suppress(FileNotFoundError):  # it has just been packed
                     Path(shutil.copy(source, target.with_name(f".{os.urandom(8).hex()}.tmp"))).replace(target)
+        if pack_files(self.folder):
+            self.mark_as_packed()
         self.refresh()
 
 

@@ -7,6 +7,8 @@ from pathlib import Path
 from compat.errors import InputError
 from compat.files import write_atomic
 from compat.locking.lockfile import Lock
+from compat.records.archive import mend_packs
+from compat.records.ownership import refuse_if_foreign
 from compat.records.packing import copy_as_packs
 from compat.records.scopes import add_scopes, read_scopes
 from compat.records.store import Store
@@ -26,9 +28,11 @@ def refuse_as_compact(folder: Path, out: Path) -> None:
         raise InputError(
             f"--compact {folder}: that is an output folder. Give a new folder, or a compact one."
         )
+    refuse_if_foreign(folder, "--compact")
 
 
 def write_compact(store: Store, table: Table, folder: Path) -> None:
+    mend_packs(folder, [store.folder])
     copy_as_packs(store, Store(folder))
     add_scopes(folder, read_scopes(store.folder).values())
     table = copy.deepcopy(table)

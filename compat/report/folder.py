@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from compat.records.ownership import refuse_if_foreign
 from compat.records.packing import drop_logs, pack_old_records, remove_packed, unpack
 from compat.records.scopes import add_scopes, read_scopes
 from compat.records.store import Store
@@ -19,6 +20,7 @@ from compat.table.findings import add_findings
 
 def publish_folder(store: Store, drop_logs_before: str | None = None) -> Table:
     """Also packs old records. Wherever it is killed, the files that the published table links to exist."""
+    refuse_if_foreign(store.folder)
     with _one_publisher(store.folder):
         store.refresh()
         pack_old_records(store)

@@ -3,7 +3,7 @@
 import asyncio
 import os
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import ExitStack, asynccontextmanager
 from dataclasses import astuple, dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -18,7 +18,8 @@ from compat.records.evidence import Evidence
 from compat.records.model import CheckRecord
 from compat.rows.facts import IMPORTS
 from compat.rows.wording import size_text
-from compat.running.check import Task
+from compat.running import junit
+from compat.running.check import Check, Task
 from compat.running.comparison import Comparison
 from compat.running.environments import Environments, LockedStack
 from compat.running.executor import Executor
@@ -57,6 +58,17 @@ def label(locked: LockedStack, task: Task, progress: Progress) -> str:
     kind = " (rehearsal)" if task.slots[0].is_rehearsal else ""
     name = progress.name(locked.stack, locked.lock.name)
     return f"{task.check.name}{parts} on {size_text(task.ranks, task.nodes)}{kind} in {name}"
+
+
+def _in_copy(job: Job, copy: Path) -> Job:
+    """Move a user's check into a copy of the project, and have pytest report each test."""
+    check = job.task.check
+    assert check.code and check.folder
+    variables = dict(check.env)
+    options = variables.get("PYTEST_ADDOPTS", os.environ.get("PYTEST_ADDOPTS", ""))
+    variables["PYTEST_ADDOPTS"] = f"{options} {junit.PYTEST_OPTION}".strip()
+    moved = replace(check, folder=copy / check.folder.relative_to(check.code.top), env=(*variables.items(),))
+    return replace(job, task=replace(job.task, check=moved), linked=(*check.code.originals(check.folder),))
 
 
 @dataclass
@@ -102,8 +114,9 @@ class Attempts:
         """
         try:
             for is_rebuilt in (False, True):
-                async with self._environments.open(locked) as environment:
+                async with self._copy(task.check) as copy, self._environments.open(locked) as environment:
                     job = self._job(locked, task, environment, side, traced=contents is not None)
+                    job = _in_copy(job, copy) if copy else job
                     execute = partial(self._execute, locked, alone=alone)
                     hold = partial(self._environments.hold, locked)
                     running = (
@@ -119,10 +132,20 @@ class Attempts:
                             self._progress.say(f"building {name} again, since {damage}")
                             continue
                         # A new environment that is damaged again was changed by the check, which no trace shows.
-                        yield await self._drafted(locked, job, finished, None if damage else contents)
+                        yield await self._drafted(locked, job, finished, None if damage else contents, copy)
                         return
         except OSError as error:
             raise MachineError.of(error) from None
+
+    @asynccontextmanager
+    async def _copy(self, check: Check) -> AsyncIterator[Path | None]:
+        """Give the top of a new copy of the project, if the check runs in one."""
+        if not (check.code and check.folder):
+            yield None
+            return
+        with ExitStack() as held:
+            copying = check.code.copied(check.folder, self._materials.scratch)
+            yield await asyncio.to_thread(held.enter_context, copying)
 
     @asynccontextmanager
     async def _execute(self, locked: LockedStack, job: Job, *, alone: bool) -> AsyncIterator[FinishedJob]:
@@ -137,15 +160,27 @@ class Attempts:
             yield FinishedJob(output, judgements, self._recorder.redactor(job, work, output), work)
 
     async def _drafted(
-        self, locked: LockedStack, job: Job, finished: FinishedJob, contents: Contents | None
+        self,
+        locked: LockedStack,
+        job: Job,
+        finished: FinishedJob,
+        contents: Contents | None,
+        copy: Path | None,
     ) -> Attempt:
         check, output = job.task.check, finished.output
         drafts = self._recorder.drafts(locked.record, job, finished, contents)
         if check.is_own:
+            lines, tests = output.project_lines, None
+            if copy and check.code:
+                # The result holds for as long as the originals of the files that it used stay the same.
+                lines = check.code.with_originals(lines, copy)
+                named = partial(self._recorder.line, redact=finished.redact)
+                folders = [finished.work / "events", copy]
+                tests = await asyncio.to_thread(junit.read_tests, folders, output.started, output.log, named)
             state = await asyncio.to_thread(
-                self._project.after_job, check, output.project_lines, output.started, bool(output.trace)
+                self._project.after_job, check, lines, output.started, bool(output.trace)
             )
-            drafts = [replace(draft, project=state) for draft in drafts]
+            drafts = [replace(draft, project=state, tests=tests) for draft in drafts]
         unclear = [
             draft
             for draft in drafts
@@ -162,7 +197,10 @@ class Attempts:
         keys, check = list(map(locked.record.key, task.slots)), task.check
         name: list[object] = [[(astuple(key), [run.id for run in self._evidence.runs(key)]) for key in keys]]
         if check.is_own:
-            name += [astuple(self._project.declared(check)), check.inputs is None and self._run_id]
+            name += [
+                astuple(self._project.declared(check)),
+                (check.inputs is None or check.code) and self._run_id,
+            ]
         if side:
             name.append(side.to_json())
         return Job(

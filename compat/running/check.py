@@ -11,6 +11,7 @@ from compat.digest import digest
 from compat.planning.matrix import Limits, OwnCheck
 from compat.records.model import Slot
 from compat.rows.facts import IMPORTS
+from compat.running.copies import ProjectCode
 from compat.running.workload import Workload
 
 _NO_PROGRESS, _COLLECTIVE_TIMEOUT = 300, 120  # seconds, for the tiny workload
@@ -36,12 +37,14 @@ class Check:
     limits: TimeLimits
     needs: tuple[str, ...] = ()
     companions: tuple[str, ...] = ()
+    optional: tuple[str, ...] = ()  # as in its `Spec`
     torchrun_always: bool = False
     uses_workload: bool = False
     memory_per_rank: int = 0  # 0: not known
     imports_part: str | None = None  # the package that it loads first, and so answers for in `imports`
     may_need_gpu: bool = False
     folder: Path | None = None  # where a user's own check runs; None for a built-in one
+    code: ProjectCode | None = None  # if set, each job runs in a copy of this, and not in `folder` itself
     inputs: tuple[str, ...] | None = ()  # None: not declared, so its results hold for one run only
     env: tuple[tuple[str, str], ...] = ()
     pass_env: tuple[str, ...] = ()
@@ -66,6 +69,7 @@ class Check:
             limits=TimeLimits(*(ours or theirs for ours, theirs in zip(chosen, usual, strict=True))),
             needs=spec.needs,
             companions=spec.companions,
+            optional=spec.optional,
             torchrun_always=spec.torchrun_always,
             uses_workload=spec.uses_workload,
             memory_per_rank=spec.memory_per_rank,
@@ -76,7 +80,7 @@ class Check:
         )
 
     @classmethod
-    def own(cls, own: OwnCheck, limits: Limits, folder: Path) -> "Check":
+    def own(cls, own: OwnCheck, limits: Limits, folder: Path, code: ProjectCode | None = None) -> "Check":
         collective_timeout = limits.collective_timeout or _COLLECTIVE_TIMEOUT
         return cls(
             name=own.name,
@@ -87,6 +91,7 @@ class Check:
             torchrun_always=own.distributed,
             uses_workload=own.workload,
             folder=folder,
+            code=code,
             inputs=own.inputs,
             env=own.env,
             pass_env=own.pass_env,

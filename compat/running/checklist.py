@@ -11,6 +11,7 @@ from compat.records.model import Device, Skip, Slot, Suite
 from compat.rows.facts import IMPORTS
 from compat.running.check import Check, Task
 from compat.running.comparison import NO_COMPARISON, Comparison
+from compat.running.copies import working_tree
 from compat.running.workload import Workload
 
 
@@ -37,7 +38,8 @@ class Checklist:
             for spec, parts in _asked(matrix)
             if matrix.checks or comparison.enables(spec)
         ]
-        own = [Check.own(check, matrix.limits, matrix.folder) for check in matrix.check]
+        code = working_tree(matrix.folder) if comparison.is_trial else None
+        own = [Check.own(check, matrix.limits, matrix.folder, code) for check in matrix.check]
         self.checks = {check.name: check for check in (*built_in, *own)}
         names = (*(check.name for check in built_in), *sorted(check.name for check in own))
         self.suite = Suite(names, workload.name, workload.digest)
@@ -64,12 +66,12 @@ class Checklist:
             is_listed = any(name.partition("/")[0] == check.name for name in self._listed)
             if check.is_own or is_listed:  # asked for by name, so its absence is worth a word
                 yield Skip(check.name, 1, 1, _needs(missing))
-        elif missing := set(check.companions).difference(installed):
+        elif missing := set(check.companions).difference(installed, check.optional):
             yield Skip(check.name, 1, 1, _needs(missing))
         elif check.torchrun_always and "torch" not in installed:
             yield Skip(check.name, 1, 1, "needs torch, for torchrun")
         else:
-            yield from self._at_each_size(check)
+            yield from self._at_each_size(check, installed)
 
     def _counted(self, check: Check, named: list[str], installed: Collection[str]) -> Collection[str]:
         """The packages that may meet a check's `needs`."""
@@ -77,10 +79,13 @@ class Checklist:
             return base.lock.pins.keys() & installed
         return installed if check.is_own or check.compares else named
 
-    def _at_each_size(self, check: Check) -> Iterator[Task | Skip]:
+    def _at_each_size(self, check: Check, installed: Collection[str]) -> Iterator[Task | Skip]:
         together: dict[tuple[int, int, bool], list[Slot]] = defaultdict(list)
         too_small = []
         for part in check.parts:
+            if missing := set(part.needs).difference(installed):
+                yield Skip(check.name, 1, 1, _needs(missing), part.name)
+                continue
             slots = self._slots(check, part)
             too_small += [] if slots else [part]
             for slot in slots:
@@ -98,8 +103,11 @@ class Checklist:
             for ranks, nodes in self._sizes
             if part.fewest_ranks <= ranks * nodes <= (part.most_ranks or ranks * nodes)
         ]
-        if part.fewest_ranks == 1 and all(slot.is_rehearsal for slot in slots):
-            slots.append(check.slot(part.name))  # none of the matrix's sizes gives it a verdict
+        may_add_size = part.fewest_ranks == 1 or (self._comparison.is_trial and not is_rehearsed)
+        if may_add_size and all(slot.is_rehearsal for slot in slots):
+            slots.append(
+                check.slot(part.name, part.fewest_ranks)
+            )  # none of the matrix's sizes gives a verdict
         return slots
 
 

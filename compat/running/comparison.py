@@ -24,6 +24,9 @@ class Comparison:
 
     base: Base | None = None
     project: Path | None = None
+    # For `compat try`. Each part then gets the ranks that it needs, a user's check runs in a copy of the project,
+    # and earlier failures are run again.
+    is_trial: bool = False
 
     @cached_property
     def uses(self) -> ProjectUses:

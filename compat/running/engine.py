@@ -157,6 +157,10 @@ class Engine:
         standing = self._store.evidence.standing(record.key(slot))
         return list(filter(self._settled.holds, standing))
 
+    def has_run(self, record: StackRecord, slot: Slot) -> bool:
+        """Tell whether this run itself started that part, and did not take an earlier result."""
+        return any(not made.reused_from for made in self._settled.made(record.key(slot)))
+
     def outcomes(self, record: StackRecord) -> set[str]:
         """Of what this run itself did for a stack. Rehearsals do not count."""
         keys = (record.key(slot) for slot in record.slots if not slot.is_rehearsal)

@@ -40,6 +40,7 @@ class Job:
     settings: Mapping[str, str]  # the caller's NCCL_*, TORCH_* and LD_*
     traced: bool
     hub_cache: Path  # for a workload whose data comes from the hub
+    linked: tuple[Path, ...] = ()  # where the links lead in the copy of the project that it runs in
     side: sides.Side | None = None  # for a check that compares
     uses: str | None = None  # the project's, as JSON, for the check that reads them
 
@@ -88,6 +89,7 @@ def launch(job: Job, work: Path, placement: Placement, lifeline: Path | None) ->
     if job.uses:
         (scratch_folder(work) / sides.USES).write_text(job.uses)
     given = [job.side.given] if job.side and job.side.given else []
+    given += job.linked
     uses_hub = check.uses_workload and job.workload.needs_network
     job.environment.supervise(
         Launch(

@@ -16,6 +16,12 @@ from compat.running.traces import Trace, read_project_lines, read_trace
 _LONGEST_STACK = 20_000
 _RAISED = re.compile(r"(?m)^\[default(\d+)\]:.{0,40}Traceback \(most recent call last\)")
 _INNERMOST_FRAME = re.compile(r'most recent call first\):\n\s+File "([^"]*)", line \d+ in (\S+)')
+# How Python, a shell and pytest say that the command names something that is not there.
+_NO_SUCH_PROGRAM = re.compile(
+    r"(?m)^(?:\[default\d+\]:)?(?:\S*python[\d.]*: (can't open file .*|No module named \w+$)"
+    r"|\S*sh: (?:\d+: )?(cannot open .*: No such file|\S+\.sh: No such file or directory)"
+    r"|ERROR: (file or directory not found: .*))"
+)
 _COLLECTIVE = re.compile(r"torch/(distributed|nn/parallel|autograd)/|torch/cuda/(__init__|streams)\.py")
 
 
@@ -73,7 +79,8 @@ def read_job_output(
         peak_memory=max(each["peak_memory"] for each in seen),
         stopped_for=first("stopped_for"),
         signalled_by=first("signalled_by"),
-        not_started=first("not_started"),
+        not_started=first("not_started")
+        or (_missing_program(own_log, first("exit_code")) if is_own else None),
         disk_full=bool(first("disk_full")),
         shm_full=bool(first("shm_full")),
         oom_kills=first("oom_kills") or 0,
@@ -90,6 +97,14 @@ def read_job_output(
         started=min((node_folder(work, node) / "order.json").stat().st_mtime for node in range(nodes)),
         suspended_seconds=max(each.get("suspended_seconds", 0) for each in seen),
     )
+
+
+def _missing_program(log: str, exit_code: int | None) -> str | None:
+    """Find a mistake in the check's command, which says nothing of the stack."""
+    found = _NO_SUCH_PROGRAM.search(log) if exit_code else None
+    # Further down, it may come from a process that one of the user's tests started.
+    is_at_start = found and not log[: found.start()].strip().count("\n")
+    return next(filter(None, found.groups())) if found and is_at_start else None
 
 
 def _with_global_ranks(log: str, first_rank: int) -> str:

@@ -107,16 +107,16 @@ class Packages:
     def user_locker(self) -> UserLocker:
         has_project = self._user_locks or self.matrix.project
         return UserLocker(
-            self.locker, self._wheelhouse, self.project if has_project else None, self.matrix.as_of
+            self.locker, self.wheelhouse, self.project if has_project else None, self.matrix.as_of
         )
 
     @cached_property
-    def _wheelhouse(self) -> Wheelhouse:
+    def wheelhouse(self) -> Wheelhouse:
         return Wheelhouse(self.index, self.uv, self._cache.area("wheels"), self.root)
 
     @property
     def wheels(self) -> WheelSource:
-        return self.fetched or self._wheelhouse
+        return self.fetched or self.wheelhouse
 
     def comparison(self) -> Comparison:
         """For `usage` and `handoff`. If the base cannot be locked, its own row says why."""

@@ -5,7 +5,7 @@ import sys
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 
 from compat.planning.names import StackNames
 from compat.planning.stack import Stack
@@ -26,6 +26,7 @@ class Progress:
         self._guard = threading.Lock()
         self._last_said = time.monotonic()
         self.name = StackNames()
+        self._display = ExitStack()
 
     def say(self, line: str) -> None:
         with self._guard, suppress(OSError):  # a closed terminal must not end the run
@@ -70,7 +71,20 @@ class Progress:
         finally:
             ended.set()
 
-    def shown(self) -> AbstractContextManager[object]:
+    @contextmanager
+    def shown(self) -> Iterator[None]:
+        with self._display:
+            self._display.enter_context(self._new_display())
+            yield
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Take the live lines off the terminal for a moment, inside `shown`, so that standard output can be written."""
+        self._display.close()
+        yield
+        self._display.enter_context(self._new_display())
+
+    def _new_display(self) -> AbstractContextManager[object]:
         if not sys.stderr.isatty():
             return self._breaking_silence()
         from rich.console import Console

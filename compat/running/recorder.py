@@ -49,6 +49,8 @@ class Recorder:
 
     def redactor(self, job: Job, work: Path, output: JobOutput) -> Redactor:
         places = {"work": work, "env": Path(job.environment.python).parent.parent, "compat": job.programs}
+        if job.task.check.folder:  # it may be a copy
+            places["matrix"] = job.task.check.folder
         if len(places["env"].parts) <= 2:  # a system interpreter's /usr is no place of ours
             del places["env"]
         return Redactor({**self._places, **places}, self._indexes, output.hosts, dict(job.task.check.env))

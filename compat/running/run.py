@@ -142,7 +142,7 @@ def _assemble(
     places = {"cache": cache.root, "out": store.folder.resolve(), "matrix": matrix.folder}
     recorder = Recorder(store, places, packages.index.settings.addresses, machine.processor)
     project = Project(matrix.folder, store, cache.root)
-    settled = Settled(store.evidence, checklist.checks, project, policy)
+    settled = Settled(store.evidence, checklist.checks, project, policy, comparison)
     environments = Environments(runner, manifests, progress)
     programs = install_programs(cache.area("programs"))
     materials = Materials(programs, workload, cache.area("work"), cache.area("datasets"), comparison)

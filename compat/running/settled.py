@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from compat.records.evidence import Evidence
 from compat.records.model import CheckRecord, Key
 from compat.running.check import Check
+from compat.running.comparison import NO_COMPARISON, Comparison
 from compat.running.judge import TIME_CAUSES, VERSION_CAUSES
 from compat.running.project import Project
 
@@ -33,8 +34,14 @@ def may_be_chance(runs: Sequence[CheckRecord]) -> bool:
 
 class Settled:
     def __init__(
-        self, evidence: Evidence, checks: Mapping[str, Check], project: Project, policy: Policy
+        self,
+        evidence: Evidence,
+        checks: Mapping[str, Check],
+        project: Project,
+        policy: Policy,
+        comparison: Comparison = NO_COMPARISON,
     ) -> None:
+        self._comparison = comparison
         self._evidence = evidence
         self._checks = checks
         self._project = project
@@ -71,11 +78,24 @@ class Settled:
         """Whether it is surely still true, under today's limits and with the project as it is."""
         if self._is_new(record) or record.outcome == "error":
             return True
+        if self._is_forgotten(record):
+            return False
         check = self._checks[record.key.slot.check]
         is_known = not check.is_own or (
             check.inputs is not None and bool(record.project and record.project.is_complete)
         )
         return is_known and self._evidence.counts(record) and self.is_comparable(record)
+
+    def _is_forgotten(self, record: CheckRecord) -> bool:
+        """Tell whether `compat try` runs an earlier failure again, since the user may have mended its cause.
+
+        A failure of the base would excuse the same one in the candidate, and so is never taken on trust.
+        """
+        base = self._comparison.base
+        if not (self._comparison.is_trial and base and record.outcome == "fail"):
+            return False
+        is_sure = record.cause in VERSION_CAUSES and not record.key.slot.is_own
+        return record.key.lock == base.lock.name or not is_sure
 
     def is_comparable(self, record: CheckRecord) -> bool:
         """Whether a run today would be the same experiment, as far as anything shows."""

@@ -27,9 +27,8 @@ jobs:
         if: runner.environment == 'github-hosted'
         run: sudo rm -rf /usr/share/dotnet /usr/local/lib/android /usr/local/.ghcup /opt/hostedtoolcache/CodeQL
       @INSTALL@
-      # Only later runs of the same pull request can read what this saves.
-      - name: Keep the base's results
-        uses: actions/cache@v5
+      - name: Take the results of this pull request's earlier runs
+        uses: actions/cache/restore@v5
         with:
           path: ${{ runner.temp }}/compat-try
           key: compat-try-${{ github.run_id }}-${{ github.run_attempt }}
@@ -41,3 +40,10 @@ jobs:
         run: >-
           compat try --base HEAD^1 --from "$LOCK" --device cpu
           --out "$RUNNER_TEMP/compat-try" --summary "$GITHUB_STEP_SUMMARY"
+      # Also after "broken" or "unknown", which is when another push follows. Only this pull request can read it.
+      - name: Keep the results
+        if: always()
+        uses: actions/cache/save@v5
+        with:
+          path: ${{ runner.temp }}/compat-try
+          key: compat-try-${{ github.run_id }}-${{ github.run_attempt }}

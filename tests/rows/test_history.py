@@ -14,8 +14,9 @@ from compat.cli.main import main
 from compat.errors import InputError
 from compat.locking.lockfile import Lock, Pin
 from compat.records import packing
+from compat.records.archive import PACKED_MARK
 from compat.records.model import CheckRecord, Slot, Suite, Superseded
-from compat.records.store import PACKED_MARK, Store
+from compat.records.store import Store
 from compat.report.folder import publish_folder
 from compat.rows import build as row_module
 from compat.rows.compiling import compile_rows

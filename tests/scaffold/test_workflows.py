@@ -151,6 +151,8 @@ def test_the_pull_request_workflow_passes_a_safe_bump_and_fails_one_that_breaks_
     assert not any("${{" in step.get("run", "") for step in job["steps"])
     checkout = next(step["with"] for step in job["steps"] if "checkout" in step.get("uses", ""))
     assert checkout["persist-credentials"] is False
+    restore, _, save = job["steps"][-3:]
+    assert save["if"] == "always()" and save["with"].items() < restore["with"].items()
 
     for version, status, said in (("2.0", 0, "good: lib"), ("3.0", 1, "train.py:1")):
         git(project.folder, "checkout", "-qb", f"bump-{version}", "main")
@@ -159,7 +161,7 @@ def test_the_pull_request_workflow_passes_a_safe_bump_and_fails_one_that_breaks_
         git(project.folder, "checkout", "-qb", f"merge-{version}", "main")
         git(project.folder, "merge", "-q", "--no-ff", "--no-edit", f"bump-{version}")
         git(tmp_path, "clone", "-q", f"--depth={checkout['fetch-depth']}", project.folder.as_uri(), version)
-        step, summary = job["steps"][-1], tmp_path / f"{version}.md"
+        step, summary = job["steps"][-2], tmp_path / f"{version}.md"
         variables = project.variables | {name: filled(value, {}) for name, value in step["env"].items()}
         variables |= {"RUNNER_TEMP": str(tmp_path / "temp"), "GITHUB_STEP_SUMMARY": str(summary)}
         ended = bash(step["run"], tmp_path / version, variables | {"UV_DEFAULT_INDEX": f"{index.url}/simple"})

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from importlib.util import find_spec
+
 from ..common import events, ranks, rehearsal, workload
 from . import conventions, generation, updates
 from .curves import Curves
@@ -14,6 +16,7 @@ def main() -> None:
         rank.join()
     subject = Subject(rank, workload.read())
     curves = Curves(subject)
+    has_peft = find_spec("peft") is not None
 
     def lora() -> None:
         updates.check(subject, LORA)
@@ -33,9 +36,14 @@ def main() -> None:
         if rank.count == 1:
             conventions.note_unequal_batches(subject)
 
+    def resume() -> None:
+        if not has_peft:  # or else `lora` has shown that the loss falls
+            curves.check_training(FULL)
+        curves.check_resuming(LORA if has_peft else FULL)
+
     def fsdp() -> None:
         with rehearsal.of_trainer(rank):
-            for method in (FSDP_LORA, FSDP_FULL):
+            for method in (FSDP_LORA, FSDP_FULL) if has_peft else (FSDP_FULL,):
                 updates.check(subject, method)
                 curves.check_training(method)
                 curves.check_resuming(method)
@@ -46,7 +54,7 @@ def main() -> None:
             "full": full,
             "accumulate": accumulate,
             "checkpointing": lambda: updates.check(subject, FULL, checkpointing=True),
-            "resume": lambda: curves.check_resuming(LORA),
+            "resume": resume,
             "generate": lambda: generation.check(subject),
             "fsdp": fsdp,
         }

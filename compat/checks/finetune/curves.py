@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -112,11 +113,12 @@ class Curves:
 
     @cached_property
     def _data(self) -> Any:
-        import datasets
-
         events.phase("loading data")
         path, tokenizer = self.rank.folder / "train.jsonl", self.subject.tokenizer
-        corpus.write_training_data(path, steps=self.steps, batch=self.subject.batch)
+        written = corpus.write_training_data(path, steps=self.steps, batch=self.subject.batch)
+        if not find_spec("datasets"):  # Trainer takes a list too
+            return training.even_examples(tokenizer(written)["input_ids"])
+        import datasets
 
         def tokenize(rows: Any) -> dict[str, list[list[int]]]:
             examples = training.even_examples(tokenizer(rows["text"])["input_ids"])

@@ -3,7 +3,8 @@
 import difflib
 import os
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
 
@@ -14,13 +15,14 @@ from packaging.version import Version
 from compat.checks.common.findings import some
 from compat.environments.cache import Cache
 from compat.errors import InputError
+from compat.gpu_text import Gpu
 from compat.locking import metadata
 from compat.locking.index import BUILD
 from compat.locking.lockfile import Lock, changes
 from compat.locking.resolvers import Unresolvable
 from compat.locking.source_builds import BuildFailed
 from compat.locking.target import Target
-from compat.locking.user_lock import OwnProject, UserLock
+from compat.locking.user_lock import Origin, OwnProject, UserLock
 from compat.locking.user_locker import BROUGHT_BY_TORCH
 from compat.planning.addresses import Git, is_git, logins_in, shareable
 from compat.planning.base_python import python_of
@@ -34,8 +36,10 @@ from compat.running.progress import Progress
 from compat.running.user_locks.places import is_project
 from compat.running.user_locks.project import read_project
 from compat.running.user_locks.reading import checked_names
+from compat.search.trying.answer import Changes
 from compat.search.trying.commands import not_locked
 from compat.search.trying.committed import Commit
+from compat.search.trying.coverage import main_packages
 from compat.versions import cuda_axis
 
 _CHANGED_ELSEWHERE = "it changed only for another platform, extra or group"
@@ -47,6 +51,10 @@ class Question:
     moves: tuple[Requirement, ...] = ()
     base: str | None = None  # a file or a commit, in place of moves
     logins: tuple[str, ...] = ()
+    tasks: tuple[str, ...] = ()  # of lm-eval, whose definitions are compared
+    gpu: Gpu = field(default_factory=Gpu)  # the card and the driver that the lock is meant for
+    tolerance: float = 0.01  # by which a score may change
+    search_seconds: float = 600  # for finding the culprit
 
     @classmethod
     def of(cls, lock: Path, moves: Sequence[str], base: str | None) -> "Question":
@@ -108,12 +116,12 @@ class Sides:
         self.packages = packages = Packages(matrix, resolver, installs_project=True)
         self.mine: UserLock = packages.base(python)
         self._before = self.mine
+        self.commit: Commit | None = None
         if question.base and os.path.isfile(question.base):
             self._before = packages.read_lock(Path(question.base), python)
         elif question.base:
-            self._before = packages.read_lock(
-                lock, python, Commit(question.base, lock, Cache().area("tries"))
-            )
+            self.commit = Commit(question.base, lock, Cache().area("tries"))
+            self._before = packages.read_lock(lock, python, self.commit)
         for move in question.moves:
             self._refuse_unless_movable(move)
         # The matrix may add what its own checks need, and cannot move a pin.
@@ -168,6 +176,33 @@ class Sides:
                 return self.with_versions({}, ranges)
             except Unresolvable:
                 raise refusal from None
+
+    def as_asked(self, base: Lock) -> Changes:
+        """Give the releases that the moves ask for, when there is no lock to read them from."""
+        found: Changes = {}
+        for move in (move for move in self.question.moves if not move.url):
+            with suppress(Unresolvable):
+                old = base.pins.get(move.name)
+                found[move.name] = (old.public if old else None, self.releases(move)[-1])
+        return found
+
+    def with_old_code(self, base: Lock) -> Lock:
+        """Build the project's own packages from the commit of `--base`. One that does not build there stays."""
+        for pin in base.direct.values():
+            if self.commit and pin.content and (folder := self.commit.old(self.packages.root / pin.source)):
+                origin = Origin(pin.source, pin.name, read_from=folder.as_uri())
+                with suppress(BuildFailed, InputError):
+                    old = self.packages.wheelhouse.pinned(origin, self._python, partial(Lock, base.text)).pin
+                    base = Lock(base.text.replace(pin.requirement(), old.requirement()))
+        return base
+
+    def wheel_of(self, name: str, lock: Lock, option: str) -> Path:
+        if name not in lock.pins:
+            raise InputError(
+                f"{option} needs {name} on both sides, and {self.question.lock} does not have it."
+            )
+        announce = partial(before_download, self._progress, self.stack(lock))
+        return self.packages.wheels.wheels(lock, announce, [lock.pins[name]])[0].path
 
     def with_versions(self, versions: Mapping[str, str], more: Sequence[str] = ()) -> Lock:
         """The user's lock with the moved packages at these releases."""
@@ -265,14 +300,15 @@ class Sides:
         )
         return [said] if unmet else []
 
-    def doubts_if_unmoved(self, base: Lock) -> list[str]:
-        """Why two equal sides may not mean that nothing changes for the user."""
+    def doubts(self, base: Lock, candidate: Lock) -> list[str]:
+        """Say why the two locks may not show all that changes for the user."""
         if not self.question.base:
             return [
                 f"{self.question.lock} does not pin {move.name}, so compat cannot tell which release you have. "
                 "Give the output of pip freeze with --from FILE."
                 for move in self.question.moves
-                if move.name not in self.mine.pins and move.name not in base.direct and move.name in base.pins
+                if move.name not in (*self.mine.pins, *base.direct, *changes(base, candidate))
+                and move.name in base.pins
             ]
         declared = {
             each.name
@@ -280,10 +316,13 @@ class Sides:
             for group in (project.requirements, *project.groups.values())
             for each in group
         }
+        declared |= main_packages() if self.mine.is_solved else {*self.mine.names, *self.mine.unselected}
+        # Beside a change that could be tested, a package that cannot be built here counts only if it moved.
+        unbuilt = () if changes(base.without(self.left_out), candidate) else self.left_out
         return self.staleness() + [
             f"{name} could not be tested here: {why}"
             for name, why in self.not_installed(base).items()
-            if name in self.left_out or (name in declared and why == _CHANGED_ELSEWHERE)
+            if name in unbuilt or (name in declared and why == _CHANGED_ELSEWHERE)
         ]
 
     @cached_property

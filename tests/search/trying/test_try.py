@@ -138,12 +138,12 @@ def frozen(project):
     return project
 
 
-def test_only_what_passed_before_counts_and_the_base_runs_once(frozen):
-    works = check(frozen, "works", "import lib")
-    frozen.matrix("\n".join(["checks = []", works, check(frozen, "fails", "import lib, absent")]))
+def test_a_pass_of_the_base_is_kept_until_a_file_that_it_read_changes(frozen):
+    frozen.matrix("checks = []\n" + check(frozen, "works", "import lib, helper"))
+    frozen.write("helper.py", "")
     first, second = frozen.json("try", "lib==2.0"), frozen.json("try", "lib==3.0")
-    assert [each["check"] for each in first["already_failing"]] == ["fails"]
-    assert (first["verdict"], first["runs"], second["runs"]) == ("good", 4, 2)
+    frozen.write("helper.py", "n = 1")
+    assert (first["runs"], second["runs"], frozen.json("try", "lib==3.0")["runs"]) == (2, 1, 2)
 
 
 def test_a_later_release_that_mends_the_fault_is_named_too(frozen):
@@ -335,11 +335,11 @@ def renaming(project):
     return project
 
 
-def test_code_that_usage_cannot_vouch_for_gets_a_warning(renaming):
-    renaming.write("a.py", "import lib\nif lib.__name__ and hasattr(lib, '__path__'):\n    lib.old")
+def test_code_that_usage_cannot_vouch_for_is_unknown(renaming):
+    renaming.write("a.py", "import lib\ntry:\n    lib.old\nexcept Exception:\n    print('failed')\n")
     renaming.write("b.py", "print 1")
-    guarded, unread = renaming.json("try", "lib==2.0")["warnings"]
-    assert guarded.startswith("a.py:3 uses old") and unread.startswith("usage did not read b.py")
+    answer = renaming.json("try", "lib==2.0", expect=3)
+    assert answer["reasons"][-1].startswith("b.py") and not answer["regressions"]
 
 
 def test_no_older_release_is_offered_to_code_that_was_changed_for_the_newer(renaming):
@@ -356,7 +356,7 @@ def test_a_package_that_imports_on_neither_side_is_not_called_safe(project):
         project.wheel("lib", version, **module("lib", "raise OSError('no libfoo')"))
     project.write("requirements.txt", "lib==1.0\n")
     project.matrix("")
-    assert "lib imports on neither side" in project.compat("try", "lib==2.0").stdout.splitlines()[0]
+    assert "nothing here exercised lib" in project.compat("try", "lib==2.0", expect=3).stdout.splitlines()[0]
 
 
 def test_a_file_that_the_command_leaves_alone_is_named(renaming):

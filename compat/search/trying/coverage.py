@@ -1,0 +1,64 @@
+"""Which packages and parts a trial really exercised. Importing a main package is not exercising it."""
+
+from collections.abc import Collection, Mapping
+
+from compat.checks.catalog import specs
+from compat.planning.stack import MAIN_PACKAGES
+from compat.rows.facts import IMPORTS, Cell, undeclared_needs
+from compat.running.check import Check
+from compat.running.environments import LockedStack
+from compat.running.user_locks.reading import NOTABLE
+from compat.search.trying.judging import Result
+
+
+def main_packages() -> set[str]:
+    """Name the packages of the fine-tuning stack, for which `good` needs more than an import."""
+    of_checks = (name for spec in specs().values() for name in spec.needs)
+    of_parts = (name for spec in specs().values() for part in spec.parts for name in part.needs)
+    return {*MAIN_PACKAGES, *NOTABLE, *of_checks, *of_parts}
+
+
+def exercised(cell: Cell, result: Result, check: Check, device: str) -> set[str]:
+    """Name the packages for which a result that worked is evidence."""
+    used = set(result.used or ())
+    if check.is_own:
+        # transformers and peft import the GPU libraries that they find, whether or not a test uses them.
+        return {*check.needs, *(used.difference(NOTABLE) if device == "cpu" else used)}
+    if check.name == IMPORTS:
+        return {cell.part or ""} - main_packages()
+    of_part = [name for part in check.parts if part.name == cell.part for name in part.needs]
+    undeclared = [needed for asker, needed in undeclared_needs() if asker in check.needs]
+    companions = set(check.companions).difference(check.optional)
+    return {*check.needs, *of_part, *undeclared, *companions, *(used - main_packages())}
+
+
+def why_not_exercised(name: str, results: Mapping[Cell, Result], not_run: Mapping[str, str]) -> str:
+    own_check = next((spec.name for spec in specs().values() if spec.needs == (name,)), None)
+    for cell, result in results.items():
+        is_about_it = cell.part == name if cell.check == IMPORTS else cell.check == own_check
+        if is_about_it and result.outcome != "pass":
+            ending = "was skipped" if result.outcome == "skipped" else "does not pass"
+            return f"{result.failure.title} {ending}: {result.failure.reason}"
+    if own_check and own_check in not_run:
+        return f"the {own_check} check was skipped: {not_run[own_check]}"
+    return f'no check that passes exercises it. Add a [[check]] that does, with needs = ["{name}"]'
+
+
+def not_run(
+    locked: LockedStack, results: Mapping[Cell, Result], worked_before: Collection[Cell]
+) -> dict[str, str]:
+    """Give the reason for each check that did not run at all, and for each such part of the others."""
+    ran = {(cell.check, cell.part) for cell, each in results.items() if each.outcome != "skipped"}
+    reasons = {(cell.check, cell.part): "it applied only before the move" for cell in worked_before}
+    for slot in (slot for slot in locked.record.slots if slot.is_rehearsal):
+        reasons[slot.check, slot.part] = "needs GPUs"
+    reasons |= {(skip.check, skip.part): skip.reason for skip in locked.record.skips}
+    reasons |= {(cell.check, cell.part): each.failure.reason for cell, each in results.items()}
+    checks = {check for check, _ in ran}
+    found: dict[str, str] = {}
+    for (check, part), reason in reasons.items():
+        if check not in checks:
+            found.setdefault(check, reason)
+        elif part and (check, part) not in ran:
+            found[f"{check}/{part}"] = reason
+    return {name: reason for name, reason in found.items() if name.partition("/")[0] != IMPORTS}
