@@ -13,6 +13,8 @@ from compat.diagnosis.tracebacks import Frame, Raised
 _NO_MODULE = re.compile(r"No module named '?([\w.]*\w)")
 _NO_LIBRARY = re.compile(r"(?<![\w/.-])lib([\w.+-]{1,200}): cannot open shared object")
 _BUNDLED = re.compile(r"-[0-9a-f]{8}\b")  # auditwheel's mark on a library that it copied into a wheel
+# These libraries have CUDA's major version in their names.
+_NO_CUDA_LIBRARY = re.compile(r"\blib(?:cudart|cublas|cublasLt|nvrtc|cupti)\.so\.(\d+)[.\d]*: cannot open")
 _NO_NAME = re.compile(
     r"cannot import name '?\w+'? from (?:partially initialized module )?'([\w.]+)'"
     r"(?:.*\(([^()]*[/\\][^()]*)\))?"
@@ -164,6 +166,26 @@ def misses_own_library(text: str, raised: Raised | None) -> bool:
     importer = packages_passed(raised)[:1] if raised else []
     # A binding is named just as the system's library is: `libmagic.so.1`, for magic.
     return bool(_BUNDLED.search(found[1])) or any(found[1].startswith(f"{name}_") for name in importer)
+
+
+def built_for_another_cuda(text: str, raised: Raised | None) -> tuple[LogRule, BlamedPair] | None:
+    """Recognise a wheel that misses a library of CUDA. torch brings those, but only of its own major version."""
+    found = _NO_CUDA_LIBRARY.search(text)
+    if not found or (raised and any(frame.path.endswith("torch/__init__.py") for frame in raised.frames)):
+        return None
+    files = [
+        *_NATIVE_FILE.findall(text),
+        *(frame.path for frame in reversed(raised.frames if raised else [])),
+    ]
+    package = _asker([owner for owner in map(owners.owner_of_path, files) if isinstance(owner, str)], "torch")
+    if not package:
+        return None
+    advice = (
+        f"This {package} wheel is built for CUDA {found[1]}, and the installed torch is not: "
+        '`python -c "import torch; print(torch.version.cuda)"` shows its CUDA. Install the build of '
+        f"{package} for that major version, or a torch for CUDA {found[1]} if your driver can run it."
+    )
+    return LogRule("cuda-library-mismatch", Weight.CERTAIN, advice=advice), BlamedPair(package, "torch")
 
 
 def crashed_on_loading(text: str, crash: Sequence[Frame]) -> BlamedPair | None:

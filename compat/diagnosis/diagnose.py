@@ -150,7 +150,7 @@ def _seen(cause: str, summary: str, ranked: list[Ranked]) -> Diagnosis:
         cause,
         "high",
         _one_line(summary),
-        causes.get(cause, causes["unknown"]).advice,
+        (agreeing[0].rule.advice if agreeing else "") or causes.get(cause, causes["unknown"]).advice,
         evidence=_quotes(agreeing),
         consequences=_quotes(r.finding for r in ranked if r.cause != cause),
         packages=agreeing[0].pair.names if agreeing and cause in VERSION_FAULTS else (),
@@ -256,6 +256,8 @@ def _summary(finding: Finding) -> str:
         text = re.sub(r" \([^()\s]+\.(?:py|so)\)$", "", text)  # the lacker's file says no more than its name
         if finding.rule.cause == "missing-dependency":
             return _one_line(f"{pair.asker} needs {pair.lacker}, which is not installed: {text}")
+        if finding.rule.cause == "cuda-library-mismatch" and pair.lacker == "torch":
+            return _one_line(f"{pair.asker} is built for another major version of CUDA than torch: {text}")
         return _one_line(f"{pair.asker} needs what {pair.lacker} lacks: {text}")
     return _one_line(text)
 

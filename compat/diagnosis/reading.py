@@ -9,6 +9,7 @@ from compat.diagnosis.blame import (
     BETWEEN_LIBRARIES,
     BUILT_FOR_ANOTHER_TORCH,
     between_libraries,
+    built_for_another_cuda,
     crashed_on_loading,
     is_under_our_check,
     judge,
@@ -232,6 +233,8 @@ class LogReader:
             finding.rule = replace(finding.rule, weight=Weight.VAGUE, blame=blame)
         if not judged and finding.rule.cause in VERSION_FAULTS:
             finding.pair = pair_in_message(finding.rule, finding.text, raised)
+        if other_cuda := built_for_another_cuda(finding.text, raised):
+            finding.rule, finding.pair = other_cuda
         last_words = finding.rule.cause in _LAST_WORDS and finding.rule.weight < Weight.MACHINE
         if last_words and raised is None and (pair := crashed_on_loading(finding.text, finding.crash)):
             finding.rule, finding.pair = BUILT_FOR_ANOTHER_TORCH, pair

@@ -99,18 +99,18 @@ def test_a_vllm_kernel_that_is_no_library_fails_although_vllm_imports(tmp_path):
 def test_a_kernel_that_needs_the_driver_hides_no_abi_mismatch(tmp_path, second, code):
     # The RECORD lists each kernel as a library, and a package of its name, which Python prefers, plays it.
     files = {
-        "torch.py": "",
         "vllm/__init__.py": VLLM,
         "vllm/_C.abi3.so": "",
         "vllm/_C/__init__.py": f"raise ImportError({NO_DRIVER!r})",
         "vllm/_moe_C.abi3.so": "",
         "vllm/_moe_C/__init__.py": second,
     }
+    install(tmp_path, "torch", "1.0", {"torch.py": ""})
     install(tmp_path, "vllm", "1.0", files)
     ending = launch(sys.executable, tmp_path, "imports", "vllm")
     assert ending.code == code
-    skips = [event["reason"] for event in ending.of("skip")]
-    assert skips == ([] if code else [f"vllm._C needs a GPU: {NO_DRIVER}"])
+    assert not ending.of("skip")
+    assert any("was not tested" in event["text"] for event in ending.of("note")) == (not code)
 
 
 def test_a_second_import_fails_as_the_first_did(tmp_path):

@@ -44,6 +44,8 @@ MACHINE = {
     "FileNotFoundError: [Errno 2] No such file or directory: 'g++'": "missing-dependency",
     "ImportError: libGL.so.1: cannot open shared object file: No such file": "missing-dependency",
     "OSError: libcuda.so.1: cannot open shared object file: No such file": "missing-dependency",
+    "OSError: /lib/libstdc++.so.6: version `GLIBCXX_3.4.32' not found (required by x.so)": "binary-abi-mismatch",
+    "ImportError: /lib/libc.so.6: version `GLIBC_2.38' not found (required by x.so)": "binary-abi-mismatch",
     "RuntimeError: Failed to initialize NVML: Driver/library version mismatch": "driver-too-old",
     "RuntimeError: Error 803: system has unsupported display driver / cuda driver combination": "driver-too-old",
     "RuntimeError: Call to ibv_reg_mr failed with error Cannot allocate memory": "network-transport",
@@ -192,3 +194,21 @@ def test_other_crashes_keep_their_cause():
         "host-oom",
         "machine",
     )
+
+
+NO_RUNTIME = "ImportError: libcudart.so.13: cannot open shared object file: No such file or directory"
+
+
+@pytest.mark.parametrize("inner", [(), ((f"{SITE}/torch/_ops.py", "load_library", "ctypes.CDLL(path)"),)])
+def test_a_wheel_that_misses_the_cuda_runtime_is_built_for_another_cuda_than_torch(inner):
+    kernels = (f"{SITE}/vllm/platforms/cuda.py", "<module>", "import vllm._C")
+    diagnosis = diagnose_text(traceback(NO_RUNTIME, SCRIPT, kernels, *inner))
+    assert (diagnosis.cause, diagnosis.packages) == ("cuda-library-mismatch", ("vllm", "torch"))
+    assert diagnosis.summary.startswith("vllm is built for another major version of CUDA than torch")
+    assert diagnosis.advice.startswith("This vllm wheel is built for CUDA 13")
+    assert "LD_LIBRARY_PATH" not in diagnosis.advice
+
+
+def test_a_torch_that_misses_its_own_cuda_runtime_is_not_the_fault_of_who_imported_it():
+    torch = (f"{SITE}/torch/__init__.py", "<module>", "from torch._C import *")
+    assert "peft" not in diagnose_text(traceback(NO_RUNTIME, SCRIPT, LIBRARY, torch)).advice

@@ -10,7 +10,7 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
-from . import events, failed_imports, loaded, modules
+from . import events, extensions, failed_imports, loaded, modules
 
 
 def load(package: str, *, whole: bool = False) -> None:
@@ -24,6 +24,8 @@ def load(package: str, *, whole: bool = False) -> None:
     name = f"{__package__}.loaders.{package.replace('-', '_')}"
     loader = import_module(name) if find_spec(name) else None
     with importing():
+        # First, since loading an extension that was built for another torch may crash the process.
+        extensions.require_built_for_torch(package)
         if loader:
             loader.load()
         else:

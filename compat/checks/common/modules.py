@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from importlib import metadata
 from importlib.machinery import EXTENSION_SUFFIXES
 from importlib.util import find_spec
+from pathlib import Path
 
 # Shipped by mistake in many wheels; importing them runs demos or needs undeclared packages.
 _JUNK = re.compile(
@@ -28,6 +29,16 @@ def public_modules(name: str) -> list[str]:
             name, [f"{module}.py" for module in listed if module.isidentifier() and find_spec(module)]
         )
     return choose(name, paths)
+
+
+def shared_libraries(name: str) -> list[Path]:
+    """List its compiled files, without those that were built for another Python."""
+    distribution = next(iter(metadata.distributions(name=name)), None)
+    if distribution is None:  # a source tree on the path
+        return []
+    paths = (path for path in _paths(distribution) if path.endswith(".so"))
+    usable = (path for path in paths if ".cpython-" not in path or path.endswith(EXTENSION_SUFFIXES[0]))
+    return sorted(filter(Path.is_file, (Path(str(distribution.locate_file(path))) for path in usable)))
 
 
 def compiled_modules(name: str) -> list[str]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from importlib import import_module
 
@@ -14,14 +15,19 @@ _KERNELS = re.compile(r"vllm\.(_(moe_)?C(_stable_libtorch)?|vllm_flash_attn\._vl
 
 
 def load() -> None:
+    # Checks run offline. vLLM would send usage statistics, and route to a public address to learn its own.
+    os.environ.update(VLLM_NO_USAGE_STATS="1", VLLM_HOST_IP="127.0.0.1")
     import_module("torch")  # the kernels link to its libraries
+    touch("vllm", "LLM.generate", "LLMEngine.from_engine_args", "SamplingParams")
+
+
+def load_features() -> None:
     kernels = list(filter(_KERNELS.fullmatch, compiled_modules("vllm")))
     if not kernels:
         events.note("This build of vLLM has no compiled kernels that compat knows, so none were loaded.")
-    load_each(_load, ["vllm", *kernels])
-
-
-def _load(module: str) -> None:
-    import_module(module)
-    if module == "vllm":
-        touch("vllm", "LLM.generate", "LLMEngine.from_engine_args", "SamplingParams")
+    try:
+        load_each(import_module, kernels)
+    except events.CheckSkipped:
+        events.note(
+            "vLLM's kernels link to this torch. Loading them takes a GPU's driver, and was not tested."
+        )
