@@ -15,12 +15,12 @@ from compat.digest import digest
 from compat.errors import MachineError
 from compat.files import write_atomic
 from compat.locking import builds
-from compat.locking.companions import requirements
+from compat.locking.companions import companion_names, requirements, resolve_with_optional
 from compat.locking.index import Index, uploaded_by
 from compat.locking.listing import File
 from compat.locking.lockfile import Lock, Pin
 from compat.locking.request import Given, ResolveRequest
-from compat.locking.resolvers import Resolution, Resolver, Unresolvable
+from compat.locking.resolvers import Resolver, Unresolvable
 from compat.locking.target import GLIBC_MINOR, Target
 from compat.once import Once
 from compat.planning.forms import NONE
@@ -52,19 +52,25 @@ class Locker:
     def lock(
         self,
         stack: Stack,
-        for_checks: Iterable[str] = (),
+        required: Iterable[str] = (),
         constraints: Iterable[str] = (),
         given: Given | None = None,
+        *,
+        for_checks: Iterable[str] = (),
     ) -> Lock:
         """Raises Unresolvable for the stack's fault and MachineError for the machine's.
 
-        `for_checks` are the requirements that its checks add. `constraints` bind packages without adding them.
+        `required` are further requirements, and `constraints` bind packages without adding them. `for_checks`
+        are the packages that its checks would like, which are left out where they do not fit.
         """
+        own = requirements(stack, required)
+        optional = [name for name in companion_names(stack, for_checks) if name not in (*own, *stack.named)]
         request = ResolveRequest(
-            requirements(stack, for_checks),
+            (*own, *optional),
             Target(stack.python),
             None,
             tuple(constraints),
+            optional=tuple(optional),
             given=given or Given(),
         )
         until = self.cutoff(stack)
@@ -137,7 +143,8 @@ class Locker:
         if "cuda" in stack.axes or _channel(stack):
             request = self._for_build(stack, request)
         try:
-            resolution = self._resolver.resolve(request) if request.requirements else Resolution({})
+            oldest = min(filter(None, self._release_dates(stack)), default=None) if request.optional else None
+            resolution = resolve_with_optional(self._resolver, self.index, request, oldest)
         except Unresolvable as refusal:
             refusal.is_settled &= not self._is_in_doubt(request, re.findall(r"[\w-]+", str(refusal)))
             raise

@@ -39,4 +39,5 @@ class ResolveRequest:
     build_files: tuple[File, ...] = ()  # from there. They stand in for other files of the same version
     build_only: tuple[str, ...] = ()  # packages that must come from there
     hidden: tuple[File, ...] = ()  # files of find-links that must not be chosen
+    optional: tuple[str, ...] = ()  # those of the requirements that are there only for compat's checks
     given: Given = field(default=Given(), repr=False)

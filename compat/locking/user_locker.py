@@ -69,7 +69,7 @@ class UserLocker:
 
         def resolve(stack: Stack) -> Lock:
             return self._locker.lock(
-                _plain(stack), [*for_checks, *wanted.requirements], constraints, wanted.given()
+                _plain(stack), wanted.requirements, constraints, wanted.given(), for_checks=for_checks
             )
 
         if open_axes := [axis for axis, value in stack.choices if value == COMPATIBLE]:

@@ -220,9 +220,48 @@ def test_companions_are_added_unless_their_axis_is_none(bench, index):
     locker = bench.locker()
     assert locker.lock(stack("torchtune=1.0.0")).pins.keys() == {"torchtune", "torch", "torchao"}
     assert locker.lock(stack("torchtune=1.0.0 torchao=none")).pins.keys() == {"torchtune", "torch"}
-    assert locker.lock(stack("lm-eval=1.0.0"), ["peft"]).pins.keys() == {"lm-eval", "accelerate", "peft"}
+    assert locker.lock(stack("lm-eval=1.0.0"), for_checks=["peft"]).pins.keys() == {
+        "lm-eval",
+        "accelerate",
+        "peft",
+    }
     with pytest.raises(Unresolvable, match='accelerate is "none"'):
         locker.lock(stack("lm-eval=1.0.0 accelerate=none"))
+
+
+@pytest.fixture
+def datasets_that_cap_fsspec(index):
+    index.add("fsspec", "1.0", date="2024-01-01")
+    index.add("fsspec", "2.0", date="2025-01-01")
+    index.add("tqdm", "1.0", date="2020-01-01")
+    index.add("tqdm", "2.0", date="2025-01-01")
+    index.add("datasets", "1.0", date="2021-01-01", requires=["tqdm<2"])
+    for minor in range(8):  # after five conflicts, uv prefers to keep the other package
+        index.add("datasets", f"3.{minor}", date="2025-01-01", requires=["fsspec<2"])
+    index.add("peft", "1.0", date="2020-01-01")
+
+
+def test_a_package_for_the_checks_is_not_given_up_to_keep_another_new(bench, index, datasets_that_cap_fsspec):
+    index.add("app", "1.0", date="2025-01-01", requires=["fsspec", "tqdm"])
+    lock = bench.locker().lock(stack("app=1.0"), ["fsspec"], for_checks=["datasets"])
+    assert lock.versions == {"app": "1.0", "datasets": "3.7", "fsspec": "1.0", "tqdm": "2.0"}
+
+
+@pytest.mark.parametrize(
+    "requires", [["fsspec>=2", "tqdm"], ["fsspec>=2", "tqdm>=2"]], ids=["ancient", "none"]
+)
+def test_a_package_for_the_checks_is_left_out_if_no_recent_release_fits(
+    bench, index, datasets_that_cap_fsspec, requires
+):
+    index.add("app", "1.0", date="2025-01-01", requires=requires)
+    lock = bench.locker().lock(stack("app=1.0"), for_checks=["datasets", "peft"])
+    assert lock.versions == {"app": "1.0", "fsspec": "2.0", "peft": "1.0", "tqdm": "2.0"}
+
+
+def test_a_stack_that_names_the_package_gets_the_blame_for_it(bench, index, datasets_that_cap_fsspec):
+    index.add("app", "1.0", date="2025-01-01", requires=["fsspec>=2"])
+    with pytest.raises(Unresolvable, match="fsspec"):
+        bench.locker().lock(stack("app=1.0 datasets=3.7"), for_checks=["datasets", "peft"])
 
 
 def test_an_index_with_no_dates_or_hashes_serves_all_but_a_date(bench, index, app):

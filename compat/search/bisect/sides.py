@@ -141,6 +141,6 @@ def _lock(packages: Packages, axes: dict[str, str], wanted: dict[str, str], is_c
         }
     for_checks = check_requirements(matrix, stack)
     try:
-        return packages.locker.lock(Stack.of(axes, extra, matrix.as_of), for_checks)
+        return packages.locker.lock(Stack.of(axes, extra, matrix.as_of), for_checks=for_checks)
     except Unresolvable:  # the file may be newer than the matrix's date
-        return packages.locker.lock(Stack.of(axes, extra, clock.now()[:10]), for_checks)
+        return packages.locker.lock(Stack.of(axes, extra, clock.now()[:10]), for_checks=for_checks)
