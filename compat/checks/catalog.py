@@ -17,6 +17,7 @@ from .spec import Spec
 _IN_DISPLAY_ORDER = (
     "imports",
     "finetune",
+    "models",
     "trl",
     "deepspeed",
     "qlora",

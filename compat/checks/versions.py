@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import ast
 import hashlib
+import json
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
@@ -19,13 +20,16 @@ _ROOT = Path(__file__).parent
 
 @cache
 def version_of(check: str, part: str | None = None) -> str:
-    """`part` matters to `imports` alone, whose parts are packages."""
+    """`part` matters to `imports`, whose parts are packages, and to a part that has a data file."""
     package = part if check == "imports" else specs()[check].imports_part
     waiting = [
         _ROOT / check / "__main__.py",
         _ROOT / "common" / "loaders" / f"{package}.py".replace("-", "_"),
     ]
     code = {}
+    data = _ROOT / check / specs()[check].part_data / f"{part}.json"
+    if specs()[check].part_data and data.is_file():
+        code["data"] = repr(json.loads(data.read_bytes()))
     while waiting:
         file = waiting.pop()
         name = file.relative_to(_ROOT).as_posix()

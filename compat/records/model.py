@@ -120,6 +120,15 @@ class Tests:
 
 
 @dataclass(frozen=True)
+class FurtherFailure:
+    """A failure after the first, of a part that goes on to its other comparisons."""
+
+    cause: str | None
+    reason: str | None
+    packages: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
 class CheckRecord:
     """What one check did, on one lock, on one kind of hardware."""
 
@@ -130,6 +139,7 @@ class CheckRecord:
     cause: str | None = None
     reason: str | None = None  # one line: why it failed, erred or was skipped
     packages: tuple[str, ...] = ()  # of a version fault: who asked, then who lacked it
+    further: tuple[FurtherFailure, ...] = ()
     notes: tuple[str, ...] = ()
     seconds: float = 0.0
     log: str | None = None  # relative to the output folder

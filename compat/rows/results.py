@@ -5,7 +5,7 @@ from dataclasses import asdict
 from typing import cast
 
 from compat.records.evidence import Evidence, is_mixed
-from compat.records.model import CheckRecord, Skip, Slot
+from compat.records.model import CheckRecord, FurtherFailure, Skip, Slot
 from compat.rows.facts import IMPORTS
 from compat.rows.schema import Failure, Measured, Result, ResultOutcome
 from compat.rows.standing import is_earlier_version
@@ -57,8 +57,8 @@ def result_of(
         "runs": len(worst),
         "passes": sum(record.outcome == "pass" for record in worst),
     }
-    if failures := [_failure(_shown(part)) for part in parts if _shown(part).outcome == "fail"]:
-        result["failures"] = failures
+    if failed := [record for record in map(_shown, parts) if record.outcome == "fail"]:
+        result["failures"] = [failure for record in failed for failure in _failures(record)]
     slots = [part[-1].key.slot for part in parts]
     if slot.check == IMPORTS:
         result["versions"] = {each.part or "": each.code for each in slots}
@@ -88,14 +88,18 @@ def result_of(
     return result
 
 
-def _failure(record: CheckRecord) -> Failure:
-    return {
-        "part": record.key.slot.part,
-        "cause": record.cause,
-        "reason": record.reason,
-        "packages": list(record.packages),
-        "log": record.log,
-    }
+def _failures(record: CheckRecord) -> list[Failure]:
+    first, part = FurtherFailure(record.cause, record.reason, record.packages), record.key.slot.part
+    return [
+        {
+            "part": part,
+            "cause": each.cause,
+            "reason": each.reason,
+            "packages": list(each.packages),
+            "log": record.log,
+        }
+        for each in (first, *record.further)
+    ]
 
 
 def rehearsed(slot: Slot, records: Sequence[CheckRecord], evidence: Evidence) -> Result:

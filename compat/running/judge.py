@@ -45,6 +45,7 @@ class Judgement:
     notes: tuple[str, ...] = ()
     signalled_by: str | None = None
     is_unclear: bool = False  # a failure whose log cannot say whether the stack or the machine is at fault
+    further: tuple["Judgement", ...] = ()  # the part's other failures
 
 
 @dataclass(frozen=True)
@@ -78,17 +79,10 @@ def judge(output: JobOutput, task: Task, lock: Lock, secrets: Secrets) -> dict[S
     unfinished = [slot for slot, part in parts.items() if len(part.done) < task.world]
     judged = {}
     for slot in (slot for slot in parts if slot not in unfinished):
-        traceback = parts[slot].traceback or ""
         # A program that the part started, such as Triton's compiler, says what went wrong only in the log.
-        printed = [
-            log for log in logs if "CalledProcessError" in traceback and log.startswith(f"{slot.part}\n")
-        ]
-        alone = replace(
-            output, own_log="".join([preamble, *printed, traceback]), exit_code=int(bool(traceback))
-        )
-        judged[slot] = _of_process(
-            replace(alone, stopped_for=None, stuck_ranks=()), task, parts[slot], secrets
-        )
+        has_child = "CalledProcessError" in (parts[slot].traceback or "")
+        printed = "".join(log for log in logs if has_child and log.startswith(f"{slot.part}\n"))
+        judged[slot] = _of_part(replace(output, own_log=preamble + printed), task, parts[slot], secrets)
     if unfinished and judged and output.stopped_for == "time-limit":
         pass  # earlier parts used up its time, so the unfinished ones get a process and a limit of their own
     elif unfinished:
@@ -106,6 +100,30 @@ def judge(output: JobOutput, task: Task, lock: Lock, secrets: Secrets) -> dict[S
         judged[passed[-1]] = replace(ending, notes=(*judged[passed[-1]].notes, *ending.notes))
     first = next(iter(judged))
     return judged | {first: replace(judged[first], notes=(*whole.notes, *judged[first].notes))}
+
+
+def _of_part(preamble: JobOutput, task: Task, part: Report, secrets: Secrets) -> Judgement:
+    """Judge a part that ran to its end. If the machine caused one of its failures, none of them counts."""
+
+    def alone(report: Report) -> Judgement:
+        log, exit_code = preamble.own_log + (report.traceback or ""), int(bool(report.traceback))
+        output = replace(preamble, own_log=log, exit_code=exit_code, stopped_for=None, stuck_ranks=())
+        return _of_process(output, task, report, secrets)
+
+    ending, failures = alone(part), []
+    for activity, fault in part.faults:
+        found = alone(fault)
+        failures.append(
+            replace(found, reason=f"{activity}{' fails' if fault.traceback else ''}: {found.reason}")
+        )
+    if not failures:
+        return ending
+    if ending.outcome in ("fail", "error"):
+        failures.append(ending)
+    if errors := [each for each in failures if each.outcome == "error"]:
+        return errors[0]
+    is_unclear = all(each.is_unclear for each in failures)
+    return replace(failures[0], further=tuple(failures[1:]), notes=ending.notes, is_unclear=is_unclear)
 
 
 def _of_process(output: JobOutput, task: Task, report: Report, secrets: Secrets) -> Judgement:

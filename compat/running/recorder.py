@@ -8,7 +8,7 @@ from pathlib import Path
 from compat import clock
 from compat.digest import digest
 from compat.environments.manifests import Contents
-from compat.records.model import CheckRecord, Key, StackRecord
+from compat.records.model import CheckRecord, FurtherFailure, Key, StackRecord
 from compat.records.store import Store
 from compat.redact import Redactor, Secrets
 from compat.running.job import Job
@@ -44,7 +44,7 @@ class Recorder:
     def reused(self, key: Key, donor: CheckRecord) -> CheckRecord:
         """It keeps the donor's limits and project, so that it lapses with them even if the donor is run again."""
         said = CheckRecord("", clock.now(), key, donor.outcome, donor.cause, donor.reason, donor.packages)
-        said = replace(said, is_warning=donor.is_warning, findings=donor.findings)
+        said = replace(said, is_warning=donor.is_warning, findings=donor.findings, further=donor.further)
         return replace(said, log=donor.log, reused_from=donor.id, limits=donor.limits, project=donor.project)
 
     def redactor(self, job: Job, work: Path, output: JobOutput) -> Redactor:
@@ -110,6 +110,10 @@ class Recorder:
                     cause=judgement.cause,
                     reason=judgement.reason and self.line(judgement.reason, redact=redact),
                     packages=judgement.packages,
+                    further=tuple(
+                        FurtherFailure(each.cause, self.line(each.reason or "", redact=redact), each.packages)
+                        for each in judgement.further
+                    ),
                     notes=tuple(self.line(note, redact=redact) for note in judgement.notes),
                     seconds=round(report.seconds + (0 if drafts else starting), 2),
                     measurements=measured,
@@ -127,7 +131,8 @@ def _log_text(job: Job, finished: FinishedJob) -> str:
     output, endings = finished.output, []
     for slot, judgement in finished.judgements.items():
         part = slot.part if job.task.reported_parts else None
-        endings.append(": ".join(filter(None, (part, judgement.outcome, judgement.cause, judgement.reason))))
+        for each in (judgement, *judgement.further):
+            endings.append(": ".join(filter(None, (part, each.outcome, each.cause, each.reason))))
     stacks = output.stacks if output.stopped_for or output.stuck_ranks else ""
     ending = "".join(f"\n[compat] {line}" for line in endings)
     return f"[compat] {' '.join(job.task.command)}\n{output.log}{stacks}{ending}\n"

@@ -44,6 +44,8 @@ class Report:
     gpu_memory: int = 0
     parts: dict[str, "Report"] = field(default_factory=dict)  # those that began, in order
     traceback: str | None = None  # of a part that a library's error ended, while the process went on
+    # Of a part that goes on after a failure: what it was trying, and a report with that failure or traceback.
+    faults: list[tuple[str, "Report"]] = field(default_factory=list)
     seconds: float = 0  # that a part took
 
     def take(self, rank: int, event: dict[str, Any]) -> None:
@@ -63,6 +65,10 @@ class Report:
                 self.skip = str(event["reason"])
             case "failed":
                 self.failure = self.failure or (str(event["cause"]), str(event["reason"]))
+            case "fault" if len(self.faults) < _MOST_NAMES:
+                fault = Report()
+                fault.take(rank, {**event, "event": "raised" if "traceback" in event else "failed"})
+                self.faults.append((str(event["activity"]), fault))
             case "transport":
                 self.transport = str(event["name"])
             case "done":

@@ -33,6 +33,8 @@ class Ending:
                 part = event["name"]
             elif event["event"] == "failed":
                 found.setdefault(part, f"{event['cause']}: {event['reason']}")
+            elif event["event"] == "fault":
+                found.setdefault(part, f"{event['activity']}: {event.get('reason') or event['traceback']}")
             elif event["event"] == "raised":
                 found.setdefault(part, event["traceback"])
         return found

@@ -35,6 +35,29 @@ def test_parts_share_a_process_and_one_failure_hides_no_other(project, checks):
     assert project.json("run")["ran"] == 0
 
 
+SEVERAL = """
+def gone(): from toy import gone_away
+def halved(): events.require(False, "the update is halved")
+def first(): events.try_each([("Training", halved), ("Loading", gone), ("Saving", %s), ("Resuming", halved)])
+"""
+
+
+def test_a_part_reports_each_of_its_faults_once(project, checks):
+    toy(project, SEVERAL % "print")
+    project.compat("run")
+    assert outcomes(project) == {"first": "fail", "second": "pass", "third": "pass"}
+    training, loading = parts(project)["first"]["failures"]
+    assert (training["cause"], training["reason"]) == ("wrong-result", "Training: the update is halved")
+    assert loading["cause"] == "api-mismatch"
+    assert loading["reason"].startswith("Loading fails: ") and "gone_away" in loading["reason"]
+
+
+def test_a_fault_of_the_machine_in_one_comparison_makes_the_part_an_error(project, checks):
+    toy(project, "def full(): raise OSError(28, 'No space left on device')" + SEVERAL % "full")
+    project.compat("run", expect=3)
+    assert outcomes(project) == {"first": "error", "second": "pass", "third": "pass"}
+
+
 def test_the_parts_behind_a_crash_run_in_a_new_process(project, checks):
     toy(project, "def second(): os.abort()")
     project.compat("run")

@@ -9,7 +9,7 @@ import os
 import sys
 import time
 import traceback
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -122,7 +122,31 @@ def run_parts(parts: Mapping[str, Callable[[], None]]) -> None:
         emit("part_end", seconds=time.monotonic() - started)
 
 
-def _report(failure: CheckFailed) -> None:
+def try_each(comparisons: Iterable[tuple[str, Callable[[], None]]]) -> None:
+    """Run each comparison of a part, so that one failure hides no other. Each comes with what it tries, in words.
+
+    A comparison that fails just as an earlier one did has met the same fault, and is not reported.
+    """
+    seen = set()
+    for activity, compare in comparisons:
+        phase(activity)
+        try:
+            compare()
+        except CheckSkipped:
+            raise
+        except Exception as error:
+            if repr(error) in seen:
+                continue
+            seen.add(repr(error))
+            print(f"{activity}:", file=sys.stderr, flush=True)
+            if isinstance(error, CheckFailed):
+                _report(error, "fault", activity=activity)
+            else:
+                traceback.print_exc()
+                emit("fault", activity=activity, traceback=traceback.format_exc()[-_LONGEST_TRACEBACK:])
+
+
+def _report(failure: CheckFailed, event: str = "failed", **fields: object) -> None:
     reason = " ".join(str(failure).split())
     print(f"compat check failed ({failure.cause}): {reason}", file=sys.stderr, flush=True)
-    emit("failed", cause=failure.cause, reason=reason)
+    emit(event, cause=failure.cause, reason=reason, **fields)

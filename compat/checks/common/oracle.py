@@ -147,6 +147,11 @@ def compare(update: Weights, reference: Weights) -> Difference:
     return Difference(product / squared_length, math.sqrt(squared_error / squared_length))
 
 
+def distance(logits: Any, reference: Any) -> float:
+    """Return their difference as a share of the reference's spread: some models add about -100 to all logits."""
+    return float((logits - reference).norm() / (reference - reference.mean(-1, keepdim=True)).norm())
+
+
 def token_loss(model: Any, examples: Sequence[Example]) -> Any:
     """The mean cross-entropy over every token that has a label. The model is asked only for logits."""
     return -log_likelihoods(model, examples).sum() / sum(map(predicted_tokens, examples))

@@ -1,0 +1,24 @@
+"""The program of the check."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from ..common import events, ranks
+from . import FAMILIES, comparisons
+from .family import Family
+from .subject import Subject
+
+
+def main() -> None:
+    rank = ranks.start("transformers", uses_trainer=True)
+
+    def check(name: str) -> None:
+        comparisons.check(Subject(rank, Family.read(FAMILIES[name])))
+
+    events.run_parts({name: partial(check, name) for name in FAMILIES})
+    rank.finish()
+
+
+if __name__ == "__main__":
+    events.run(main)
