@@ -93,7 +93,9 @@ class Checklist:
                 together[slot.nodes, slot.ranks, slot.is_rehearsal].append(slot)
         yield from (Task(check, tuple(together[size])) for size in sorted(together))
         for part in too_small:
-            if not together or f"{check.name}/{part.name}" in self._listed:
+            if self._comparison.is_trial:  # it adds ranks, but not for a part that needs GPUs too
+                yield Skip(check.name, 1, 1, "needs GPUs", part.name)
+            elif not together or f"{check.name}/{part.name}" in self._listed:
                 yield Skip(check.name, 1, 1, f"needs {part.fewest_ranks} or more ranks", part.name)
 
     def _slots(self, check: Check, part: Part) -> list[Slot]:

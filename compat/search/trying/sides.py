@@ -89,6 +89,10 @@ def _move(term: str) -> Requirement:
     return move
 
 
+def _entry(lock: UserLock, name: str) -> list[str | None]:
+    return [lock.pins.get(name), *(origin.source for origin, _ in lock.origins if origin.name == name)]
+
+
 class Sides:
     """Its methods block. Of the matrix it takes the checks and sources, and no stack."""
 
@@ -267,6 +271,7 @@ class Sides:
         index, target = self.packages.index, Target(self._python)
         moved = {name for name in changes(base, candidate) if not BROUGHT_BY_TORCH.fullmatch(name)}
         named = {*self.packages.matrix.named, *checked_names(self._before), *(moved & base.pins.keys())}
+        named |= checked_names(self.mine) | (moved & main_packages())
         named.update(move.name for move in self.question.moves)
         for pin in () if self.mine.asked else candidate.pins.values():
             if not index.is_built_here(pin, candidate) and not candidate.is_from_torch_index(pin):
@@ -317,8 +322,7 @@ class Sides:
             for each in group
         }
         declared |= main_packages() if self.mine.is_solved else {*self.mine.names, *self.mine.unselected}
-        # Beside a change that could be tested, a package that cannot be built here counts only if it moved.
-        unbuilt = () if changes(base.without(self.left_out), candidate) else self.left_out
+        unbuilt = [name for name in self.left_out if _entry(self._before, name) != _entry(self.mine, name)]
         return self.staleness() + [
             f"{name} could not be tested here: {why}"
             for name, why in self.not_installed(base).items()

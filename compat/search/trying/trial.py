@@ -9,7 +9,6 @@ from compat import processes
 from compat.errors import MachineError
 from compat.locking.lockfile import Lock, changes
 from compat.locking.resolvers import Unresolvable
-from compat.locking.user_locker import BROUGHT_BY_TORCH
 from compat.planning.stack import in_order
 from compat.records.store import Store
 from compat.rows.build import row_of
@@ -124,7 +123,7 @@ class Trial:
         finally:
             ending.cancel()
         if why:
-            self.answer.warnings.append(f"The search for a release that works was not finished: {why}")
+            self.answer.warnings.append(f"The search among the releases was not finished: {why}")
 
     async def _decide(self, bench: Bench, candidate: Lock) -> None:
         answer = self.answer
@@ -177,14 +176,12 @@ class Trial:
         for cell in found.worked:
             check = run.checklist.checks[cell.check]
             exercised |= coverage.exercised(cell, results[cell], check, run.hardware.device)
-        main = coverage.main_packages()
-        for name in in_order({*main, *answer.moved}.intersection(tested.lock.pins) - exercised):
-            if name in main or (name in answer.changes and not BROUGHT_BY_TORCH.fullmatch(name)):
-                answer.untested.setdefault(name, coverage.why_not_exercised(name, results, answer.not_run))
-        for name, why in answer.untested.items():
-            is_installed_anew = name in answer.changes and answer.changes[name][1]
-            if is_installed_anew and name in (*main, *answer.moved) and name not in exercised:
-                answer.doubts.append(f"{name} could not be tested here: {why}")
+        wanted = coverage.main_packages().union(set(answer.moved).intersection(bench.named))
+        for name in in_order(wanted.intersection(tested.lock.pins) - exercised):
+            answer.untested.setdefault(name, coverage.why_not_exercised(name, results, answer.not_run))
+        for name in in_order(wanted.intersection(answer.changes, answer.untested) - exercised):
+            if answer.changes[name][1]:  # nothing can exercise one that is removed
+                answer.doubts.append(f"{name} could not be tested here: {answer.untested[name]}")
         if not (found.worked or answer.doubts):
             answer.doubts.append("No check passes. Add a [[check]] that runs your code to compat.toml.")
         answer.doubts = list(dict.fromkeys(answer.doubts))
