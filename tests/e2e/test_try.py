@@ -41,7 +41,9 @@ def test_a_score_that_falls_is_broken_and_a_task_that_lm_eval_redefines_is_named
     real_project.matrix('ranks = [1]\nchecks = ["eval"]\n[workload]\ntasks = ["tasks/"]', sources="")
     real_project.write("tasks/shifted.yaml", TASK)
     real_project.write("tasks/shift.py", SCORING)
-    real_project.write("tasks/sums.jsonl", json.dumps({"q": "2 plus 3 is", "choices": ["4", "5"], "label": 1}))
+    real_project.write(
+        "tasks/sums.jsonl", json.dumps({"q": "2 plus 3 is", "choices": ["4", "5"], "label": 1})
+    )
     options = ("--tasks", "truthfulqa_mc2,gsm8k", "--search-time", "1s")
     answer = real_project.json("try", "lm-eval==0.4.9", *options, expect=1, timeout=900)
     assert answer["scores"] == [{"task": "shifted", "metric": "acc", "before": 1.0, "after": 0.25}]
