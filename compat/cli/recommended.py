@@ -76,6 +76,7 @@ def _show(stacks: list[Row], tables: list[str]) -> None:
         print()
     name, versions = lines[0]["name"], wording.stack(stacks[0], in_order(stacks[0]["versions"]))
     needs = f"Cards: {lines[0]['cards']}. Driver: {lines[0]['oldest driver']} or newer."
+    needs += f" Passed on {lines[0]['passed on']}."
     print(fill(plain(f"{name} has {versions}. {needs}"), WIDTH, break_on_hyphens=False))
     print(fill(shown.basis(stacks), WIDTH))
     # An address may hold a password.

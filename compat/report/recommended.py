@@ -7,7 +7,7 @@ from tabulate import tabulate
 from compat.cuda_facts import Build, cards, driver_floor
 from compat.report.text import escaped, fenced, link
 from compat.rows import wording
-from compat.rows.recommended import ADDITIONS, FULL_STACK, name_of, recommended
+from compat.rows.recommended import ADDITIONS, FULL_STACK, name_of, recommended, unpassed
 from compat.rows.schema import Row
 
 HEADERS = ("name", *FULL_STACK, "also", "Python", "CUDA", "cards", "oldest driver", "passed on")
@@ -18,7 +18,7 @@ def basis(stacks: Sequence[Row]) -> str:
     is_cpu_only = all(row["device"] == "cpu" for row in stacks)
     where = "on CPU. No GPU has run them" if is_cpu_only else "on the hardware shown"
     return (
-        f"Recommended stacks have passed every default check on one rank and on several, {where}. "
+        f"Recommended stacks have passed every default check that can run, on one rank and on several, {where}. "
         "Cards and driver are read from torch's wheel, and other packages may need a newer card."
     )
 
@@ -31,8 +31,12 @@ def cells(row: Row) -> list[str]:
     return [
         name_of(row),
         *(versions[name] for name in FULL_STACK),
-        *(also, versions["python"], build.cuda, card_range(build), driver, wording.hardware(row)),
+        *(also, versions["python"], build.cuda, card_range(build), driver, passed_on(row)),
     ]
+
+
+def passed_on(row: Row) -> str:
+    return "; ".join([wording.hardware(row), *(f"{check} needs a GPU" for check in unpassed(row))])
 
 
 def card_range(build: Build) -> str:

@@ -7,7 +7,7 @@ from compat.cuda_facts import numbers
 from compat.rows import facts, layout, wording
 from compat.rows.schema import Row
 
-# A recommended stack has each of these, and has passed the check that exercises it.
+# A recommended stack has each of these, and has passed the check that exercises it, unless that needs a GPU.
 FULL_STACK = {
     "torch": "distributed",
     "transformers": "finetune",
@@ -33,12 +33,13 @@ def name_of(row: Row) -> str:
 
 
 def mark_recommended(rows: Sequence[Row]) -> None:
-    """Mark the newest full stack of each name, on each kind of hardware."""
+    """Mark the newest full stack of each name, on each kind of hardware. One that skipped less comes first."""
     full = [row for row in rows if row["status"] == "good" and _is_full(row)]
     if not full:
         return
     failing, newest = facts.FailingLocks(rows), dict[tuple[str, str], Row]()
-    for row in layout.newest_first([row for row in full if not failing.against(row)]):
+    candidates = layout.newest_first([row for row in full if not failing.against(row)])
+    for row in sorted(candidates, key=lambda row: len(unpassed(row))):
         newest.setdefault((wording.hardware(row), name_of(row)), row)["recommended"] = True
 
 
@@ -51,13 +52,20 @@ def recommended(rows: Iterable[Row]) -> list[Row]:
     return marked
 
 
+def unpassed(row: Row) -> list[str]:
+    """List the checks of its main packages that a stack has not passed. In a recommended one, they need a GPU."""
+    checks = {*FULL_STACK.values(), *(name for name in ADDITIONS if name in row["versions"])}
+    return sorted(checks - {result["check"] for result in facts.with_outcome(row, "pass")})
+
+
 def _is_full(row: Row) -> bool:
     versions, passes = row["versions"], facts.with_outcome(row, "pass")
     if not FULL_STACK.keys() <= versions.keys() or "build" not in row:
         return False
-    checks = {*FULL_STACK.values(), *(name for name in ADDITIONS if name in versions)}
+    skips = facts.with_outcome(row, "skipped")
+    need_a_gpu = {skip["check"] for skip in skips if (skip.get("reason") or "").startswith("needs a GPU")}
     return (
-        checks <= {result["check"] for result in passes}
+        need_a_gpu.issuperset(unpassed(row))
         and {result["ranks"] > 1 for result in passes if result["check"] == "finetune"} == {False, True}
         and not facts.lacks_parts(row)
         and not row.get("warnings")  # such as FSDP failing in its rehearsal on CPU ranks

@@ -10,6 +10,7 @@ from compat.cuda_facts import Build
 from compat.locking.lockfile import Lock, Pin, install_command
 from compat.records.model import Slot, Suite
 from compat.records.store import Store
+from compat.report.recommended import cells
 from compat.rows.compiling import compile_rows
 from compat.rows.recommended import FULL_STACK, name_of, recommended
 from tests.support.records import check, stack
@@ -17,7 +18,7 @@ from tests.support.records import check, stack
 CODE = {"12.8": ("7.0", "8.0", "9.0"), "13.0": ("7.5", "8.0", "9.0", "12.0")}
 
 
-def run(store, torch, cuda="13.0", *, ranks=(1, 2), outcomes=None, **moved):
+def run(store, torch, cuda="13.0", *, ranks=(1, 2), outcomes=None, why="it went wrong", **moved):
     """Store a run of the full stack. `outcomes` has those that are no pass, by check or by part."""
     packages = dict.fromkeys(FULL_STACK, "1.0.0") | {"torch": torch, "nccl": "2.28.9"} | moved
     packages = {name: version for name, version in packages.items() if version}
@@ -41,7 +42,7 @@ def run(store, torch, cuda="13.0", *, ranks=(1, 2), outcomes=None, **moved):
     record = store.add(stack(suite=Suite(tuple(checks), "tiny", "digest"), **about))
     for slot in slots:
         outcome = (outcomes or {}).get("rehearsal" if slot.is_rehearsal else slot.check, "pass")
-        result = check(record, outcome, slot, reason=None if outcome == "pass" else "it went wrong")
+        result = check(record, outcome, slot, reason=None if outcome == "pass" else why)
         store.add(replace(result, build=Build(torch, cuda, CODE[cuda], "2.28.9")))
     return lock
 
@@ -66,6 +67,7 @@ def test_the_newest_full_stack_of_each_series_is_recommended(tmp_path):
         {"outcomes": {"eval": "error"}},
         {"outcomes": {"qlora": "skipped"}},
         {"outcomes": {"rehearsal": "fail"}},
+        {"outcomes": {"qlora": "skipped"}, "why": "needs a GPU"},
         {"ranks": (1,)},
         {"deepspeed": None},
         {"nccl": "2.32.7"},
@@ -77,6 +79,15 @@ def test_a_newer_stack_that_has_not_passed_everything_does_not_displace_it(tmp_p
     run(store, "2.11.0")
     run(store, "2.11.0", trl="2.0.0", **flaw)
     assert chosen(store) == [("2.11", "1.0.0")]
+
+
+@pytest.mark.parametrize(
+    ("why", "shown"), [("needs a GPU: 4-bit", ["CPU; qlora needs a GPU"]), ("too old", [])]
+)
+def test_only_a_check_that_needs_a_gpu_may_be_skipped_and_the_table_says_so(tmp_path, why, shown):
+    store = Store(tmp_path)
+    run(store, "2.11.0", outcomes={"qlora": "skipped"}, why=why)
+    assert [cells(row)[-1] for row in recommended(compile_rows(store).rows)] == shown
 
 
 def test_a_compact_folder_keeps_their_locks_as_files_and_the_summary_says_what_moved(project):
