@@ -103,14 +103,17 @@ class Bench(Trials):
         return [finding for finding in found if finding.kind in kinds]
 
     def fault_in(self, records: list[CheckRecord]) -> Symptom | None:
-        """Have the search follow what is new since the base: a changed score, or the tests that fail anew."""
+        """Have the search follow what is new since the base: a changed score, or failures beside the old ones."""
         slot, fault = records[-1].key.slot, super().fault_in(records)
         cell = cell_of(slot)
-        found = self.baseline.compare({cell: Result.of(slot, records, self._store.evidence)})
-        if cell in found.worked and cell not in found.regressions:
-            return None
+        was, now = self.baseline.results.get(cell), Result.of(slot, records, self._store.evidence)
+        found = self.baseline.compare({cell: now})
         failure = found.regressions.get(cell)
-        if failure and (failure.tests or failure.cause == CHANGED_SCORE):
+        if not failure and (
+            cell in found.worked or (found.already_failing and not found.doubts + found.warnings)
+        ):
+            return None
+        if failure and was and (was.outcome == "fail" or failure.tests or failure.cause == CHANGED_SCORE):
             touched = fault and fault.touched
             return Symptom("regression", "", failure.reason, touched=touched or None, log=failure.log)
         return fault

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from compat.checks.common.findings import some
 from compat.records.evidence import Evidence, is_mixed
-from compat.records.model import CheckRecord, Finding, Slot, Tests
+from compat.records.model import CheckRecord, Finding, FurtherFailure, Slot, Tests
 from compat.rows.facts import Cell
 from compat.search.faults import gist
 from compat.search.trying.answer import Failure, Score
@@ -25,6 +25,9 @@ class Result:
     scores: Mapping[str, float] = field(default_factory=dict)
     findings: tuple[Finding, ...] = ()
     used: tuple[str, ...] | None = None  # the packages that it loaded; None if that is not known
+    faults: Mapping[str, str] = field(
+        default_factory=dict
+    )  # the reason of each, by its gist. A part may have several
 
     @classmethod
     def of(cls, slot: Slot, records: Sequence[CheckRecord], evidence: Evidence) -> "Result":
@@ -34,6 +37,7 @@ class Result:
         is_flaky = is_mixed(records)
         last = next(record for record in reversed(records) if not is_flaky or record.outcome == "fail")
         runs = evidence.behind(last) if last.reused_from else records
+        faults = (FurtherFailure(last.cause, last.reason), *runs[-1].further)
         scores = runs[-1].measurements.scores
         return cls(
             "flaky" if is_flaky else last.outcome,
@@ -43,6 +47,7 @@ class Result:
             {name: value for name, value in scores.items() if not name.startswith(_OUR_TASKS)},
             runs[-1].findings,
             runs[-1].used,
+            {gist(each.reason or ""): each.reason or "" for each in faults if last.outcome == "fail"},
         )
 
 
@@ -93,7 +98,12 @@ class Baseline:
             reason = f"tests that fail only after the move: {some(list(tests))}"
             found.regressions[cell] = replace(failure, reason=reason, tests=tests)
         elif now.outcome == "fail" and was.outcome == "pass":
-            found.regressions[cell] = failure
+            found.regressions[cell] = replace(
+                failure, reason="; ".join(now.faults.values()) or failure.reason
+            )
+        elif now.outcome == was.outcome == "fail" and was.faults.keys() < now.faults.keys():
+            new = (reason for key, reason in now.faults.items() if key not in was.faults)
+            found.regressions[cell] = replace(failure, reason="; ".join(new))
         elif now.outcome == "pass":
             if lost := self._no_longer_run(was, now):
                 found.doubts.append(f"{title} passes, but no longer runs {some(lost)}.")
@@ -102,7 +112,7 @@ class Baseline:
         elif now.outcome in ("fail", "flaky") and was.outcome == "fail":
             found.already_failing.append(failure)
             if not now.is_own:
-                if failure.cause != was.failure.cause:
+                if not now.faults.keys() <= was.faults.keys():
                     found.warnings.append(f"{title} failed before too, in another way: {was.failure.reason}")
             elif why := self._why_not_alike(was, now):
                 found.doubts.append(

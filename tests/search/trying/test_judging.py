@@ -75,3 +75,14 @@ def test_a_report_is_read_from_any_new_xml_file_and_known_to_be_partial(tmp_path
         ("t::a",), {"c": "ImportError: no"}, ("b",), is_whole
     )
     assert read_tests([tmp_path], float("inf"), log, str) is None
+
+
+def test_a_further_fault_of_a_part_that_already_fails_is_a_regression():
+    def failing(*reasons):
+        failure = Failure("models", "gemma3", "wrong-result", reasons[0])
+        return {CELL: Result("fail", failure, False, faults={each: each for each in reasons})}
+
+    baseline = Baseline(failing("accumulating"), 0.01)
+    assert baseline.compare(failing("training", "accumulating")).regressions[CELL].reason == "training"
+    assert baseline.compare(failing("accumulating")).is_clean
+    assert "in another way" in baseline.compare(failing("training")).warnings[0]
