@@ -115,13 +115,13 @@ def _uv(
         return dict(members[name].get("optional-dependencies" if kind == "extra" else "dev-dependencies", {}))
 
     # A conflict names extras, groups, or whole members, which are marked with "@" here.
-    conflicts = [
-        sorted(
-            (each.get("extra") or each.get("group") or f"@{each['package']}" for each in conflict),
-            key=lambda choice: choice != f"@{root}",
-        )
-        for conflict in document.get("conflicts", ())
-    ]
+    conflicts = []
+    for conflict in document.get("conflicts", ()):
+        rivals = sorted(conflict, key=lambda each: each["package"] != root)
+        choices = [each.get("extra") or each.get("group") or f"@{each['package']}" for each in rivals]
+        conflicts.append(choices)
+        if len(set(choices)) < len(choices):  # uv gives `--extra vllm` to every member that has one
+            conflicts.append([f"@{each['package']}" for each in rivals])
     whole = [f"@{name}" for name in starts]
     loose_groups = manifest.get("dependency-groups", {})
     offered = [choice for name in starts for kind in ("extra", "group") for choice in edges(kind, name)]
