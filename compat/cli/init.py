@@ -3,11 +3,13 @@
 import argparse
 import os
 import shlex
+from contextlib import suppress
 from pathlib import Path
 
 from compat.cli.consulting import add_source, read_listing
 from compat.cli.output import emit_json
-from compat.errors import Exit
+from compat.envfiles.reader import read_environment
+from compat.errors import Exit, InputError
 from compat.planning.base_python import python_of
 from compat.planning.matrix import Matrix
 from compat.report.text import plain
@@ -84,9 +86,19 @@ def execute(args: argparse.Namespace) -> Exit:
 
 def _lock(args: argparse.Namespace) -> str | None:
     """Its path from this folder. A file outside it would not be there for the workflows."""
-    file = args.file or (None if args.python else find_lock(Path()))
+    file = args.file or (None if args.python else find_lock(Path()) or _project_file())
     path = os.path.relpath(file) if file and file.is_file() else ".."
     return None if path.partition("/")[0] == ".." else path
+
+
+def _project_file() -> Path | None:
+    """Find the file in which a project without a lock lists its requirements."""
+    for file in map(Path, ("setup.py", "setup.cfg", "pyproject.toml")):
+        with suppress(InputError):
+            listing = read_environment(file)
+            if {*listing.versions, *listing.ranges} - {"python"}:
+                return file
+    return None
 
 
 def _create(path: Path, text: str) -> bool:

@@ -6,7 +6,7 @@ import textwrap
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from compat.envfiles.folders import Folder
-from compat.envfiles.listing import Claims, Trust
+from compat.envfiles.listing import Claims, Trust, refuse_long_program
 from compat.envfiles.wanted import requirements_claims
 from compat.errors import InputError
 from compat.versions import NCCL_PACKAGE
@@ -62,6 +62,7 @@ def read_environment_yaml(text: str, folder: Folder) -> Claims:
     section = _DEPENDENCIES.search(textwrap.dedent(text))
     if not section:
         return claims
+    refuse_long_program(section[0], "an environment.yml")
     import yaml  # here, so that other formats do not pay for it
 
     try:

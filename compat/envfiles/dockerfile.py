@@ -15,7 +15,7 @@ from packaging.version import InvalidVersion
 
 from compat.envfiles import conda, documents, shell
 from compat.envfiles.folders import Folder
-from compat.envfiles.listing import Claims, Trust, normalise
+from compat.envfiles.listing import Claims, Trust, normalise, refuse_long_program
 from compat.envfiles.shell import UNKNOWN
 from compat.envfiles.wanted import add_requirement, build_of_index, not_read, requirements_claims
 from compat.errors import InputError
@@ -90,6 +90,7 @@ def _satisfied(installed: Claims, wanted: Claims, name: str) -> bool:
 
 
 def read_dockerfile(text: str, folder: Folder) -> Claims:
+    refuse_long_program(text, "a Dockerfile")
     if folder.paths:  # the build's context is often above, as in `docker build -f docker/Dockerfile .`
         here = folder.paths[0].resolve()
         above = [

@@ -22,9 +22,9 @@ _TOML_KIND = re.compile(
 _TOML_START = re.compile(r"^[ \t]*(\[[\w.\[\]\"-]+\]\s*(#.*)?$|[\w.\"-]+ *= *\S)", re.MULTILINE)
 _LOCK = re.compile(r"(?im)^[ \t]*\[\[packages?\]\]")
 # Most of a lock is lists of files, one on each line. Only an install needs more than the first.
-_FURTHER_FILES = re.compile(
-    r"(?m)^( +\{ ?(?:url|file|name = \"[^\"]*\.whl\", url) = .*\},\n)(?: +\{ ?\w+ = .*\},\n)+"
-)
+_FILE = r'    +\{ ?(?:url|file|name) = "[^"\n]*\.whl", .*\bhash.*\},\n'
+_FURTHER_FILES = re.compile(rf"(?m)^({_FILE})(?:{_FILE})+")
+_MOST_ENTRIES = 50_000
 _WRONG_SHAPE = (AttributeError, KeyError, TypeError, IndexError)
 
 
@@ -44,6 +44,8 @@ def read_json(text: str, folder: Folder) -> Claims:
         ) from None
     except RecursionError:
         return claims
+    if len(document) > _MOST_ENTRIES:
+        raise InputError(f"it lists more than {_MOST_ENTRIES:,} packages. Give those of one environment.")
     target = folder.target("")
     try:
         if isinstance(document, list):
@@ -99,7 +101,7 @@ def read_toml(text: str, folder: Folder) -> Claims:
             InputError, ValueError, *_WRONG_SHAPE
         ):  # Poetry's lock leaves out what the project asks for
             project = pyproject.read_pyproject(parse_toml(folder.open("pyproject.toml")[0]), target)
-        contents, python = parse_lock(_FURTHER_FILES.sub(_first_file, text), target, project)
+        contents, python = parse_lock(text, target, project)
         contents.packages = [each for each in contents.packages if each.place != "."]
         claims = claims_of(contents, target)
         add_python(claims, python)
@@ -112,8 +114,9 @@ def read_toml(text: str, folder: Folder) -> Claims:
         ) from None
 
 
-def _first_file(files: re.Match[str]) -> str:
-    return files[1] + "\n" * (files[0].count("\n") - 1)  # later lines keep their numbers
+def without_further_files(text: str) -> str:
+    """Keep the first of each package's files. Later lines keep their numbers."""
+    return _FURTHER_FILES.sub(lambda files: files[1] + "\n" * (files[0].count("\n") - 1), text)
 
 
 def is_lock(text: str) -> bool:

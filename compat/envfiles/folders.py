@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from compat.envfiles.listing import refuse_endless_numbers
+from compat.envfiles.listing import within_limits
 from compat.errors import InputError
 from compat.files import read_text
 from compat.locking.target import GLIBC_MINOR, Target
@@ -47,7 +47,7 @@ class Folder:
             raise InputError(
                 f"it includes more than {_MOST_FILES} files or {LOCK_LIMIT / 1e6:.0f} MB. Give a pip freeze instead."
             )
-        return refuse_endless_numbers(text), replace(self, paths=(path.parent,), files=(*self.files, path))
+        return within_limits(text), replace(self, paths=(path.parent,), files=(*self.files, path))
 
     def _stored(self, path: Path) -> Path:
         return path if self.as_committed is Path else self.as_committed(path.absolute())

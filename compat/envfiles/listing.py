@@ -12,6 +12,8 @@ from compat.ordering import version_key
 from compat.versions import NCCL_PACKAGE, PSEUDO, derived
 
 _PARTS = {"python": 2, "cuda": 2, "nccl": 3}
+_MOST_LINES = 100_000
+_LONGEST_PROGRAM = 500_000  # characters
 # Nobody asks for these by hand, so a list that has several of them is a list of everything.
 _INCIDENTAL = frozenset(
     {"certifi", "charset-normalizer", "filelock", "idna", "markupsafe", "mpmath", "typing-extensions"}
@@ -57,10 +59,24 @@ def is_everything(names: Iterable[str]) -> bool:
 
 def refuse_endless_numbers(text: str) -> str:
     """Python's int() raises on thousands of digits, wherever a parser of versions, TOML or JSON meets them."""
-    if found := re.search(r"(?<!\d)\d{1000}", text):
+    if found := re.search(r"\d(?<!\d\d)\d{999}", text):
         line = text.count("\n", 0, found.start()) + 1
         raise InputError(f"line {line} holds a number of 1,000 digits or more. Correct that version.")
     return text
+
+
+def within_limits(text: str) -> str:
+    """Refuse at once what no environment needs, and what would take long to read."""
+    if text.count("\n") > _MOST_LINES:
+        raise InputError(f"it has more than {_MOST_LINES:,} lines. Give only the part that lists packages.")
+    return refuse_endless_numbers(text)
+
+
+def refuse_long_program(text: str, kind: str) -> None:
+    if len(text) > _LONGEST_PROGRAM:
+        raise InputError(
+            f"{kind} of more than {_LONGEST_PROGRAM / 1e6} MB is not read. Give a pip freeze instead."
+        )
 
 
 @dataclass
@@ -100,8 +116,10 @@ class Claims:
 
     def allow(self, name: str, specifier: str = "") -> None:
         name = normalise(name)
-        clauses = f"{self.ranges.get(name, '')},{specifier}".split(",")
-        self.ranges[name] = ",".join(dict.fromkeys(filter(None, clauses)))
+        before = self.ranges.get(name, "")
+        if f",{specifier}," not in f",{before},":
+            self.ranges[name] = ",".join(filter(None, [before, specifier]))
+        self.ranges.setdefault(name, "")
 
     def require(self, name: str, specifier: SpecifierSet) -> None:
         for clause in specifier:

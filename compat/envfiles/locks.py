@@ -12,6 +12,7 @@ from subprocess import CompletedProcess
 from typing import Any
 from urllib.parse import unquote
 
+from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from compat import processes
@@ -34,7 +35,7 @@ _MOST_RIVALS = 8
 def read_lock(text: str, document: Table, target: Target, project: OwnProject) -> Contents:
     """Raise ValueError, KeyError, TypeError or AttributeError for a file that is laid out otherwise."""
     written = document.get("package") or document["packages"]
-    entries = [{**each, "name": normalise(each["name"])} for each in written]
+    entries = [{**each, "name": canonicalize_name(each["name"], validate=True)} for each in written]
     about = document.get("metadata", {})
     if "content-hash" in about or any("python-versions" in each for each in entries):
         read = _poetry

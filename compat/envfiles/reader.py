@@ -6,18 +6,22 @@ import subprocess
 import sys
 from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from compat import processes
 from compat.envfiles import columns, conda, documents
 from compat.envfiles.folders import Folder
-from compat.envfiles.listing import Claims, Listing, Trust, combine, normalise, refuse_endless_numbers
+from compat.envfiles.listing import Claims, Listing, Trust, combine, normalise, within_limits
 from compat.envfiles.reports import read_report, read_short_labels
 from compat.envfiles.wanted import requirements_claims
 from compat.errors import InputError
 from compat.files import decode, read_text
+from compat.gpu_text import find_gpu
 
 LIMIT = 20_000_000  # bytes
+_REPORT = 100_000  # characters at each end of a long log in which a card is looked for
+_GENERATED_LOCK = re.compile(r"version = 1\n|# This file (?:is|was) (?:auto|@generated)")
 _FENCE = re.compile(r"^[ \t]*(?:```+|~~~+)[^`\n]*$|</?pre>", re.MULTILINE)
 _DECORATION = re.compile(r"\x1b\[[\d;]*m|[\ufeff\u200b]|^(?: {0,3}> ?)+|</?code>", re.MULTILINE)
 _SETUP_PY = re.compile(
@@ -42,9 +46,11 @@ def read_environment(path: Path) -> Listing:
 
 
 def parse_environment(text: str, name: str, folder: Folder | None = None) -> Listing:
-    text = _DECORATION.sub("", text).replace("\xa0", " ")
     try:
-        blocks = _read_blocks(refuse_endless_numbers(text), folder or Folder())
+        text = _DECORATION.sub("", within_limits(documents.without_further_files(text))).replace("\xa0", " ")
+        if _GENERATED_LOCK.match(text) and documents.is_lock(text):  # it is long, and holds nothing else
+            return combine([documents.read_toml(text, folder or Folder())])
+        blocks = _read_blocks(text, folder or Folder())
     except InputError as error:
         raise InputError(f"{name}: {error}") from None
     if not any(blocks):
@@ -54,7 +60,8 @@ def parse_environment(text: str, name: str, folder: Folder | None = None) -> Lis
             "conda list or collect_env, a requirements file, a lock, a pyproject.toml, a setup.py, a Dockerfile "
             "or an environment.yml."
         )
-    return combine(blocks)
+    gpu = find_gpu(text if len(text) < 2 * _REPORT else f"{text[:_REPORT]}\n{text[-_REPORT:]}")
+    return replace(combine(blocks), gpu=gpu.card, driver=gpu.driver)
 
 
 def _read_blocks(text: str, folder: Folder) -> list[Claims]:

@@ -14,12 +14,12 @@ from compat.locking.target import Target
 from compat.locking.user_lock import Contents, Package
 from compat.planning.addresses import logins_in
 
-MOST_PACKAGES = 20_000
-_LONGEST_LINE = 4_000  # without its hashes
+_MOST_TEXT = 1_000_000  # characters of requirements, without their hashes
+_LONGEST_LINE = 20_000  # likewise
 _NAME = r"[a-z0-9][\w.-]*+"
 _EXTRAS = r"\[([\w, .-]*)\]"
 _PLAIN_PIN = re.compile(rf"(?ai)({_NAME})(?<![_.-])(==\d+(?:\.\d+)+(?:\+[a-z0-9]+)?)")
-_LIKE_A_REQUIREMENT = re.compile(rf"(?i){_NAME}\s*(?:[\[(<>=!~]|$)")
+_LIKE_A_REQUIREMENT = re.compile(rf"(?i){_NAME}\s*(?:[\[(<>=!~@;]|$)")
 _OPTION = re.compile(r"(?i)(-[a-z]|--[a-z-]+)[ =]*(.*)")
 _LOCATION = re.compile(r"(?i)[\w+]++://.*|file:.*|[.~/].*|[\w.-]++/\S*|\S+\.(whl|tar\.gz|zip)(\[.*\])?")
 _NAMED = re.compile(rf"(?i)({_NAME}) *(?:{_EXTRAS})? *@ *(.+)")
@@ -32,11 +32,19 @@ def read_requirements(text: str, target: Target, folder: Folder) -> Contents:
     contents = Contents("requirements")
     if maker := _MAKER.search(text, 0, _LONGEST_LINE):
         contents.tool = maker[1]  # type: ignore[assignment]
-    _read(contents, text, target, folder, as_constraints=False)
+    size = 0
+    for line in _read(contents, text, target, folder, as_constraints=False):
+        if (size := size + len(line.partition(" --")[0])) > _MOST_TEXT:
+            raise InputError(
+                f"it has more than {_MOST_TEXT / 1e6:.0f} MB of requirements. Give a pip freeze instead."
+            )
     return contents
 
 
-def _read(contents: Contents, text: str, target: Target, folder: Folder, *, as_constraints: bool) -> None:
+def _read(
+    contents: Contents, text: str, target: Target, folder: Folder, *, as_constraints: bool
+) -> Iterator[str]:
+    """Add each line to the contents, and yield those that take time to read."""
     text = re.sub(r"\$\{([A-Z0-9_]+)\}", lambda found: os.environ.get(found[1], found[0]), text)
     for number, line in _logical_lines(text):
         contents.logins += logins_in(line[:_LONGEST_LINE])
@@ -48,7 +56,9 @@ def _read(contents: Contents, text: str, target: Target, folder: Folder, *, as_c
             except NotAtHand as why:
                 contents.unread.append(str(why))
                 continue
-            _read(contents, included, target, beside, as_constraints=name in ("-c", "--constraint"))
+            yield from _read(
+                contents, included, target, beside, as_constraints=name in ("-c", "--constraint")
+            )
         elif name in ("-i", "--index-url"):
             contents.indexes.append(value)
         elif name == "--extra-index-url":
@@ -66,8 +76,12 @@ def _read(contents: Contents, text: str, target: Target, folder: Folder, *, as_c
         else:
             where = ", ".join([*map(str, folder.files[-1:]), f"line {number}"])
             contents.packages.append(replace(parsed[0], where=where))
-        if len(contents.packages) + len(contents.elsewhere) + len(contents.constraints) > MOST_PACKAGES:
-            raise InputError(f"it has more than {MOST_PACKAGES:,} requirements. Give a pip freeze instead.")
+        if (
+            option
+            or _LIKE_A_REQUIREMENT.match(line)
+            or _LOCATION.fullmatch(line[:200].partition(";")[0].strip())
+        ):
+            yield line[:_LONGEST_LINE]
 
 
 def _logical_lines(text: str) -> Iterator[tuple[int, str]]:

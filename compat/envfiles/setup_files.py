@@ -10,7 +10,7 @@ from contextlib import suppress
 from typing import Any
 
 from compat.envfiles.folders import Folder
-from compat.envfiles.listing import Claims, Trust
+from compat.envfiles.listing import Claims, Trust, refuse_long_program
 from compat.envfiles.static_python import Computed, FileText, setup_arguments
 from compat.envfiles.wanted import add_python, add_requirement, included_requirements
 from compat.errors import InputError
@@ -32,6 +32,7 @@ def read_setup_files(folder: Folder) -> Claims:
 
 
 def read_setup_py(text: str, folder: Folder) -> Claims:
+    refuse_long_program(text, "a setup.py")
     arguments = setup_arguments(_parse(text.lower() if text.isupper() else text))
     if arguments is None:
         return Claims(Trust.WANTED, notes=["The call of setup() cannot be found without running setup.py."])

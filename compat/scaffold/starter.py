@@ -58,7 +58,14 @@ def today_of(listing: Listing) -> Today:
             f"Python {listing.versions['python']} is too old to test, so {forms.RUNNING_PYTHON} stands in."
         )
     for name in _chosen(listing):
-        if name not in listing.versions:
+        if name in listing.unreleased and name not in (*_MAIN, *_SUPPORTING, *NOTABLE):
+            today.notes.append(
+                f"{name} comes from no index, so it is left out."
+            )  # a namesake may be a stranger's
+        elif name in listing.unreleased:
+            today.ranges[name] = ""
+            today.notes.append(f"{name} is not a release that an index has, so it is not pinned.")
+        elif name not in listing.versions:
             today.ranges[name] = _specifier(listing.ranges[name])
         elif _is_release(version := listing.versions[name]):
             today.axes[name] = forms.normalise(name, f"=={version}")

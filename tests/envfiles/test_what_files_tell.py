@@ -6,6 +6,7 @@ import sys
 import pytest
 
 from compat.envfiles.reader import current_environment, parse_environment, read_environment
+from compat.errors import InputError
 
 GIT = "https://example.org/huggingface/transformers.git"
 PROJECT = '[project]\nname = "ours"\n'
@@ -165,3 +166,31 @@ def test_markers_are_read_for_the_projects_python(read, tmp_path):
 def test_break_ends_a_loop_of_setup_py(read, loop, names, is_whole):
     listing = read(f'{SETUP}r = []\nfor x in ["torch", "peft", "trl"]:\n{loop}\nsetup(install_requires=r)')
     assert (listing.ranges.keys(), not listing.unread) == (names, is_whole)
+
+
+@pytest.mark.parametrize(
+    "pasted",
+    [
+        "GPU models and configuration: GPU 0: NVIDIA A100-SXM4-80GB\nNvidia driver version: 535.104.05",
+        "| NVIDIA-SMI 535.104.05   Driver Version: 535.104.05   CUDA Version: 12.2 |\n"
+        "|   0  NVIDIA A100-SXM4-80GB          On  | 00000000:07:00.0 Off |                    0 |",
+    ],
+)
+def test_a_report_gives_its_card_and_driver(read, pasted):
+    listing = read(f"PyTorch version: 2.6.0+cu118\n{pasted}")
+    assert (listing.gpu, listing.driver) == ("NVIDIA A100-SXM4-80GB", "535.104.05")
+    assert listing.versions == {"torch": "2.6.0", "cuda": "11.8"}
+
+
+@pytest.mark.parametrize(
+    ("text", "complaint"),
+    [
+        pytest.param("torch==2.6.0\n" * 100_001, "100,000 lines", id="lines"),
+        pytest.param(f"{'a' * 10_000}==1.0\n" * 101, "1 MB of requirements", id="requirements"),
+        pytest.param(f"FROM x\nRUN {'a ' * 300_000}", "Dockerfile of more than", id="program"),
+        pytest.param('[[packages]]\nname = "a b"\nversion = "1"', "a b", id="name"),
+    ],
+)
+def test_what_no_environment_needs_is_refused(read, text, complaint):
+    with pytest.raises(InputError, match=complaint):
+        read(text)

@@ -114,3 +114,14 @@ def test_an_environment_without_a_stack_gets_the_newest_releases(stacks):
     listing = parse_environment("\n".join(f"tool{number}==1.0" for number in range(20)), "freeze")
     assert [stack.packages["torch"] for stack in stacks(listing)] == ["latest"]
     assert "--from" in today_of(listing).notes[0]
+
+
+def test_a_project_without_a_lock_stands_on_its_setup_py(project):
+    project.write("pyproject.toml", "[tool.ruff]\nline-length = 100")
+    required = ["torch==2.6.0", "trl>=0.18", "helper @ git+https://example.org/helper.git"]
+    project.write(
+        "setup.py", f"from setuptools import setup\nsetup(name='ours', install_requires={required})"
+    )
+    said = project.json("init")
+    assert said["notes"][0].startswith("The base is setup.py. Every stack holds its 2 packages")
+    assert "torch 2.6.0" in said["notes"][0] and ".github/workflows/compat-try.yml" in said["written"]

@@ -16,7 +16,7 @@ from compat.checks.catalog import specs
 from compat.cuda_facts import PYTORCH_INDEX
 from compat.envfiles.documents import is_lock, parse_lock
 from compat.envfiles.folders import Folder
-from compat.envfiles.listing import Listing, is_everything, refuse_endless_numbers
+from compat.envfiles.listing import Listing, is_everything, within_limits
 from compat.envfiles.pyproject import add_uv_settings
 from compat.envfiles.reader import read_environment
 from compat.envfiles.requirements import read_requirements
@@ -63,7 +63,7 @@ def read_user_lock(path: Path, python: str, project: OwnProject, places: Places)
     text = read_text(file, limit=LOCK_LIMIT)
     contents = Contents("requirements")
     try:
-        if is_lock(refuse_endless_numbers(text)):
+        if is_lock(within_limits(text)):
             contents, _ = parse_lock(text, target, project)
         elif not re.search(
             r"(?m)^[ \t]*(\[|\{|dependencies:)|^(FROM|RUN|import|from) ", text
@@ -147,6 +147,11 @@ def _is_the_systems(version: str) -> bool:
 def _of_listing(listing: Listing) -> UserLock:
     lock = UserLock("listing", has_system_packages=True, build=listing.build, notes=list(listing.notes))
     for name in sorted({*listing.versions, *listing.ranges}.difference(PSEUDO)):
+        if name in listing.unreleased:  # the index's package of that name may be a stranger's
+            lock.notes.append(
+                f"{name} comes from no index, so it is installed only if your project asks for it."
+            )
+            continue
         try:
             lock.requirements.append(str(Requirement(name + listing.ranges.get(name, ""))))
             lock.pins |= {name: str(Version(listing.versions[name]))} if name in listing.versions else {}
