@@ -110,7 +110,9 @@ def _of_listing(packages: Packages, progress: Progress, place: str, listing: Lis
             f"{place}: its torch is a {listing.build} build. Only CUDA and CPU builds can be locked."
         )
     wanted = {name: f"=={version}" for name, version in listing.versions.items()} | dict(listing.ranges)
-    wanted = {name: text for name, text in wanted.items() if name not in PSEUDO}
+    wanted = {name: text for name, text in wanted.items() if name not in (*PSEUDO, *listing.unreleased)}
+    if listing.unreleased:  # the index's package of the same name may be a stranger's
+        progress.say(f"{place}: these are no releases, so they are left out: {', '.join(listing.unreleased)}")
     nccl = None
     if "torch" in wanted:  # an override contradicts torch's own pin, so the resolver must not see it
         nccl = listing.versions.get("nccl") if any(map(NCCL_PACKAGE.fullmatch, wanted)) else None
