@@ -93,6 +93,16 @@ class Archives:
 
         return self._metadata(archive.url, lambda: self._noted(archive, "stated", find))
 
+    def members(self, wheel: File, names: re.Pattern[str]) -> list[bytes]:
+        """Return the files of a wheel that have such names, read by byte ranges where the server allows."""
+        with tempfile.TemporaryFile() as copy:
+            remote = self._remote(wheel)
+            if not (remote and zipfile.is_zipfile(remote)):
+                remote = None
+                self.download(wheel, copy)
+            with zipfile.ZipFile(remote or copy) as archive:
+                return [archive.read(name) for name in archive.namelist() if names.fullmatch(name)]
+
     def download(
         self, file: File, target: IO[bytes], between_chunks: Callable[[], None] = lambda: None
     ) -> str:
@@ -196,12 +206,16 @@ class Archives:
 
     def _by_ranges(self, wheel: File) -> bytes | None:
         """Reads the zip's directory and one member, where the server allows. The zip's own CRC checks them."""
+        remote = self._remote(wheel)
+        return _metadata_in(remote) if remote else None
+
+    def _remote(self, wheel: File) -> "_RemoteFile | None":
         if local_path(wheel.url) or (wheel.size and wheel.size <= _BLOCK):
             return None
         head = self._head(wheel)
         if not (head and head.has_ranges and head.size > _BLOCK):
             return None
-        return _metadata_in(_RemoteFile(self._client, self.link(wheel), head.size))
+        return _RemoteFile(self._client, self.link(wheel), head.size)
 
 
 class _RemoteFile(io.BytesIO):

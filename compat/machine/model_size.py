@@ -5,13 +5,13 @@ import math
 import re
 from pathlib import Path
 
-from compat.errors import InputError, MachineError
+from compat import hub
+from compat.errors import InputError
 from compat.files import read_text
 
 _COUNT = re.compile(r"(\d{1,3}(?:,\d{3})+|[\d_]*\.?\d+(?:e\+?\d{1,2})?) ?([kmbt]?)", re.IGNORECASE | re.ASCII)
 _SCALES = {"": 1, "k": 1e3, "m": 1e6, "b": 1e9, "t": 1e12}
 _MOST = 1e15
-HUB_NAME = re.compile(r"(?P<repo>\w[\w.-]*(/\w[\w.-]*)?)(@(?P<revision>\w[\w./-]*))?", re.ASCII)
 PICKLED_WEIGHTS = "pytorch_model*.bin"
 _LONGEST_HEADER = 100_000_000  # that the safetensors format allows
 _INSTEAD = "or give its size, as in --params 8B."
@@ -34,8 +34,8 @@ def parameters_of(model: str) -> int:
         return _of_folder(folder)
     if _COUNT.fullmatch(model.strip()):
         return parse_count(model)
-    name = HUB_NAME.fullmatch(model)
-    if not name or folder.exists() or ("/" in name["repo"] and folder.parent.is_dir()):
+    name = hub.hub_name(model, folder)
+    if not name:
         raise InputError(f"--model: {model!r} is not a folder. Give a model's folder or hub name, {_INSTEAD}")
     return _of_hub_model(name["repo"], name["revision"])
 
@@ -90,23 +90,12 @@ def _json(path: Path) -> dict[str, object]:
 def _of_hub_model(repo: str, revision: str | None) -> int:
     from huggingface_hub import HfApi
 
-    try:
-        hub = HfApi()
-        info = hub.model_info(repo, revision=revision, timeout=15)
+    with hub.asking("--model", repo, _INSTEAD):
+        api = HfApi()
+        info = api.model_info(repo, revision=revision, timeout=15)
         if info.safetensors and info.safetensors.total:
             return info.safetensors.total
         # A mirror may leave out the hub's own count. The files' headers are fetched as byte ranges.
         if any(file.rfilename.startswith("model.safetensors") for file in info.siblings or ()):
-            return sum(hub.get_safetensors_metadata(repo, revision=revision).parameter_count.values())
-    except Exception as error:  # the hub's client changes its HTTP library, and so its errors, by release
-        status = getattr(getattr(error, "response", None), "status_code", None)
-        if status in (401, 403, 404) or type(error).__name__ == "HFValidationError":
-            raise InputError(
-                f"--model: {repo!r} is neither a folder nor a hub model that you may read. "
-                f"Check the name, set HF_TOKEN for a private model, {_INSTEAD}"
-            ) from None
-        # The error's own text is left out: it holds the hub's address, which may hold a credential.
-        raise MachineError(
-            f"Could not ask the hub about {repo} ({type(error).__name__}). Check the network, {_INSTEAD}"
-        ) from None
+            return sum(api.get_safetensors_metadata(repo, revision=revision).parameter_count.values())
     raise InputError(f"--model: the hub lists no safetensors for {repo}. Give its folder, {_INSTEAD}")

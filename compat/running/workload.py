@@ -7,13 +7,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from compat import hub
 from compat.checks.common import tiny_llama
 from compat.checks.common.workload import DEFAULT_STEPS
 from compat.digest import digest, file_sha256, tree_digest
 from compat.errors import InputError, MachineError
 from compat.files import read_text, write_atomic
 from compat.flocks import locked
-from compat.machine.model_size import HUB_NAME, PICKLED_WEIGHTS, count_parameters, model_files
+from compat.machine.model_size import PICKLED_WEIGHTS, count_parameters, model_files
 
 TINY_MODEL = "tiny-llama"
 
@@ -141,10 +142,10 @@ def _values(key: str, yaml: str) -> set[str]:
 
 def _find_model(model: str, base: Path, store: Path, offline: bool) -> tuple[str, Path]:
     path = base / Path(model).expanduser()
-    hub_name = HUB_NAME.fullmatch(model)
+    hub_name = hub.hub_name(model, path)
     if model and path.is_dir():
         label, folder = path.resolve().name, path.resolve()
-    elif hub_name and not ("/" in hub_name["repo"] and path.parent.is_dir()):
+    elif hub_name:
         label, folder = model, _from_hub(hub_name["repo"], hub_name["revision"], store, offline)
     else:
         raise InputError(
@@ -171,49 +172,23 @@ def _from_hub(repo: str, revision: str | None, store: Path, offline: bool) -> Pa
     if offline:
         raise MachineError(f"The model {repo} has not been downloaded yet. Run once with the network.")
 
-    try:
+    with hub.asking("workload.model", repo):
         folder.mkdir(parents=True, exist_ok=True)
         with locked(folder / ".lock"):
             if not finished.exists():
-                _download(repo, revision, folder)
+                hub.download(repo, revision, folder, _needed_files)
                 finished.touch()
-    except OSError as error:
-        raise _download_error(repo, error) from None
     return folder
 
 
-def _download(repo: str, revision: str | None, folder: Path) -> None:
-    from huggingface_hub import HfApi, hf_hub_download
-
-    try:
-        # Listing first also tells an unreachable hub from a finished download, which a snapshot does not.
-        info = HfApi().model_info(repo, revision=revision, timeout=30)
-        offered = [Path(file.rfilename) for file in info.siblings or () if "/" not in file.rfilename]
-        has_safetensors = any(file.suffix == ".safetensors" for file in offered)
-        patterns = _MODEL_FILES if has_safetensors else [*_MODEL_FILES, PICKLED_WEIGHTS]
-        for file in offered:
-            if any(map(file.match, patterns)) and not file.name.startswith("consolidated"):
-                hf_hub_download(repo, file.name, revision=info.sha, local_dir=folder)
-    except Exception as error:  # the hub's client changes its HTTP library, and so its errors, by release
-        raise _download_error(repo, error) from None
-
-
-def _download_error(repo: str, error: BaseException) -> InputError | MachineError:
-    status = getattr(getattr(error, "response", None), "status_code", None)
-    if status in (401, 403, 404) or type(error).__name__ == "HFValidationError":
-        return InputError(
-            f"workload.model: {repo!r} is neither a folder nor a hub model that you may read. "
-            "Check the name and revision; for a gated or private model, set HF_TOKEN."
-        )
-    if "No space left" in str(error):
-        return MachineError(
-            f"No space left for the model {repo}. Free some, or move COMPAT_CACHE.", "disk-full"
-        )
-    # The error's own text is left out: it holds the hub's address, which may hold a credential.
-    return MachineError(
-        f"Could not download the model {repo} ({type(error).__name__}). "
-        "Check the network and HF_ENDPOINT, or give the model as a folder."
-    )
+def _needed_files(offered: list[str]) -> list[str]:
+    has_safetensors = any(name.endswith(".safetensors") for name in offered)
+    patterns = _MODEL_FILES if has_safetensors else [*_MODEL_FILES, PICKLED_WEIGHTS]
+    return [
+        name
+        for name in offered
+        if any(map(Path(name).match, patterns)) and not name.startswith("consolidated")
+    ]
 
 
 def _model_digest(folder: Path, store: Path) -> str:

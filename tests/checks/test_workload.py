@@ -1,17 +1,14 @@
-import hashlib
-import json
 import os
 import shutil
 import subprocess
 import sys
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
 from compat.checks.common import tiny_llama, workload
 from compat.errors import InputError, MachineError
 from compat.running.workload import prepare
+from tests.support.hub import serving_hub
 
 
 def ready(base, model=None, tasks=(), steps=None, **options):
@@ -108,28 +105,10 @@ def test_offline_never_asks_the_hub(tmp_path):
 @pytest.fixture
 def hub(tmp_path):
     files = {file.name: file.read_bytes() for file in tiny_llama.write(tmp_path / "served").iterdir()}
-    files |= {"pytorch_model.bin": b"twice", "onnx/model.json": b"other"}
-    listing = {"id": "org/model", "sha": "a" * 40, "siblings": [{"rfilename": name} for name in files]}
-    pages = {f"/org/model/resolve/{'a' * 40}/{name}": data for name, data in files.items()}
-    pages["/api/models/org/model"] = json.dumps(listing).encode()
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_HEAD(self):
-            body = pages.get(self.path.partition("?")[0], b"")
-            self.send_response(200 if body else 404)
-            self.send_header("Content-Length", str(len(body)))
-            self.send_header("ETag", hashlib.sha256(body).hexdigest())
-            self.send_header("X-Repo-Commit", "a" * 40)
-            self.end_headers()
-            return body
-
-        def do_GET(self):
-            self.wfile.write(self.do_HEAD())
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+    with serving_hub(
+        {"org/model": files | {"pytorch_model.bin": b"twice", "onnx/model.json": b"other"}}
+    ) as server:
         yield server
-        server.shutdown()
 
 
 def test_a_hub_model_is_downloaded_once_and_only_what_is_needed(tmp_path, hub):
@@ -146,7 +125,7 @@ def test_a_hub_model_is_downloaded_once_and_only_what_is_needed(tmp_path, hub):
     assert "InputError" in ask("org/gone").stderr
     hub.shutdown()
     hub.server_close()
-    assert "MachineError: Could not download" in ask("org/other").stderr
+    assert "MachineError: Could not get" in ask("org/other").stderr
     kept = ready(tmp_path, "org/model", offline=True)
     assert kept.name == "org/model"
     assert kept.digest == ready(tmp_path, "served").digest
