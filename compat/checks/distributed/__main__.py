@@ -115,14 +115,14 @@ def _wrappers(rank: ranks.Rank) -> dict[str, Wrap]:
     if hasattr(fsdp, "FullyShardedDataParallel"):
         wrappers["fsdp1"] = fsdp1
     if hasattr(fsdp, "fully_shard"):
-        if rank.on_gpu or _cpu_can_run_fsdp2():
+        if rank.on_gpu or _cpu_can_run_fsdp2(rank):
             wrappers["fsdp2"] = fsdp2
         else:
             rank.note("this torch's FSDP2 needs GPUs, so only FSDP1 ran")
     return wrappers
 
 
-def _cpu_can_run_fsdp2() -> bool:
+def _cpu_can_run_fsdp2(rank: ranks.Rank) -> bool:
     """It needs stream events and an averaging reduction, which the CPU gained in different releases."""
     import torch
 
@@ -134,7 +134,10 @@ def _cpu_can_run_fsdp2() -> bool:
         if "AVG" not in str(error):
             raise
         return False
-    return True
+    # In torch 2.8 gloo accepts AVG here, and sums. That says nothing of NCCL, which FSDP2 uses on GPUs.
+    average = torch.zeros(1)
+    collectives.reduce_scatter()(average, torch.ones(rank.count), torch.distributed.ReduceOp.AVG)
+    return float(average) != rank.count or rank.count == 1
 
 
 def _require_same(what: str, loss: float, expected: float) -> None:

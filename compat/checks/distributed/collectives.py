@@ -43,7 +43,7 @@ def check(rank: Rank) -> None:
     require("all_gather", torch.stack(gathered), inputs)
 
     values = torch.zeros(_WIDTH, device=rank.device)
-    _reduce_scatter()(values, inputs[own].clone())
+    reduce_scatter()(values, inputs[own].clone())
     require("reduce_scatter", values, inputs.sum(0)[mine])
 
     values = torch.zeros_like(inputs[own])
@@ -74,7 +74,7 @@ def measure_bandwidth(rank: Rank) -> None:
     for name, collective, arguments, factor in (
         ("all_reduce", dist.all_reduce, (whole,), 2 * share),
         ("all_gather", all_gather, (whole, part), share),
-        ("reduce_scatter", _reduce_scatter(), (part, whole), share),
+        ("reduce_scatter", reduce_scatter(), (part, whole), share),
     ):
         collective(*arguments)  # the first call sets up connections
         rank.wait_for_all()
@@ -87,7 +87,7 @@ def measure_bandwidth(rank: Rank) -> None:
             events.emit("bandwidth", name=name, value=size / seconds * factor / 1e9)
 
 
-def _reduce_scatter() -> Any:
+def reduce_scatter() -> Any:
     import torch.distributed as dist
 
     return getattr(dist, "reduce_scatter_single", None) or dist.reduce_scatter_tensor
