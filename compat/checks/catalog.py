@@ -24,6 +24,7 @@ _IN_DISPLAY_ORDER = (
     "compile",
     "torchtune",
     "eval",
+    "vllm",
     "distributed",
     "usage",
     "handoff",
