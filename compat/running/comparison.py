@@ -6,11 +6,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from compat.checks.spec import Spec
-from compat.checks.usage.uses import ProjectUses
 from compat.digest import digest
 from compat.locking.lockfile import Lock
 from compat.planning.stack import Stack
-from compat.running.usage.collection import collect_uses
+from compat.running.usage.sources import ProjectFiles, read_project
 
 
 class Base(NamedTuple):
@@ -29,9 +28,9 @@ class Comparison:
     is_trial: bool = False
 
     @cached_property
-    def uses(self) -> ProjectUses:
+    def uses(self) -> ProjectFiles:
         """Read once, so that all stacks answer for the same code."""
-        return collect_uses(self.project) if self.project else ProjectUses()
+        return read_project(self.project) if self.project else ProjectFiles()
 
     def enables(self, spec: Spec) -> bool:
         return {None: True, "base": bool(self.base), "project": bool(self.project)}[spec.compares]
@@ -40,7 +39,7 @@ class Comparison:
         """A digest of all that the check's result depends on outside the stack. Empty if there is nothing."""
         if not (spec.compares and self.enables(spec)):
             return ""
-        return digest([self.base and self.base.lock.name, spec.compares == "project" and self.uses.to_json()])
+        return digest([self.base and self.base.lock.name, spec.compares == "project" and self.uses.digest])
 
 
 NO_COMPARISON = Comparison()

@@ -20,6 +20,7 @@ from compat.planning.matrix import SET_BY_COMPAT
 from compat.records.model import Device
 from compat.running.check import Task
 from compat.running.project import passed_variables
+from compat.running.usage.sources import type_checker
 from compat.running.workload import Workload
 
 _PYTHON = re.compile(r"python(3(\.\d+)?)?")
@@ -90,6 +91,7 @@ def launch(job: Job, work: Path, placement: Placement, lifeline: Path | None) ->
         (scratch_folder(work) / sides.USES).write_text(job.uses)
     given = [job.side.given] if job.side and job.side.given else []
     given += job.linked
+    given += [type_checker()] if job.uses else []
     uses_hub = check.uses_workload and job.workload.needs_network
     job.environment.supervise(
         Launch(

@@ -3,17 +3,13 @@
 import json
 import subprocess
 import sys
-import textwrap
+from functools import partial
 
-import pytest
-
-from compat.checks.common.sides import Side
-from compat.checks.usage.uses import GUARDED, IN_NEITHER
-from compat.running.usage.collection import collect_uses
-from tests.checks.launch import launch
+from tests.support import usage
+from tests.support.usage import said
 
 SHARED = """
-import dataclasses, functools
+import abc, dataclasses, functools, warnings
 def renamed(old, new):
     def decorate(function):
         @functools.wraps(function)
@@ -57,6 +53,30 @@ def swallow(flag=None): ...
 class Dynamic:
     size = 1
 Settings = Dynamic
+def positional(a, b): ...
+def need(a): ...
+def shift(data, steps=0): ...
+def get_scheduler(kind, num_warmup=0): ...
+class Moved:
+    def __init__(self, size=0, color=0): ...
+def load(path=None, auth=None):
+    if auth:
+        warnings.warn("`auth` is deprecated. Please use `token` instead.")
+def ancient():
+    warnings.warn("This function is deprecated, since nobody needs it any more. Remove the call.")
+class Callback(abc.ABC):
+    def on_step(self, state): ...
+class Model:
+    @classmethod
+    def from_pretrained(cls): return cls()
+    def fit(self): return self.loss(1, 2), self.sampler(), self.log(1)
+    def loss(self, model, inputs): ...
+    def log(self, logs): ...
+    def sampler(self): ...
+    def old(self): ...
+    @property
+    def tokenizer(self):
+        warnings.warn("Model.tokenizer is now deprecated. You should use Model.processor instead.")
 """
 NEW = """
 __version__ = "2.0"
@@ -80,6 +100,22 @@ class Settings:
     def __init__(self):
         for name in ['size']:
             setattr(self, name, 1)
+def fresh(): ...
+def positional(a, *, b=0): ...
+def need(a, b): ...
+def shift(data, seed=0, steps=0): ...
+def get_scheduler(kind, num_warmup_steps=0): ...
+def load(path=None, token=None): ...
+class Callback(abc.ABC):
+    def on_step(self, state, control): ...
+    @abc.abstractmethod
+    def on_end(self): ...
+class Model:
+    @classmethod
+    def from_pretrained(cls): return cls()
+    def fit(self): return self.loss(1, 2, count=3), self.log(1)
+    def loss(self, model, inputs, count=None): ...
+    def log(self, logs, start=None): ...
 """
 FILES = {
     "old": {
@@ -91,10 +127,15 @@ FILES = {
     "new": {
         "lib/__init__.py": SHARED + NEW + SUBCLASSES,
         "lib/fragile.py": "import absent",
+        "lib/experimental/__init__.py": "from .moved import Moved",
+        "lib/experimental/moved.py": "class Moved:\n    def __init__(self, size=0): ...",
         "kernels.py": "raise RuntimeError('Found no NVIDIA driver on your system')",
     },
 }
 WARMUP = "passes warmup, which Arguments no longer takes"
+GONE = "uses gone, which lib no longer has"
+IMPORTS_GONE = "imports gone, which lib no longer has"
+OLD_METHOD = "uses old, which Model no longer has"
 CALLBACK = "passes callback, which Trainer no longer takes"
 # A script, and what is said of it. The line is that of the #.
 BROKEN = [
@@ -112,7 +153,7 @@ BROKEN = [
     ("lib.Trainer().push() #", "uses push, which Trainer no longer has"),
     ("t = lib.Trainer()\nt.state\nt.history #", "uses history, which Trainer no longer has"),
     ("a = lib.Arguments()\na.warmup #", "uses warmup, which Arguments no longer has"),
-    ("lib.Trainer(tokenizer=1, data=1) #", "passes tokenizer, which Trainer no longer takes"),
+    ("lib.Trainer(tokenizer=1, data=1) #", "passes tokenizer, which Trainer no longer takes (now processor)"),
     ("lib.Child(extra=1, callback=1) #", "passes callback, which Child no longer takes"),
     ("lib.make(callback=1) #", "passes callback, which lib.make no longer takes"),
     ("o = {'rate': 1,\n 'warmup': 1} #\nlib.Arguments(**o)", WARMUP),
@@ -168,11 +209,75 @@ BROKEN = [
         "passes trial, which Trainer.train no longer takes",
     ),
     ("import logging\no = {'warmup': 1} #\nlogging.info('%s', o)\nlib.Arguments(**o)", WARMUP),
+    # Signatures.
+    (
+        "class M(lib.Model):\n def loss(self, model, inputs): ... #\nM().fit()",
+        "overrides Model.loss, and cannot take what the library gives it: "
+        "got an unexpected keyword argument 'count'",
+    ),
+    (
+        "lib.positional(1, 2) #",
+        "calls lib.positional with arguments that it no longer takes: too many positional arguments",
+    ),
+    (
+        "lib.need(1) #",
+        "calls lib.need with arguments that it no longer takes: missing a required argument: 'b'",
+    ),
+    ("class C(lib.Callback): ...\nC() #", "makes a subclass of Callback, which must define on_end"),
+    ("lib.Model.from_pretrained().old() #", OLD_METHOD),
+    ("def f(m: lib.Model): m.old() #\nf(lib.Model())", OLD_METHOD),
+    ("def f(m: 'lib.Model | None'):\n m.old() # type: ignore\nlist(map(f, [lib.Model()]))", OLD_METHOD),
+    ("def f(m):\n m.old() #\nf(lib.Model())", OLD_METHOD),
+    ("def build(): return lib.Model()\nfor m in [build()]:\n 'é'; m.old() #", OLD_METHOD),
+    (
+        "class J:\n def __init__(self):\n  self.m = lib.Model()\n def f(self):\n  self.m.old() #\nJ().f()",
+        OLD_METHOD,
+    ),
+    (
+        "def f(): return lib.Trainer()\nf().train(trial=1) #",
+        "passes trial, which Trainer.train no longer takes",
+    ),
+    ("def k(): return {'warmup': 3} #\nlib.Arguments(**k())", WARMUP),
+    ("class C:\n o = {'warmup': 3} #\nlib.Arguments(**{'rate': 1} | C.o)", WARMUP),
+    # Replacements.
+    ("from lib import Moved #", "imports Moved, which lib no longer has (now lib.experimental.Moved)"),
+    ("lib.load(auth=1) #", "passes auth, which lib.load no longer takes (now token)"),
+    (
+        "lib.ancient() #",
+        "uses ancient, which lib no longer has "
+        "(This function is deprecated, since nobody needs it any more. Remove the call.)",
+    ),
+    (
+        "class M(lib.Model):\n def f(self): self.tokenizer #\nM().f()",
+        "uses tokenizer, which Model no longer has (now Model.processor)",
+    ),
+    (
+        "lib.get_scheduler(1, num_warmup=1) #",
+        "passes num_warmup, which lib.get_scheduler no longer takes (now probably num_warmup_steps)",
+    ),
+    # Guards that are about something else, or that hold in both releases.
+    ("import os\nhas_data = os.path.exists('.')\nif has_data:\n lib.gone() #", GONE),
+    ("def main(m):\n if not hasattr(m, 'upper'): return\n lib.gone() #\nmain('a')", GONE),
+    ("def requires_login(f): return f\n@requires_login\ndef main(): lib.gone() #\nmain()", GONE),
+    ("if lib.__version__ >= '0.5':\n lib.gone() #", GONE),
+    ("if hasattr(lib, 'Trainer'):\n lib.gone() #", GONE),
+    ("import sys\nif sys.version_info >= (3, 8):\n lib.gone() #", GONE),
+    ("try:\n lib.gone() #\nexcept ImportError:\n pass", GONE),
+    ("try:\n import absent\nexcept ImportError:\n lib.gone() #", GONE),
+    ("try:\n from lib import gone #\nexcept ImportError:\n gone = None\ngone()", IMPORTS_GONE),
+    ("try:\n from lib import gone #\nexcept ImportError:\n pass\ngone()", IMPORTS_GONE),
+    (
+        "try:\n from lib import gone\nexcept ImportError:\n from lib import never #",
+        "imports never, which lib no longer has",
+    ),
+    (
+        "try:\n from lib import gone\nexcept ImportError:\n gone = None\nif not gone:\n lib.Model().old() #",
+        OLD_METHOD,
+    ),
 ]
 STILL_WORKING = [
     "if False:\n lib.gone()",
     "def make(legacy):\n if legacy:\n  lib.gone()\nmake(lib.__version__ < '2')",
-    "try:\n lib.gone()\nexcept Exception:\n pass",
     "def f():\n try:\n  lib.Arguments(warmup=1)\n except TypeError as e:\n  if e.args:\n   return\n  raise\nf()",
     "lib.Tolerant(callback=1)\nlib.download(legacy=1)\nlib.swallow(flag=1)\nlib.Dynamic().size\nlib.Settings().size",
     "try:\n from lib import gone\nexcept ImportError:\n gone = None\nif gone:\n gone()",
@@ -196,6 +301,36 @@ STILL_WORKING = [
     "class T(lib.Trainer):\n def f(self):\n  self.history\nclass U(T):\n history = 1\nU().f()",
     "from lib import Arguments\ndef f(Arguments):\n Arguments(warmup=1)\nf(dict)",
     "from lib import Arguments\nArguments = dict\nArguments(warmup=1)",
+    "import sys\nif sys.platform == 'win32':\n lib.gone()",
+    "import platform\nif platform.system() == 'Windows':\n lib.gone()",
+    "import typing\nif not typing.TYPE_CHECKING:\n pass\nelse:\n from lib import gone",
+    "ERRORS = (ImportError, AttributeError)\ntry:\n from lib import gone\nexcept ERRORS:\n gone = None",
+    "try:\n from lib import fresh as f\nexcept ImportError:\n from lib import gone as f\nf()",
+    "try:\n f = lib.fresh\nexcept AttributeError:\n f = lib.gone",
+    "try:\n from lib import gone\n HAS = True\nexcept ImportError:\n HAS = False\nif HAS:\n gone()\n lib.ancient()",
+    "lib.fresh() if hasattr(lib, 'fresh') else lib.gone()",
+    "import inspect\nif 'warmup' in inspect.signature(lib.Arguments).parameters:\n lib.Arguments(warmup=1)",
+    "import sys\nif len(sys.argv) > 0 and tuple(map(int, lib.__version__.split('.'))) < (2,):\n lib.gone()",
+    "def at_least(v): return lib.__version__ >= v\nif not at_least('2'):\n lib.gone()",
+    "class M(lib.Model):\n def loss(self, *args, **kwargs): ...\n def log(self, logs): ...\nM().fit()",
+    "m = lib.Model()\nm.extra = 1\nm.extra",
+    "def f():\n x: lib.gone = 1\nf()",
+]
+# These go on in both releases, but perhaps not as they did.
+DOUBTFUL = [
+    ("try:\n lib.gone() #\nexcept Exception:\n pass", GONE),
+    ("def f(m: lib.Model):\n if hasattr(m, 'old'):\n  m.old() #", OLD_METHOD),
+    ("import os\nif lib.__version__ < os.environ.get('LIB', '2'):\n lib.gone() #", GONE),
+    ("lib.shift(1, 2) #", "gives lib.shift its steps by position, where it now takes seed"),
+    (
+        "class M(lib.Model):\n def sampler(self): ... #",
+        "overrides sampler, which Model no longer has, so the library never calls it",
+    ),
+    (
+        "class C(lib.Callback):\n def on_step(self, state): ... #",
+        "overrides Callback.on_step, and cannot take what the library gives it: "
+        "too many positional arguments",
+    ),
 ]
 HELPERS = """
 import lib
@@ -216,89 +351,64 @@ for script in sorted(pathlib.Path().glob("case*.py")):
 """
 
 
-def write(folder, files):
-    for name, text in files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_bytes(text if isinstance(text, bytes) else textwrap.dedent(text).encode())
-    return folder
+compare = partial(usage.compare, stacks=FILES)
 
 
-@pytest.fixture
-def check(tmp_path):
-    """Runs the base's side, and gives the ending of the candidate's."""
-
-    def run(files):
-        uses = collect_uses(write(tmp_path / "project", files)).to_json()
-        left = tmp_path / "old-run" / "scratch" / "left"
-        for name, side in {"old": Side("base"), "new": Side("candidate", left)}.items():
-            library = write(tmp_path / name, FILES[name])
-            before = f"import sys; sys.path.append({str(library)!r}); open('uses.json', 'w').write({uses!r})"
-            variables = {"COMPAT_SIDE": side.to_json()}
-            ending = launch(sys.executable, tmp_path / f"{name}-run", "usage", before=before, env=variables)
-        return ending
-
-    return run
-
-
-def test_it_finds_what_breaks_and_nothing_else(check, tmp_path):
-    scripts = [script for script, _ in BROKEN] + STILL_WORKING
-    files = {f"case{number:02}.py": f"import lib\n{script}\n" for number, script in enumerate(scripts)}
-    ending = check(files | {"helpers.py": HELPERS, "legacy.py": "from lib import gone"})
+def test_it_finds_what_breaks_and_nothing_else(tmp_path):
+    scripts = [script for script, _ in BROKEN + DOUBTFUL] + STILL_WORKING
+    files = {f"case{number:03}.py": f"import lib\n{script}\n" for number, script in enumerate(scripts)}
+    ending, findings = compare(tmp_path, files | {"helpers.py": HELPERS, "legacy.py": "from lib import gone"})
 
     def really_failing(library):
         variables = {"PYTHONPATH": str(tmp_path / library)}
-        command = [sys.executable, "-c", RUN_EACH]
+        command = [sys.executable, "-W", "ignore", "-c", RUN_EACH]
         return subprocess.check_output(command, cwd=tmp_path / "project", env=variables, text=True).split()
 
     assert (really_failing("old"), really_failing("new")) == ([], list(files)[: len(BROKEN)])
     expected = [
+        f"{'certain' if number < len(BROKEN) else 'maybe'}: "
         f"{name}:{files[name].partition('#')[0].count(chr(10)) + 1} {words}"
-        for name, (_, words) in zip(files, BROKEN, strict=False)
+        for number, (name, (_, words)) in enumerate(zip(files, BROKEN + DOUBTFUL, strict=False))
     ]
-    assert [line for line in ending.log.splitlines() if ".py:" in line.partition(" ")[0]] == expected
-    assert ending.of("failed")[0]["reason"] == "; ".join([*expected[:3], f"and {len(expected) - 3} more"])
-    notes = [note["text"] for note in ending.of("note")]
-    assert [note for note in notes if not note.endswith(GUARDED)] == expected[3:]
+    assert said(findings) == expected
+    assert ending.of("failed")[0]["reason"] == f"{findings[0]}; and {len(BROKEN) - 1} more"
 
 
-def test_what_may_be_guarded_is_a_note_and_what_never_runs_is_nothing(check):
-    code = "import lib\nif lib.__version__ >= '1':\n lib.gone()\nif TYPE_CHECKING:\n lib.gone\nlib.never"
-    ending = check({"a.py": code})
-    assert ending.code == 0, ending.log
-    assert [note["text"] for note in ending.of("note")] == [
-        "a.py:3 uses gone, which lib no longer has" + GUARDED,
-        "a.py:6 uses never, which lib does not have" + IN_NEITHER,
+def test_what_fails_in_both_releases_counts_against_neither(tmp_path):
+    ending, findings = compare(tmp_path, {"a.py": "import lib, absent\nlib.never\nlib.make(rate=1)"})
+    assert ending.code == 0
+    assert said(findings) == [
+        "neither: a.py:2 uses never, which lib does not have",
+        "neither: a.py:3 passes rate, which lib.make does not take",
     ]
 
 
-def test_a_package_that_needs_a_gpu_and_a_file_that_does_not_parse_are_notes(check):
-    ending = check({"a.py": "import lib, kernels\nkernels.fuse()", "b.py": "from lib import gone\nprint 1"})
-    assert ending.code == 0, ending.log
-    assert [note["text"].rpartition(": ")[2] for note in ending.of("note")] == ["b.py", "kernels"]
+def test_a_package_that_needs_a_gpu_and_a_file_that_does_not_parse_are_named(tmp_path):
+    files = {"a.py": "import lib, kernels\nkernels.fuse()", "b.py": "from lib import gone\nprint 1"}
+    ending, (finding,) = compare(tmp_path, files)
+    assert ending.code == 0
+    assert [note["text"] for note in ending.of("note")] == ["not looked into, as they need a GPU: kernels"]
+    assert (finding.kind, finding.place) == ("unread", "b.py:2")
 
 
-def places(folder, files):
-    return [use.place for use in collect_uses(write(folder, files)).uses if not use.is_guarded]
-
-
-def test_only_the_projects_own_code_is_read(tmp_path):
-    subprocess.run(["git", "init", "-q", tmp_path], check=True)
-    others = ("env", "conda", "third_party/x", "pkg/_vendor", ".tox", "build/lib", "wandb/run", "submodule")
-    marks = ("env/pyvenv.cfg", "conda/conda-meta/history", "submodule/.git")
-    files = {f"{folder}/code.py": "import lib" for folder in (*others, "pkg", "pkg/build")}
-    files |= dict.fromkeys([*marks, "pkg/build/__init__.py"], "") | {".gitignore": "wandb/"}
-    assert places(tmp_path, files) == ["pkg/build/code.py:1", "pkg/code.py:1"]
-
-
-def test_the_projects_modules_are_not_the_stacks(tmp_path):
+def test_the_projects_modules_are_told_from_the_stacks(tmp_path):
+    gone = "from lib import gone"
     files = {
-        "src/mine/__init__.py": "from . import datasets\nfrom .datasets import thing",
-        "src/mine/datasets.py": "import datasets",  # the library: an import in a package is absolute
-        "scripts/run.py": "import mine.datasets, tools, wandb, os.path\nfrom scripts import tools\ntools.f(x=1)",
-        "scripts/tools.py": "",
-        "wandb/export.py": "",
+        "examples/lib/__init__.py": "",
+        "pkg/lib.py": gone,
+        "src/kernels/__init__.py": "from . import lib\nlib.gone",  # it comes before the installed one
+        "src/kernels/lib.py": "def gone(): ...",
+        "scripts/run.py": "import tools, kernels\ntools.Mine(callback=1)",
+        "scripts/tools.py": "import lib\nclass Mine(lib.Trainer): ...",
+        "bin/train": f"#!/usr/bin/env python\n{gone}",
+        "odd [name] *.py": "def f(): return __import__\nimport lib\nfor m in [lib.Model()]: m.old()",
+        "large.py": f"{gone}\nX = '{'a' * 2_100_000}'",
     }
-    assert [use.path for use in collect_uses(write(tmp_path, files)).uses] == [("wandb",), ("datasets",)]
+    ending, findings = compare(tmp_path, files)
+    assert [each.place for each in findings] == [
+        *("bin/train:2", "large.py:1", "odd [name] *.py:3", "pkg/lib.py:1", "scripts/run.py:2"),
+    ]
+    assert ending.of("note") == []
 
 
 def test_a_name_that_the_project_patches_in_is_not_looked_up(tmp_path):
@@ -306,23 +416,36 @@ def test_a_name_that_the_project_patches_in_is_not_looked_up(tmp_path):
         "shim.py": "import lib\nlib.gone = print",
         "a.py": "import shim\nfrom lib import gone\ngone(x=1)",
     }
-    assert {use.path for use in collect_uses(write(tmp_path, files)).uses} == {("lib",)}
+    assert compare(tmp_path, files)[1] == []
 
 
-def test_a_handler_that_skips_the_test_guards_its_code(tmp_path):
-    code = "try:\n import lib\nexcept ImportError:\n raise SkipTest('no lib')"
-    assert places(tmp_path, {"test_a.py": code}) == []
+def test_tests_that_skip_themselves_are_guarded(tmp_path):
+    files = {
+        "test_a.py": "try:\n from lib import gone\nexcept ImportError:\n raise SkipTest('old')\ngone()",
+        "test_b.py": "import lib, pytest\n@pytest.mark.skipif(lib.__version__ > '2', reason='')\n"
+        "def test(): lib.gone()",
+    }
+    assert compare(tmp_path, files)[1] == []
 
 
 def test_notebooks_are_read_cell_by_cell(tmp_path):
-    sources = ["%pip install \\\n lib\nimport lib", "%%bash\nimport other", "oops(", "!ls\nlib.gone"]
+    sources = [
+        *("%pip install \\\n lib\nimport lib", "%%bash\nimport other", "oops(", "!ls\nlib.gone"),
+        *(
+            "%time lib.gone()",
+            "lib.make?\nlib.gone()",
+            "%%writefile t.py\nfrom lib import gone",
+            "gcloud init",
+        ),
+    ]
     cells = [{"cell_type": "code", "source": text.splitlines(keepends=True)} for text in sources]
     notebook = json.dumps({"cells": [{"cell_type": "markdown", "source": "import prose"}, *cells]})
-    found = collect_uses(write(tmp_path, {"n.ipynb": notebook, "bad.ipynb": "[]"}))
-    assert [use.place for use in found.uses] == ["n.ipynb (cell 2, line 3)", "n.ipynb (cell 5, line 2)"]
-    assert found.unread == ("bad.ipynb", "n.ipynb (cell 4)")
-
-
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
-def test_files_as_editors_save_them(tmp_path, encoding):
-    assert places(tmp_path, {"a.py": "# café au lait\r\nimport lib\r\n".encode(encoding)}) == ["a.py:2"]
+    assert said(compare(tmp_path, {"n.ipynb": notebook, "bad.ipynb": "[]"})[1]) == [
+        "unread: bad.ipynb is no valid notebook",
+        "unread: n.ipynb (cell 4) is no valid code",
+        f"certain: n.ipynb (cell 5, line 2) {GONE}",
+        f"certain: n.ipynb (cell 6, line 1) {GONE}",
+        f"certain: n.ipynb (cell 7, line 2) {GONE}",
+        f"certain: n.ipynb (cell 8, line 2) {IMPORTS_GONE}",
+        "left-out: n.ipynb (cell 9) holds a shell command",
+    ]

@@ -114,14 +114,14 @@ def test_only_what_resolved_in_the_base_counts(compare, project):
     assert (base["status"], kept["status"], broken["status"]) == ("good", "good", "broken")
     assert broken["reason"] == "usage: train.py:2 passes warmup, which lib.train no longer takes"
     assert broken["results"][0]["cause"] == "api-mismatch"
-    assert "old.py:2 passes never" in base["results"][0]["notes"][-1]
+    assert base["results"][0]["notes"] == ["not looked into, as they are not in the stack: absent"]
     assert compare.counts["ran"] == 3
 
 
-def test_a_result_lasts_as_long_as_the_base_and_the_uses(compare, project):
+def test_a_result_lasts_as_long_as_the_base_and_the_code(compare, project):
     project.write("train.py", "import lib\nlib.train(1)\n")
     assert [row["status"] for row in compare("usage", "lib=1.0", "lib=1.1", "lib=2.0")] == ["good", "good"]
-    project.write("train.py", "import lib\nlib.train(1)  # the same uses\n")
+    project.write("README.md", "No code.")
     compare("usage", "lib=1.0", "lib=2.0")
     assert compare.counts["ran"] == 0
 
@@ -137,11 +137,6 @@ def test_a_pass_against_other_code_does_not_fill_in_for_a_missing_result(compare
     project.write("train.py", "import os\n")
     (row,) = compare("usage", "lib=1.0", "lib=1.1")
     assert (row["status"], outcomes(row)) == ("untested", ["skipped"])
-
-
-def test_a_move_that_the_project_does_not_touch_runs_nothing(compare):
-    (row,) = compare("usage", "lib=1.0 other=1.0", "lib=1.0 other=2.0")
-    assert (row["status"], row["results"][0]["evidence"]) == ("good", "reused")
 
 
 def test_without_a_base_what_does_not_resolve_is_a_warning(compare, project):

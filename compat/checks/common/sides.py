@@ -11,7 +11,7 @@ from typing import Literal
 VARIABLE = "COMPAT_SIDE"
 # In the folder where the check runs.
 LEFT = "left"  # a folder that it fills for the other stack
-USES = "uses.json"  # what the project takes from the stack
+USES = "uses.json"  # the project's code and configs
 
 # "return" is the base again, on what the candidate left. "alone" is a stack that has no base.
 Role = Literal["base", "candidate", "return", "alone"]

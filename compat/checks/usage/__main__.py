@@ -1,91 +1,146 @@
-"""The program of the check. The base notes which uses resolve, and in a candidate those must still resolve."""
+"""The program of the check. Each side lists what fails in it, and a candidate answers for what is new."""
 
 from __future__ import annotations
 
+import gc
 import json
-from collections.abc import Sequence
+import pickle
+import re
+import sys
+import traceback
+from collections.abc import Iterator
+from dataclasses import asdict, replace
 from pathlib import Path
+from typing import Any
 
 from ..common import events, findings, loaded, loading, missing_gpu, sides
-from .resolution import Answer, Resolver
-from .uses import GUARDED, IN_NEITHER, INSTANCE, ProjectUses, Use
+from . import type_checker
+from .configs import Configs
+from .faults import Fault, fault_of, keys_of, replacement_for
+from .finding import Finding, Kind
+from .guards import MAYBE, SURELY, Guards
+from .project import Project, is_installed
+from .questions import INSTANCE, Asked, Base, Question, Section, Site
+from .replacements import sources_with_warnings
+from .resolution import Resolver
+from .scan import questions_in
 
-_RESOLVED = "resolved.json"  # for each use, whether it resolved in the base
-_MOST_DOUBTS = 3  # a record keeps only so many notes
+_LEFT = "base.pickle"
+_NEVER_DID = {"has": "does not have", "takes": "does not take", "loads": "does not load"}
+_TRAINERS = ("transformers", "peft", "trl")
+_FAILING_KIND = {"candidate": "certain", "alone": "neither"}
 
 
 def main() -> None:
-    side, project = sides.read(), ProjectUses.from_json(Path(sides.USES).read_text())
-    resolver = Resolver()
+    side, given = sides.read(), json.loads(Path(sides.USES).read_bytes())
+    project, resolver = Project(given["sources"]), Resolver()
+    errors = type_checker.errors_in(project.sources, given["type_checker"])
+    gc.disable()  # the project collects its trees as it drops them
+    configs = Configs([Section(*each) for each in given["sections"]], project)
+    base = pickle.loads((side.given / _LEFT).read_bytes()) if side.given else _scanned(project, configs)
     with loading.importing():
-        if any(use.package in ("transformers", "peft", "trl") for use in project.uses):
+        if given["sections"] or any(question.path[0].startswith(_TRAINERS) for question in base.asked):
             missing_gpu.import_gpu_libraries()
-        # Guarded uses come last, since importing an optional package may patch the others.
-        answers = {use: resolver.answer(use) for use in project.uses if not use.is_guarded}
-        absent, need_a_gpu = set(resolver.absent), set(resolver.need_a_gpu)
-        answers.update({use: resolver.answer(use) for use in project.uses if use.is_guarded})
+        base.asked |= {} if side.given else configs.questions(resolver)
+        resolved = sum(resolver.find(question.path).exists is True for question in base.asked)
     loaded.report()
-    resolved = [answers[use].resolves is True for use in project.uses]
-    print(f"{sum(resolved)} of the project's {len(answers)} uses resolve.")
-    for why, names in {
-        "not read, as they do not parse": project.unread,
-        "not looked into, as they need a GPU": sorted(need_a_gpu),
-        "not looked into, as they are not in the stack": [] if side.given else sorted(absent),
-    }.items():
+    print(f"{resolved} of the project's {len(base.asked)} uses resolve.")
+    packages = {question.path[0].partition(".")[0] for question in base.asked}
+    absent = [] if side.given else [name for name in packages if not is_installed(name)]
+    for why, names in {"need a GPU": resolver.need_a_gpu, "are not in the stack": absent}.items():
         if names:
-            events.note(f"{why}: {findings.some(names)}")
+            events.note(f"not looked into, as they {why}: {findings.some(sorted(names))}")
 
-    before = json.loads((side.given / _RESOLVED).read_bytes()) if side.given else [False] * len(resolved)
-    found: list[str] = []
-    doubts: dict[str, list[str]] = {GUARDED: [], IN_NEITHER: []}
-    for use, was_there in zip(project.uses, before):
-        if answers[use].resolves is not False:
-            continue
-        words = _in_words(use, answers[use], was_there=was_there)
-        if use.is_guarded:
-            if was_there:
-                doubts[GUARDED].append(words)
-        elif was_there or not (side.given or use.package in absent):
-            found.append(words)
-        elif use.package not in absent:
-            doubts[IN_NEITHER].append(words)
-    for ending, texts in doubts.items():
-        print(*(f"Doubtful: {text}{ending}" for text in texts), sep="\n")
-        more = [f"{len(texts) - _MOST_DOUBTS} more uses, which the log lists"] if texts[_MOST_DOUBTS:] else []
-        for text in [*texts[:_MOST_DOUBTS], *more]:
-            events.note(text + ending)
-    print(*found, sep="\n")
-    if side.role != "base":
-        findings.require_none("api-mismatch", found)
-    elif found:
-        events.note(f"already so in the base, and counted against no stack: {findings.some(found, '; ')}")
-    if not any(resolved):
-        raise events.CheckSkipped(
-            "the project's Python takes nothing from this stack that could be looked up"
-        )
+    suspected = type_checker.questions_about(errors, project)
+    found = [*_judged(suspected, base, project, resolver, has_base=bool(side.given)), *base.unread]
+    found = [_in_the_users_file(each, given["origins"]) for each in found]
+    found += [Finding(**each) for each in given["skipped"]]
+    found.sort(key=lambda each: (each.file, each.cell or 0, each.line or 0))
+    for each in found:
+        print(f"{each.kind}: {each}")
+        events.emit("finding", fields=asdict(each))
+    if failures := [str(each) for each in found if each.kind == _FAILING_KIND.get(side.role)]:
+        raise events.CheckFailed("api-mismatch", findings.some(failures, "; ", 1))
+    if not resolved:
+        raise events.CheckSkipped("the project takes nothing from this stack that could be looked up")
     if side.role == "base":
+        callees = {question.path for question in base.asked if question.detail is not None}
+        base.parameters = {
+            path: keys_of(resolver.find(path).value) for path in callees if resolver.find(path).exists
+        }
+        base.sources = sources_with_warnings(packages)
         Path(sides.LEFT).mkdir()
-        Path(sides.LEFT, _RESOLVED).write_text(json.dumps(resolved))
+        Path(sides.LEFT, _LEFT).write_bytes(pickle.dumps(base, protocol=4))
 
 
-def _in_words(use: Use, answer: Answer, *, was_there: bool) -> str:
-    def lacks(verb: str) -> str:
-        return f"no longer {'has' if verb == 'have' else verb + 's'}" if was_there else f"does not {verb}"
+def _scanned(project: Project, configs: Configs) -> Base:
+    base = Base()
+    for number, file in enumerate(project.sources):
+        if not number % 1000:
+            events.phase(f"reading from file {number + 1}")
+        module = project.visit(file)
+        configs.read(module)
+        for question, site in questions_in(module, project):
+            base.asked.setdefault(question, []).append(site)
+        if error := module.error:
+            text = f"is no valid code for Python {sys.version.split()[0]}: {getattr(error, 'msg', error)}"
+            base.unread.append(Finding(file, getattr(error, "lineno", None), text, kind="unread"))
+    return base
 
-    if use.keyword:
-        return f"{use.place} passes {use.keyword}, which {_name(use.path)} {lacks('take')}"
-    start = f"{use.place} {'imports' if use.is_import else 'uses'} {use.path[-1]}"
-    if answer.error:
-        return f"{start}, which {lacks('load')} ({answer.error})"
-    return f"{start}, which {_name(use.path[:-1]) if use.path[1:] else 'the stack'} {lacks('have')}"
+
+def _faults(suspected: Asked, base: Base, resolver: Resolver) -> Iterator[tuple[Site, Question, Fault]]:
+    patched = {question.path for question in base.asked if question.verb == "patches"}
+    for question, sites in (*base.asked.items(), *suspected.items()):
+        if not any(question.path[:end] in patched for end in range(2, len(question.path) + 1)):
+            fault = fault_of(question, resolver, base.parameters.get(question.path), question in suspected)
+            yield from ((site, question, fault) for site in sites if fault)
 
 
-def _name(path: Sequence[str]) -> str:
-    """As people say it: "TrainingArguments", "Trainer.train", "torch.load"."""
-    steps = [step for step in path if step not in (INSTANCE, "__init__")]
-    start = next((number for number, step in enumerate(steps) if number and step[0].isupper()), 0)
-    return ".".join(steps[start:])
+def _judged(
+    suspected: Asked, base: Base, project: Project, resolver: Resolver, *, has_base: bool
+) -> Iterator[Finding]:
+    """Yield a finding for each fault that is reached. Without a base, note them all for the candidates."""
+    faults = sorted(_faults(suspected, base, resolver), key=lambda each: each[0][:3])
+    raising = {(site.call or site)[:2] for site, _, fault in faults if fault.is_sure}
+    guards, seen = Guards(project, resolver, raising), set()
+    for site, question, fault in faults:
+        key, package = (site.file, site.line, fault.name), question.path[0].partition(".")[0]
+        level = 0 if key in seen else min(guards.reach_of(site, fault), SURELY if fault.is_sure else MAYBE)
+        is_new = has_base and key not in base.failing
+        # What fails without the move is worth a word only where no inferred type can be the cause.
+        is_plain = question in base.asked and INSTANCE not in question.path[-2:-1] and is_installed(package)
+        is_plain &= question.verb in ("imports", "uses", "passes") and package not in project.own_names
+        if level:
+            seen.add(key)
+        if level and (is_new or (level == SURELY and is_plain)):
+            kind: Kind = "neither" if not is_new else "certain" if level == SURELY else "maybe"
+            text = (
+                fault.text
+                if is_new
+                else re.sub("no longer (has|takes|loads)", lambda m: _NEVER_DID[m[1]], fault.text)
+            )
+            yield Finding(site.file, site.line, text, replacement_for(question, fault, resolver, base), kind)
+    base.failing = seen
+
+
+def _in_the_users_file(finding: Finding, origins: dict[str, Any]) -> Finding:
+    """Give a notebook, or a script without ".py", its own name back."""
+    file, starts = origins.get(finding.file, (finding.file, []))
+    line = finding.line or 0
+    start, cell = max(((start, cell) for start, cell in starts if start < line), default=(0, None))
+    return replace(finding, file=file, line=line - start or None, cell=cell)
+
+
+def _main_or_error() -> None:
+    """The libraries' errors are all caught where they arise, so any other is no evidence against the stack."""
+    try:
+        main()
+    except (events.CheckFailed, events.CheckSkipped, MemoryError, OSError):
+        raise
+    except Exception as error:
+        traceback.print_exc()
+        raise events.CheckFailed("machine", f"compat could not read the project: {error!r}") from None
 
 
 if __name__ == "__main__":
-    events.run(main)
+    events.run(_main_or_error)

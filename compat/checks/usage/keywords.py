@@ -58,7 +58,7 @@ def closure_of(function: FunctionType) -> dict[str, Any]:
 
 
 def _takes_in_kwargs(function: FunctionType, keyword: str, owner: type | None, depth: int) -> bool | None:
-    definition, closure = _definition(function.__code__), closure_of(function)
+    definition, closure = definition_of(function.__code__), closure_of(function)
     if not definition or not definition.args.kwarg:
         return None
     constants = (node.value for node in ast.walk(definition) if isinstance(node, ast.Constant))
@@ -82,7 +82,7 @@ def _takes_in_kwargs(function: FunctionType, keyword: str, owner: type | None, d
 
 
 @cache
-def _definition(code: CodeType) -> ast.FunctionDef | ast.AsyncFunctionDef | None:
+def definition_of(code: CodeType) -> ast.FunctionDef | ast.AsyncFunctionDef | None:
     try:
         source = inspect.getsource(code)
         tree = ast.parse(f"if 1:\n{source}" if source[0].isspace() else source)

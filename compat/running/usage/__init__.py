@@ -1,1 +1,1 @@
-"""Reads a project's Python, without running it, for what it takes from a stack. The `usage` check looks that up."""
+"""Reads a project's code and configs, and hands them to the `usage` check."""

@@ -1,101 +1,205 @@
-"""Finds and parses a project's own scripts, modules and notebooks."""
+"""Finds a project's own scripts, modules, notebooks and configs, and names all that it passes over."""
 
 import ast
 import json
+import keyword
 import os
 import re
 import warnings
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
-from pathlib import Path, PurePath
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
+from importlib.metadata import distribution
+from pathlib import Path
 
 from compat import processes
+from compat.checks.usage.finding import Finding, Kind
+from compat.checks.usage.questions import Section
+from compat.digest import digest
 from compat.environments.cache import Cache
 from compat.errors import InputError, MachineError
 from compat.files import read_text
+from compat.running.usage.configs import CONFIG_SUFFIXES, sections_of
 
-_OTHERS_CODE = re.compile(
-    r"\..*|__pycache__|node_modules|(site|dist)-packages|_?vendor(ed)?|(third|3rd)[-_]?party", re.IGNORECASE
-)
-_BUILD_OUTPUT = ("build", "dist")
-# In a venv, a conda environment, another repository, and a cache.
-_MARKS = ("pyvenv.cfg", "conda-meta", ".git", "CACHEDIR.TAG")
-_LARGEST = {".py": 2_000_000, ".ipynb": 100_000_000}  # a notebook holds its outputs
-_MAGIC = re.compile(r"^([ \t]*)(?:[\w, ]+=\s*)?[%!](?![=\s]*=)(?:.*\\\n)*.*", re.MULTILINE)
-_MAGICS_AROUND_PYTHON = ("%%time", "%%capture")
-_UNREADABLE = (InputError, SyntaxError, ValueError, RecursionError, MemoryError)
-
-
-@dataclass(eq=False)
-class Source:
-    path: PurePath  # from the project's folder
-    tree: ast.Module
-    cells: dict[ast.AST, int] = field(default_factory=dict)  # of a notebook: for each statement, its cell
+_NOT_WORTH_A_WORD = re.compile(r"\.git|__pycache__|\.ipynb_checkpoints|\.\w+_cache")
+_INSTALLED = re.compile(r"\.(?!github$|ci$).*|node_modules|(site|dist)-packages")
+_VENDORED = re.compile(r"_?vendor(ed)?|(third|3rd)[-_]?party", re.IGNORECASE)
+_MARKS_OF_INSTALLED = ("pyvenv.cfg", "conda-meta", "CACHEDIR.TAG")
+_LARGEST_CODE = 100_000_000  # a notebook holds its outputs
+_LARGEST_CONFIG, _MOST_CONFIGS_IN_A_FOLDER = 200_000, 1000  # beyond these it is data
+_MOST_CODE = 500_000_000
+_TIMED = re.compile(r"^([ \t]*)%(?:time|timeit|prun)(?: +-\w+(?: +\d+)?)* +", re.MULTILINE)
+_MAGIC = re.compile(r"^([ \t]*)(?:(?:[\w, ]+=\s*)?[%!?](?![=\s]*=)(?:.*\\\n)*.*|[\w.]+\?+ *$)", re.MULTILINE)
+_COMMAND = re.compile(r"[\w./-]+ +-*\w")
+_AROUND_PYTHON = re.compile(r"%%(time|timeit|capture|prun|(writefile|file) .*\.py[\"']?\s*$)")
 
 
-class Sources:
-    def __init__(self, folder: Path) -> None:
-        self.parsed: list[Source] = []
-        self.unread: list[str] = []
-        self.paths = [PurePath(path.relative_to(folder)) for path in _files(folder)]
-        for path in self.paths:
-            try:
-                text = read_text(folder / path, limit=_LARGEST[path.suffix])
-                self.parsed.append(
-                    Source(path, _parse(text)) if path.suffix == ".py" else self._notebook(path, text)
-                )
-            except (*_UNREADABLE, LookupError, TypeError):
-                self.unread.append(str(path))
+@dataclass
+class ProjectFiles:
+    sources: dict[str, str] = field(default_factory=dict)  # Python, under names that end in ".py"
+    # For a source under another name than its own: that name, and the line at which each cell starts.
+    origins: dict[str, tuple[str, list[tuple[int, int]]]] = field(default_factory=dict)
+    sections: list[Section] = field(default_factory=list)
+    skipped: list[Finding] = field(default_factory=list)
 
-    def _notebook(self, path: PurePath, text: str) -> Source:
-        """Its cells share their names, like one module. They are counted from the top, with those of text."""
-        source = Source(path, ast.Module([], []))
-        for number, cell in enumerate(json.loads(text)["cells"], 1):
-            code = "".join(cell["source"]) if cell["cell_type"] == "code" else ""
-            if code.lstrip().startswith("%%") and not code.lstrip().startswith(_MAGICS_AROUND_PYTHON):
-                continue
-            try:
-                statements = _parse_cell(code).body
-            except _UNREADABLE:
-                self.unread.append(f"{path} (cell {number})")
+    def to_json(self) -> str:
+        fields = {"skipped": list(map(asdict, self.skipped)), "type_checker": str(type_checker())}
+        return json.dumps(vars(self) | fields)
+
+    @cached_property
+    def digest(self) -> str:
+        """Return a digest of all that can change the check's outcome."""
+        unread = [str(each) for each in self.skipped if each.kind == "unread"]
+        return digest([self.sources, self.origins, self.sections, unread, distribution("pyrefly").version])
+
+    def skip(self, name: str, why: str, kind: Kind = "left-out", cell: int | None = None) -> None:
+        self.skipped.append(Finding(name, None, why, kind=kind, cell=cell))
+
+
+def type_checker() -> Path:
+    files = distribution("pyrefly").files or ()
+    return next(Path(file.locate()).resolve() for file in files if file.match("bin/pyrefly"))
+
+
+def read_project(folder: Path) -> ProjectFiles:
+    if not folder.is_dir():
+        raise InputError(f"{folder} is not a folder. Give the folder that holds the project's code.")
+    found, root, vendored = ProjectFiles(), folder.resolve(), list[Path]()
+    _read_folder(root, root, found, vendored)
+    for each in vendored:  # someone else's code matters only if the project's own names it
+        if any(each.name in text for text in found.sources.values()):
+            _read_folder(each, root, found, vendored)
+        else:
+            found.skip(f"{each.relative_to(root)}/", "is vendored, and none of the project's code names it")
+    return found
+
+
+def _read_folder(folder: Path, root: Path, found: ProjectFiles, vendored: list[Path]) -> None:
+    size = 0
+    for path in _files(folder, root, found, vendored):
+        name = str(path.relative_to(root))
+        try:
+            if path.suffix.lower() in CONFIG_SUFFIXES:
+                _read_config(name, read_text(path, limit=_LARGEST_CONFIG), found)
+            elif path.suffix.lower() == ".ipynb":
+                _read_notebook(name, read_text(path, limit=_LARGEST_CODE), found)
+            elif path.suffix.lower() == ".py" or _is_a_python_script(path):
+                source = name if path.suffix == ".py" else f"{name}_.py"
+                found.sources[source] = read_text(path, limit=_LARGEST_CODE)
+                found.origins |= {} if source == name else {source: (name, [])}
+                size += len(found.sources[source])
+        except (InputError, OSError) as error:
+            if path.suffix.lower() in CONFIG_SUFFIXES and os.access(path, os.R_OK):
+                found.skip(name, "is too large for a config")
             else:
-                source.tree.body += statements
-                source.cells |= dict.fromkeys(statements, number)
-        return source
+                found.skip(name, f"cannot be read: {str(error).removeprefix(f'{path}: ')}", "unread")
+        except (ValueError, LookupError, TypeError, RecursionError):
+            found.skip(name, "is no valid notebook", "unread")
+        if size > _MOST_CODE:
+            raise InputError(
+                f"{root} holds more than {_MOST_CODE // 10**6} MB of code. Have git ignore some."
+            )
 
 
-def _parse(text: str) -> ast.Module:
-    with warnings.catch_warnings(action="ignore"):  # about the user's escape sequences
-        return ast.parse(text)
+def _is_a_python_script(path: Path) -> bool:
+    if path.suffix:
+        return False
+    with path.open("rb") as file:
+        return bool(re.match(rb"#!.*\b(python|uv run)", file.read(200)))
 
 
-def _parse_cell(code: str) -> ast.Module:
-    with suppress(SyntaxError):
-        return _parse(code)
-    return _parse(_MAGIC.sub(lambda magic: f"{magic[1]}pass" + "\n" * magic[0].count("\n"), code))
+def _read_config(name: str, text: str, found: ProjectFiles) -> None:
+    try:
+        found.sections += sections_of(name, text)
+    except ValueError as error:
+        found.skip(name, f"is no valid YAML or JSON: {error}")
 
 
-def _files(folder: Path) -> Iterator[Path]:
-    left_out = {*_ignored_by_git(folder), Cache().root}
-    for root, folders, names in os.walk(folder):
-        folders[:] = sorted(name for name in folders if _is_own(Path(root, name), left_out))
-        for path in (Path(root, name) for name in sorted(names) if not name.startswith(".")):
-            if path.suffix in _LARGEST and path not in left_out and os.path.isfile(path):
+def _read_notebook(name: str, text: str, found: ProjectFiles) -> None:
+    """Join the cells into one module. They are counted from the top, with those of text."""
+    lines: list[str] = []
+    starts = []
+    for number, cell in enumerate(json.loads(text)["cells"], 1):
+        code = "".join(cell["source"]).replace("\r\n", "\n") if cell["cell_type"] == "code" else ""
+        head = code.lstrip().partition("\n")[0]
+        if head.startswith("%%") and not _AROUND_PYTHON.match(head):
+            continue
+        without_magics = _MAGIC.sub(
+            lambda m: f"{m[1]}pass" + "\n" * m[0].count("\n"), _TIMED.sub(r"\1", code)
+        )
+        valid = next(filter(_parses, (code, without_magics)), None)
+        if valid is None and _COMMAND.match(head) and not keyword.iskeyword(head.split()[0]):
+            found.skip(name, "holds a shell command", cell=number)
+        elif valid is None:
+            found.skip(name, "is no valid code", "unread", number)
+        else:
+            starts.append((len(lines), number))
+            lines += valid.split("\n")
+    found.sources[f"{name}_.py"], found.origins[f"{name}_.py"] = "\n".join(lines), (name, starts)
+
+
+def _parses(code: str) -> bool:
+    with (
+        suppress(SyntaxError, ValueError, RecursionError, MemoryError),
+        warnings.catch_warnings(action="ignore"),
+    ):
+        return bool(ast.parse(code))
+    return False
+
+
+def _files(top: Path, root: Path, found: ProjectFiles, vendored: list[Path]) -> Iterator[Path]:
+    ignored, seen, cache = _ignored_by_git(top), set(), Cache().root
+    for place, folders, names in os.walk(
+        top,
+        followlinks=True,
+        onerror=lambda e: found.skip(
+            os.path.relpath(e.filename, root), f"cannot be read: {e.strerror}", "unread"
+        ),
+    ):
+        folder, real = Path(place), Path(place).resolve()
+        is_ours = real == cache or {"records", "locks"} <= set(folders)
+        why = _why_left_out(folder, [*folders, *names], ignored) if folder != top else None
+        # A link into the project leads to files that are read under their own names.
+        is_again = real in seen or (real != folder and real.is_relative_to(root)) or real in root.parents
+        if folder != top and _VENDORED.fullmatch(folder.name) and not why:
+            vendored.append(folder)
+        elif why and not (is_ours or _NOT_WORTH_A_WORD.fullmatch(folder.name)):
+            found.skip(f"{folder.relative_to(root)}/", why)
+        if why or (folder in vendored[-1:] and folder != top) or (folder != top and (is_ours or is_again)):
+            folders.clear()
+            continue
+        seen.add(real)
+        folders.sort()
+        ignored |= _ignored_by_git(folder) if ".git" in (*names, *folders) and folder != top else set()
+        paths = [folder / name for name in sorted(names)]
+        configs = {path for path in paths if path.suffix.lower() in CONFIG_SUFFIXES}
+        if len(configs) > _MOST_CONFIGS_IN_A_FOLDER:
+            found.skip(
+                f"{folder.relative_to(root)}/", "has too many YAML and JSON files for them to be configs"
+            )
+            paths = [path for path in paths if path not in configs]
+        for path in paths:
+            if path not in ignored and path.is_file():
                 yield path
+            elif path in configs or path.suffix in (".py", ".ipynb"):
+                why = "is ignored by git" if path in ignored else "is no file, or a link to none"
+                found.skip(str(path.relative_to(root)), why)
 
 
-def _is_own(folder: Path, left_out: set[Path]) -> bool:
-    if folder in left_out or _OTHERS_CODE.fullmatch(folder.name):
-        return False
-    if folder.name in _BUILD_OUTPUT and not os.path.exists(folder / "__init__.py"):
-        return False
-    return not any(os.path.exists(folder / mark) for mark in _MARKS)
+def _why_left_out(folder: Path, entries: list[str], ignored: set[Path]) -> str | None:
+    if _NOT_WORTH_A_WORD.fullmatch(folder.name) or _INSTALLED.fullmatch(folder.name):
+        return "is hidden, or holds installed packages"
+    if any(mark in entries for mark in _MARKS_OF_INSTALLED):
+        return "is an environment or a cache"
+    if folder.parent.name == "build" and re.fullmatch(r"lib(\..*)?", folder.name):
+        return "holds a build's copy of the code"
+    return "is ignored by git" if folder in ignored else None
 
 
-def _ignored_by_git(folder: Path) -> list[Path]:
+def _ignored_by_git(folder: Path) -> set[Path]:
     """Runs and checkpoints hold old copies of scripts. Outside a repository, or without git, nothing is ignored."""
     command = ["git", "ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory"]
     with suppress(MachineError):
-        return [folder / name for name in processes.run(command, cwd=folder).stdout.split("\0") if name]
-    return []
+        return {folder / name for name in processes.run(command, cwd=folder).stdout.split("\0") if name}
+    return set()

@@ -1,0 +1,40 @@
+"""Reads the keys of a YAML or JSON file, with their lines. The check decides which classes they belong to."""
+
+import yaml
+
+from compat.checks.usage.questions import NAMES_A_CALLABLE, Section
+
+CONFIG_SUFFIXES = (".yaml", ".yml", ".json")
+_DEEPEST = 6
+
+
+def sections_of(file: str, text: str) -> list[Section]:
+    """Return each mapping whose keys could be arguments. Raise ValueError if the text does not parse."""
+    if file.lower().endswith(".json"):
+        if not text.lstrip().startswith("{"):
+            return []
+        text = text.replace("\t", " ")  # JSON is YAML, but for its tabs
+    loader = yaml.SafeLoader(text)
+    sections, seen = [], set()
+    try:
+        waiting: list[tuple[list[str], yaml.Node]] = [
+            ([], n) for n in yaml.compose_all(text, yaml.SafeLoader)
+        ]
+        for names, node in waiting:
+            if id(node) in seen or len(names) > _DEEPEST:  # an alias is read where it is defined
+                continue
+            seen.add(id(node))
+            if isinstance(node, yaml.SequenceNode):
+                waiting += [(names, each) for each in node.value]
+            elif isinstance(node, yaml.MappingNode):
+                loader.flatten_mapping(node)
+                pairs = [(key, value) for key, value in node.value if str(key.value).isidentifier()]
+                waiting += [([*names, key.value], value) for key, value in pairs]
+                lines = {key.value: key.start_mark.line + 1 for key, _ in pairs}
+                named = "".join(str(value.value) for key, value in pairs if key.value in NAMES_A_CALLABLE)
+                sections += [Section(file, names, lines, named)] if lines else []
+    except (yaml.YAMLError, RecursionError) as error:
+        mark = getattr(error, "problem_mark", None)
+        problem = getattr(error, "problem", None) or type(error).__name__
+        raise ValueError(f"{problem} in line {mark.line + 1}" if mark else problem) from None
+    return sections
