@@ -157,6 +157,7 @@ class CheckRecord:
     limits: tuple[float, ...] = ()  # that it ran under: time, no progress and collective timeout, in seconds
     project: ProjectState | None = None  # for a user's check
     tests: Tests | None = None  # for a user's check under `compat try`
+    seen: tuple[str, ...] = ()  # likewise: packages whose code it loaded, even if its trace is not whole
     is_warning: bool = False  # a failure that must change no status, so its outcome is "skipped"
     build: Build | None = None  # what the torch wheel says of itself, if the check loaded torch first
     findings: tuple[Finding, ...] = ()  # all that `usage` found in the project, whatever its outcome

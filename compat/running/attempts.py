@@ -171,6 +171,7 @@ class Attempts:
         drafts = self._recorder.drafts(locked.record, job, finished, contents)
         if check.is_own:
             lines, tests = output.project_lines, None
+            seen = contents.packages(output.opened) if copy and contents else ()
             if copy and check.code:
                 # The result holds for as long as the originals of the files that it used stay the same.
                 lines = check.code.with_originals(lines, copy)
@@ -180,7 +181,7 @@ class Attempts:
             state = await asyncio.to_thread(
                 self._project.after_job, check, lines, output.started, bool(output.trace)
             )
-            drafts = [replace(draft, project=state, tests=tests) for draft in drafts]
+            drafts = [replace(draft, project=state, tests=tests, seen=seen) for draft in drafts]
         unclear = [
             draft
             for draft in drafts

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from compat.errors import MachineError
-from compat.harness import STOP_MARK
+from compat.harness import STOP_MARK, probes
 from compat.running.job import node_folder, trace_folder
 from compat.running.report import Report, read_report
-from compat.running.traces import Trace, read_project_lines, read_trace
+from compat.running.traces import Trace, read_marked, read_trace
 
 _LONGEST_STACK = 20_000
 _RAISED = re.compile(r"(?m)^\[default(\d+)\]:.{0,40}Traceback \(most recent call last\)")
@@ -45,7 +45,8 @@ class JobOutput:
     cpu_wait: float | None = None
     silent_seconds: float = 0  # from the last output or event to the end
     own_log: str = ""  # without what followed compat's signals
-    project_lines: tuple[str, ...] = ()
+    project_lines: tuple[str, ...] = ()  # what a user's check was seen to use outside its environment
+    opened: tuple[str, ...] = ()  # and the probes for the code that it was seen to load from it
     started: float = 0  # as time.time() gives it
     suspended_seconds: float = 0
 
@@ -93,7 +94,8 @@ def read_job_output(
         cpu_wait=max((each["cpu_wait"] for each in seen if each.get("cpu_wait") is not None), default=None),
         silent_seconds=min(each.get("silent_seconds", 0) for each in seen),
         own_log=own_log,
-        project_lines=read_project_lines(trace_folder(work)) if is_own else (),
+        project_lines=read_marked(trace_folder(work), probes.PROJECT, probes.PROJECT_BLIND) if is_own else (),
+        opened=read_marked(trace_folder(work), "top:") if is_own else (),
         started=min((node_folder(work, node) / "order.json").stat().st_mtime for node in range(nodes)),
         suspended_seconds=max(each.get("suspended_seconds", 0) for each in seen),
     )

@@ -31,8 +31,10 @@ def read_tests(folders: list[Path], since: float, log: str, named: Callable[[str
             passed.add(name)
     if not reports:
         return None
-    # A script that starts pytest twice keeps only the second report.
-    is_whole = not _STOPPED_EARLY.search(log) and len(_SESSION_END.findall(log)) <= len(reports)
+    # A script that starts pytest twice keeps only the second report, and one may go on to fail after pytest.
+    _, *afterwards = _SESSION_END.split(log)
+    has_more = len(afterwards) > len(reports) or any("Traceback (most" in text for text in afterwards)
+    is_whole = not (has_more or _STOPPED_EARLY.search(log))
     return Tests(tuple(sorted(passed - failed.keys())), failed, tuple(sorted(skipped)), is_whole)
 
 

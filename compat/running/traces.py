@@ -30,10 +30,9 @@ def read_trace(folder: Path) -> Trace | None:
     return Trace(asked, tuple(marked(probes.BORROWED)), tuple(modules)) if asked else None
 
 
-def read_project_lines(folder: Path) -> tuple[str, ...]:
-    """What a user's check was seen to use outside its environment, even if its trace is not whole."""
+def read_marked(folder: Path, *marks: str) -> tuple[str, ...]:
+    """Give the lines that start with one of these marks, even if the trace is not whole."""
     texts = (path.read_text("utf-8", errors="replace") for path in folder.glob("*") if path.is_file())
-    marks = (probes.PROJECT, probes.PROJECT_BLIND)
     return tuple({line for text in texts for line in text.splitlines() if line.startswith(marks)})
 
 

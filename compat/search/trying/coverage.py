@@ -20,7 +20,7 @@ def main_packages() -> set[str]:
 
 def exercised(cell: Cell, result: Result, check: Check, device: str) -> set[str]:
     """Name the packages for which a result that worked is evidence."""
-    used = set(result.used or ())
+    used = set(result.used)
     if check.is_own:
         # transformers and peft import the GPU libraries that they find, whether or not a test uses them.
         return {*check.needs, *(used.difference(NOTABLE) if device == "cpu" else used)}

@@ -24,7 +24,7 @@ class Result:
     tests: Tests | None = None
     scores: Mapping[str, float] = field(default_factory=dict)
     findings: tuple[Finding, ...] = ()
-    used: tuple[str, ...] | None = None  # the packages that it loaded; None if that is not known
+    used: tuple[str, ...] = ()  # the packages that it is known to have loaded
     faults: Mapping[str, str] = field(
         default_factory=dict
     )  # the reason of each, by its gist. A part may have several
@@ -46,7 +46,7 @@ class Result:
             _repeatable([run.tests for run in runs if run.tests]),
             {name: value for name, value in scores.items() if not name.startswith(_OUR_TASKS)},
             runs[-1].findings,
-            runs[-1].used,
+            runs[-1].seen if slot.is_own else runs[-1].used or (),
             {gist(each.reason or ""): each.reason or "" for each in faults if last.outcome == "fail"},
         )
 
@@ -143,7 +143,7 @@ class Baseline:
         if not (was.tests and now.tests and now.tests.failed):
             return "no JUnit XML shows which tests fail. Mend it, or run it with pytest."
         if not (was.tests.is_whole and now.tests.is_whole):
-            return "its report lacks tests: it stops early, starts pytest twice, or has a flaky test."
+            return "its report lacks tests: it stops early, runs more than one pytest, or has a flaky test."
         if not now.tests.passed:
             return "none of its tests passes."
         if lost := self._no_longer_run(was, now):

@@ -173,7 +173,7 @@ class Trial:
             if each.outcome == "skipped" and cell.check == IMPORTS and cell.part:
                 answer.untested[cell.part] = each.failure.reason
         exercised: set[str] = set()
-        for cell in found.worked:
+        for cell in (*found.worked, *found.regressions):
             check = run.checklist.checks[cell.check]
             exercised |= coverage.exercised(cell, results[cell], check, run.hardware.device)
         wanted = coverage.main_packages().union(set(answer.moved).intersection(bench.named))
@@ -182,7 +182,7 @@ class Trial:
         for name in in_order(wanted.intersection(answer.changes, answer.untested) - exercised):
             if answer.changes[name][1]:  # nothing can exercise one that is removed
                 answer.doubts.append(f"{name} could not be tested here: {answer.untested[name]}")
-        if not (found.worked or answer.doubts):
+        if not (found.worked or found.regressions or answer.doubts):
             answer.doubts.append("No check passes. Add a [[check]] that runs your code to compat.toml.")
         answer.doubts = list(dict.fromkeys(answer.doubts))
 

@@ -60,6 +60,7 @@ def test_a_change_to_the_code_may_remove_tests():
         ("== 1 failed, 1 passed in 0.1s ==", True),
         ("!!!!! stopping after 1 failures !!!!!\n1 failed in 0.1s", False),
         ("!!!!! Interrupted: 1 error during collection !!!!!", False),
+        ("1 failed in 0.1s\nTraceback (most recent call last):", False),
         ("2 failed in 0.3s\n1 failed, 1 passed in 0.1s", False),
     ],
 )

@@ -28,7 +28,7 @@ def suite(toy, tmp_path):
     for found in origin.parent.glob("p*.dist-info"):
         if found.name.startswith(("pluggy-", "pytest-")):
             (lent / found.name).symlink_to(found)
-    command = json.dumps(["python", "-m", "pytest"])
+    command = json.dumps(["sh", "-c", "python -m pytest"])
     toy.matrix(
         f'checks = []\n[[check]]\nname = "tests"\ncommand = {command}\nenv = {{ PYTHONPATH = "{lent}" }}'
     )
@@ -43,6 +43,9 @@ def test_a_test_that_already_fails_hides_no_other(suite):
     assert answer["repair"]["pins"] == {"lib": "1.1"}
     safe = suite.json("try", "lib==1.1")
     assert [each["check"] for each in safe["already_failing"]] == ["tests"]
+    # pytest reads the metadata of every package, which exercises none.
+    suite.write("test_a.py", "def test_nothing(): pass")
+    assert suite.json("try", "lib==1.1", expect=3)["untested"] == ["lib"]
 
 
 def test_a_failure_on_both_sides_is_unknown_without_a_report_of_each_test(toy):
