@@ -99,7 +99,10 @@ class Bench(Trials):
         }
 
     def findings(self, locked: LockedStack, *kinds: str) -> list[Finding]:
-        found = (finding for each in self.results(locked).values() for finding in each.findings)
+        """Give those of `usage`. Where the base's run left it nothing to look up, the base's stand for both."""
+        results = self.results(locked)
+        results |= {cell: each for cell, each in self.baseline.results.items() if each.outcome == "skipped"}
+        found = (finding for each in results.values() for finding in each.findings)
         return [finding for finding in found if finding.kind in kinds]
 
     def fault_in(self, records: list[CheckRecord]) -> Symptom | None:

@@ -50,6 +50,13 @@ class Commit:
         old = self.folder / path.relative_to(self.top)
         return old if old.exists() else None
 
+    def had(self, path: Path, line: int | None) -> bool:
+        """Tell whether the commit's version of a file held this line of it, or without `line` all of it."""
+        if not (old := self.old(path)):
+            return False
+        now = path.read_bytes()
+        return (b"".join(now.splitlines()[line - 1 : line]).strip() if line else now) in old.read_bytes()
+
     @cached_property
     def code(self) -> ProjectCode:
         """Add to the checkout what no commit holds: ignored files, such as .env and data, and submodules."""

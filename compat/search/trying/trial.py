@@ -197,6 +197,11 @@ class Trial:
         answer.warnings += found.warnings
         answer.notes += [note for result in new["results"] for note in result.get("notes", ())]
         answer.notes += map(str, bench.findings(tested, "left-out"))
-        # A pull request may have changed the code along with the lock, so the base does not excuse these.
-        in_neither = (f"{each} (it works with neither lock)" for each in bench.findings(tested, "neither"))
-        (answer.notes if self.sides.question.moves else answer.warnings).extend(in_neither)
+        commit, root = self.sides.commit, self.sides.packages.root
+        for each in bench.findings(tested, "neither"):
+            said = f"{each} (it works with neither lock)"
+            if commit and not commit.had(root / each.file, None if each.cell else each.line):
+                answer.to_change.append(each)
+                answer.doubts.append(f"{each}. That line is new, and works with neither lock.")
+            else:  # only where nothing but the lock moves is it sure to be an old fault
+                (answer.notes if self.sides.question.moves else answer.warnings).append(said)

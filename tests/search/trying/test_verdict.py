@@ -187,3 +187,25 @@ def test_a_secret_that_a_check_reads_from_a_file_reaches_no_output(toy, tmp_path
     said = toy.compat("try", "lib==2.0", "--out", toy.out, "--summary", summary, "--verbose", expect=1)
     assert "AWS_SECRET_ACCESS_KEY" in said.stdout
     assert "LEAK" not in said.stdout + said.stderr + toy.published_text()
+
+
+def test_a_new_line_that_fits_neither_lock_is_not_excused_as_an_old_one_is(toy):
+    toy.matrix("")
+    toy.write("a.py", "from lib import old_typo\n")
+    commit(toy.folder)
+    toy.write("requirements.txt", "lib==1.1\n")
+    toy.write("a.py", "from lib import new_typo\nfrom lib import old_typo\n")
+    answer = toy.json("try", "--base", "HEAD", expect=3)
+    assert [(each["file"], each["line"]) for each in answer["to_change"]] == [("a.py", 1)]
+    assert "old_typo" in answer["warnings"][0]
+
+
+def test_every_line_to_change_is_printed_whole_before_the_culprit(toy):
+    names = [f"a_rather_long_name_that_the_new_release_no_longer_has_{number}" for number in range(30)]
+    toy.wheel("lib", "0.9", **module("lib", " = ".join([*names, "1"])))
+    toy.write("requirements.txt", "lib==0.9\n")
+    toy.write("a.py", "".join(f"from lib import {name}\n" for name in names))
+    toy.matrix('checks = ["usage"]')
+    first, _ = toy.compat("try", "lib==1.0", expect=1).stdout.split("Culprit")
+    assert first.startswith("broken: lib 0.9 → 1.0 breaks your code")
+    assert all(f"a.py:{number} imports {name}, " in first for number, name in enumerate(names, 1))
