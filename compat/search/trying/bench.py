@@ -99,9 +99,8 @@ class Bench(Trials):
         }
 
     def findings(self, locked: LockedStack, *kinds: str) -> list[Finding]:
-        """Give those of `usage`. Where the base's run left it nothing to look up, the base's stand for both."""
-        results = self.results(locked)
-        results |= {cell: each for cell, each in self.baseline.results.items() if each.outcome == "skipped"}
+        """Give those of `usage`. Unread files come from the base, since a skip there also skips the candidate."""
+        results = self.baseline.results if {*kinds} <= {"unread", "left-out"} else self.results(locked)
         found = (finding for each in results.values() for finding in each.findings)
         return [finding for finding in found if finding.kind in kinds]
 
