@@ -50,6 +50,7 @@ class Trainer:
     def push(self): ...
 def download(legacy=None): ...
 def swallow(flag=None): ...
+def auto(*parts): ...
 class Dynamic:
     size = 1
 Settings = Dynamic
@@ -94,6 +95,7 @@ def download(**kwargs):
     drop_legacy(kwargs)
     return _download(**kwargs)
 def swallow(**kwargs): ...
+def auto(name, *parts): ...
 class Dynamic:
     def __getattr__(self, name): return 1
 class Settings:
@@ -239,6 +241,12 @@ BROKEN = [
     ),
     ("def k(): return {'warmup': 3} #\nlib.Arguments(**k())", WARMUP),
     ("class C:\n o = {'warmup': 3} #\nlib.Arguments(**{'rate': 1} | C.o)", WARMUP),
+    ("getattr(lib, 'gone')() #", GONE),
+    ("import importlib\nimportlib.import_module('lib').gone() #", GONE),
+    (
+        "import importlib\nimportlib.import_module('lib.extra') #",
+        "imports lib.extra, which the stack no longer has",
+    ),
     # Replacements.
     ("from lib import Moved #", "imports Moved, which lib no longer has (now lib.experimental.Moved)"),
     ("lib.load(auth=1) #", "passes auth, which lib.load no longer takes (now token)"),
@@ -262,6 +270,9 @@ BROKEN = [
     ("if lib.__version__ >= '0.5':\n lib.gone() #", GONE),
     ("if hasattr(lib, 'Trainer'):\n lib.gone() #", GONE),
     ("import sys\nif sys.version_info >= (3, 8):\n lib.gone() #", GONE),
+    ("lib.Arguments.rate = 1\nif lib.Arguments.rate:\n lib.gone() #", GONE),
+    ("try:\n from lib import gone #\nexcept ModuleNotFoundError:\n pass", IMPORTS_GONE),
+    ("import json\ntry:\n json.loads(1)\nexcept TypeError:\n lib.gone() #", GONE),
     ("try:\n lib.gone() #\nexcept ImportError:\n pass", GONE),
     ("try:\n import absent\nexcept ImportError:\n lib.gone() #", GONE),
     ("try:\n from lib import gone #\nexcept ImportError:\n gone = None\ngone()", IMPORTS_GONE),
@@ -313,13 +324,18 @@ STILL_WORKING = [
     "import sys\nif len(sys.argv) > 0 and tuple(map(int, lib.__version__.split('.'))) < (2,):\n lib.gone()",
     "def at_least(v): return lib.__version__ >= v\nif not at_least('2'):\n lib.gone()",
     "class M(lib.Model):\n def loss(self, *args, **kwargs): ...\n def log(self, logs): ...\nM().fit()",
+    "def f(m: lib.Model):\n if hasattr(m, 'old'):\n  m.old()",
+    "getattr(lib, 'gone', None)",
+    "lib.auto(1)",
     "m = lib.Model()\nm.extra = 1\nm.extra",
     "def f():\n x: lib.gone = 1\nf()",
 ]
 # These go on in both releases, but perhaps not as they did.
 DOUBTFUL = [
     ("try:\n lib.gone() #\nexcept Exception:\n pass", GONE),
-    ("def f(m: lib.Model):\n if hasattr(m, 'old'):\n  m.old() #", OLD_METHOD),
+    ("def f(m: lib.Model):\n if 'old' in dir(m):\n  m.old() #", OLD_METHOD),
+    ("def f(): lib.gone() #\ntry:\n f()\nexcept AttributeError:\n pass", GONE),
+    ("m = lib.Model()\nm.sampler = 1 #", "sets sampler, which Model no longer has, so it has no effect"),
     ("import os\nif lib.__version__ < os.environ.get('LIB', '2'):\n lib.gone() #", GONE),
     ("lib.shift(1, 2) #", "gives lib.shift its steps by position, where it now takes seed"),
     (
@@ -426,6 +442,18 @@ def test_tests_that_skip_themselves_are_guarded(tmp_path):
         "def test(): lib.gone()",
     }
     assert compare(tmp_path, files)[1] == []
+
+
+def test_neither_a_lazy_import_nor_a_package_that_is_left_out_is_a_guard(tmp_path):
+    files = {
+        "pkg/__init__.py": "from typing import TYPE_CHECKING\nif TYPE_CHECKING:\n from .lazy import gone",
+        "pkg/lazy.py": "from lib import gone",
+        "a.py": "import lib\ntry:\n import flash\nexcept ImportError:\n flash = None\nif flash:\n lib.gone()",
+    }
+    assert said(compare(tmp_path, files)[1]) == [
+        f"certain: a.py:7 {GONE}",
+        f"certain: pkg/lazy.py:1 {IMPORTS_GONE}",
+    ]
 
 
 def test_notebooks_are_read_cell_by_cell(tmp_path):

@@ -5,7 +5,8 @@ from tests.support.usage import compare, said
 TRL = """
 from dataclasses import dataclass, field
 from transformers import TrainingArguments
-class TrlParser: ...
+class TrlParser:
+    def parse_args_and_config(self, {strict}): ...
 @dataclass
 class ModelConfig:
     model_name: str = ""
@@ -57,8 +58,10 @@ def stack(trl, *more):
 
 
 STACKS = {
-    "old": stack(TRL.format(model="torch_dtype", sft=DEPRECATED, dpo="max_prompt_length: int = 0"), "warmup"),
-    "new": stack(TRL.format(model="dtype", sft="", dpo="")),
+    "old": stack(
+        TRL.format(strict="", model="torch_dtype", sft=DEPRECATED, dpo="max_prompt_length: int = 0"), "warmup"
+    ),
+    "new": stack(TRL.format(strict="fail_with_unknown_args=True", model="dtype", sft="", dpo="")),
 }
 RECIPE = "output_dir: out\nseed: 1\n"
 OTHER_FILES = {
@@ -77,7 +80,7 @@ def test_a_key_that_only_the_base_takes_is_a_break(tmp_path):
         "recipes/nested.yaml": "shared: &shared\n  warmup: 1\ntraining:\n  <<: *shared\n  seed: 1\n  output_dir: o",
         "trainer.json": '{\n\t"output_dir": "out",\n\t"warmup": 1\n}',
         "launch.yaml": "distributed_type: FSDP\nnum_processes: 2\nipex_warmup: 1",
-        "zero.json": '{"zero_optimization": {\n"stage": 3,\n"stage3_warmup": 1}, "steps_per_print": 1}',
+        "zero.json": '// ZeRO\n{"zero_optimization": {"stage": 3,\n"stage3_warmup": 1}, "steps_per_print": 1}',
         "tune.yaml": "dataset:\n  _component_: torchtune.datasets.alpaca\n  packed: 1\n  warmup: 1\n"
         "more:\n  - _component_: torchtune.datasets.warmup",
     }
@@ -100,6 +103,14 @@ def test_the_projects_own_classes_take_their_keys(tmp_path):
     )
     files = {"train.py": own, "a.yaml": f"{RECIPE}mixture: 1\nsplits: 1\nwarmup: 1\nmax_seq_length: 1"}
     assert [each.place for each in compare(tmp_path, files, STACKS)[1]] == ["a.yaml:6"]
+
+
+def test_a_key_that_no_class_takes_breaks_once_the_parser_refuses_it(tmp_path):
+    code = "import trl\ntrl.TrlParser((trl.DPOConfig,))"
+    files = {"train.py": code, "dpo.yaml": f"{RECIPE}beta: 1\nlearning_rate: 1\npacking: true"}
+    assert said(compare(tmp_path, files, STACKS)[1]) == [
+        "certain: dpo.yaml:5 sets packing, which no class takes, and TrlParser no longer ignores"
+    ]
 
 
 def test_a_file_that_the_code_unpacks_is_read_by_the_callee(tmp_path):

@@ -64,7 +64,7 @@ def main() -> None:
     if not resolved:
         raise events.CheckSkipped("the project takes nothing from this stack that could be looked up")
     if side.role == "base":
-        callees = {question.path for question in base.asked if question.detail is not None}
+        callees = {question.path for question in base.asked if question.verb not in ("imports", "uses")}
         base.parameters = {
             path: keys_of(resolver.find(path).value) for path in callees if resolver.find(path).exists
         }
@@ -89,11 +89,24 @@ def _scanned(project: Project, configs: Configs) -> Base:
 
 
 def _faults(suspected: Asked, base: Base, resolver: Resolver) -> Iterator[tuple[Site, Question, Fault]]:
-    patched = {question.path for question in base.asked if question.verb == "patches"}
+    # What the project sets on a module or a class is there for every file, and on an instance for that file.
+    patched = {
+        (question.path, site.file if INSTANCE in question.path else None)
+        for question, sites in base.asked.items()
+        for site in (sites if question.verb == "patches" else ())
+    }
     for question, sites in (*base.asked.items(), *suspected.items()):
-        if not any(question.path[:end] in patched for end in range(2, len(question.path) + 1)):
-            fault = fault_of(question, resolver, base.parameters.get(question.path), question in suspected)
-            yield from ((site, question, fault) for site in sites if fault)
+        verb, path, _ = question
+        fault = fault_of(question, resolver, base.parameters.get(path), question in suspected)
+        for site in sites if fault else ():
+            if verb == "patches":
+                is_own = site.file in (each.file for each in base.asked.get(Question("uses", path), ()))
+            else:
+                is_own = any(
+                    (path[:n], f) in patched for n in range(len(path) + 1) for f in (None, site.file)
+                )
+            if fault and not is_own:
+                yield site, question, fault
 
 
 def _judged(

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from .faults import keys_of
 from .project import Node, Project, is_installed, last_name
-from .questions import NAMES_A_CALLABLE, Asked, Path, Question, Section, Site
+from .questions import NAMES_A_CALLABLE, TRL_PARSER, TRL_STRICTNESS, Asked, Path, Question, Section, Site
 from .resolution import Resolver
 from .scan import callee_of
 
@@ -36,6 +36,7 @@ _DEEPSPEED_SECTIONS = {
 }
 # These classes refuse unknown keys, so a section with many is read by something else.
 _LEAST_SHARE_KNOWN = 0.75
+_MOST_SHARED = 3
 
 
 class _Reader(NamedTuple):
@@ -142,13 +143,19 @@ class Configs:
         while readers and fit(best := max(readers, key=fit))[0]:
             owners |= dict.fromkeys(sorted(left & readers[best]), best)
             left -= readers[best]
+            # A parser cannot have two classes with the same keys, such as those of two trainers.
+            readers = {
+                each: keys for each, keys in readers.items() if len(keys & readers[best]) <= _MOST_SHARED
+            }
         chosen = list(dict.fromkeys(owners.values()))
         is_fed = any(reader.is_fed and reader.path for reader in chosen)
         if len(owners) < _LEAST_SHARE_KNOWN * count or len(chosen) > max(1, len(owners) / 2 + is_fed):
             return
+        paths, mentions = tuple(each.path for each in chosen if each.path), self._project.files_with
+        if is_fed and not section.names and mentions("TrlParser") and not mentions(TRL_STRICTNESS):
+            yield from ((key, Question("sets", TRL_PARSER, (key, paths))) for key in sorted(left))
         for key, reader in owners.items():
             is_own = any(key in each.own_keys for each in chosen)
             # Unless the project feeds the class, code that names the key reads the file by itself.
-            if not is_own and (is_fed or not self._project.files_with(key)):
-                others = tuple(each.path for each in chosen if each.path and each is not reader)
-                yield key, Question("sets", reader.path, (key, others))
+            if not is_own and (is_fed or not mentions(key)):
+                yield key, Question("sets", reader.path, (key, paths))

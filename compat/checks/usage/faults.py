@@ -11,7 +11,7 @@ from types import MethodType
 from typing import Any, NamedTuple
 
 from .keywords import definition_of, is_plain_class, takes
-from .questions import INSTANCE, Base, Path, Question
+from .questions import INSTANCE, TRL_PARSER, TRL_STRICTNESS, Base, Path, Question
 from .replacements import advice, renamed
 from .resolution import UNSEEN, Resolver
 from .scan import shape_of
@@ -37,18 +37,30 @@ def fault_of(
         return Fault(name, f"{verb} {name}, which no longer loads ({found.error})", _OF_AN_IMPORT)
     if verb in ("imports", "uses"):
         is_in_doubt = found.exists is None and is_suspect and resolver.holder(path) is not UNSEEN
-        errors = _OF_AN_IMPORT if verb == "imports" else frozenset(["AttributeError"])
+        errors = (
+            frozenset(["ImportError" if verb == "imports" else "AttributeError"])
+            if path[1:]
+            else _OF_AN_IMPORT
+        )
         text = f"{verb} {name}, which {holder} no longer has"
         return Fault(name, text, errors, not is_in_doubt) if found.exists is False or is_in_doubt else None
     if verb == "overrides" and found.exists is False and before is not None:
         text = f"overrides {name}, which {holder} no longer has, so the library never calls it"
         return Fault(name, text, frozenset(), is_sure=False, is_about_silence=True)
+    if verb == "patches" and found.exists is False and before is not None and INSTANCE in path:
+        return Fault(
+            name, f"sets {name}, which {holder} no longer has, so it has no effect", frozenset(), False
+        )
     target, callee = found.value, name_of(path)
     if verb == "passes" and takes(target, detail) is False:
         return Fault(detail, f"passes {detail}, which {callee} no longer takes")
     if verb == "sets" and not any(detail[0] in keys_of(resolver.find(p).value) for p in (path, *detail[1])):
-        is_refused = hasattr(target, "__fields_set__") or takes(target, detail[0]) is False
-        return Fault(detail[0], f"sets {detail[0]}, which {callee} no longer takes") if is_refused else None
+        if path == TRL_PARSER and takes(target, TRL_STRICTNESS):
+            return Fault(
+                detail[0], f"sets {detail[0]}, which no class takes, and TrlParser no longer ignores"
+            )
+        if path != TRL_PARSER and (hasattr(target, "__fields_set__") or takes(target, detail[0]) is False):
+            return Fault(detail[0], f"sets {detail[0]}, which {callee} no longer takes")
     if verb == "calls":
         return _of_call(target, callee, detail[0], detail[1], before or ())
     if verb == "overrides" and isinstance(target, MethodType):
@@ -116,8 +128,9 @@ def _of_call(target: Any, name: str, count: int, keywords: Any, before: Sequence
         return Fault(name.rpartition(".")[2], f"calls {name} with arguments that it no longer takes: {why}")
     if why := _refusal(inner, count, None):  # a decorator may still accept them
         return Fault(name, f"calls {name} with arguments that it no longer takes: {why}", is_sure=False)
+    named = {name for name, each in inner.parameters.items() if "VAR" not in each.kind.name}
     for old, new in list(zip(before, inner.parameters))[:count]:
-        if old != new and old in inner.parameters and inner.parameters[new].kind != Parameter.VAR_POSITIONAL:
+        if old != new and {old, new} <= named:
             return Fault(old, f"gives {name} its {old} by position, where it now takes {new}", is_sure=False)
     return None
 
@@ -126,8 +139,11 @@ def _of_override(method: MethodType, path: Path, parameters: str) -> Fault | Non
     """Try the project's method on each call that the class makes of it, or else on the class's own signature."""
     ours = inspect.signature(eval(f"lambda {parameters}: None"))
     calls = list(_calls_on_self(method.__self__, path[-1]))
-    theirs = (signature_of(method) or Signature()).parameters.values()
-    guess = (sum(each.kind == each.POSITIONAL_OR_KEYWORD for each in theirs), None)
+    theirs = (signature_of(method) or inspect.signature(lambda *_: 0)).parameters.values()
+    kinds = {each.name: each.kind for each in theirs}
+    is_whole = not {Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD} & set(kinds.values())
+    by_keyword = [name for name, kind in kinds.items() if kind == Parameter.KEYWORD_ONLY]
+    guess = (list(kinds.values()).count(Parameter.POSITIONAL_OR_KEYWORD), by_keyword if is_whole else None)
     for count, keywords in calls or [guess]:
         if why := _refusal(ours, count + 1, keywords):
             text = f"overrides {name_of(path)}, and cannot take what the library gives it: {why}"

@@ -15,16 +15,43 @@ from types import SimpleNamespace
 from typing import Any
 
 from .faults import Fault
-from .project import FUNCTIONS, Node, Project, assigned, bindings, last_name, statement_of, upwards
-from .questions import Site
+from .project import (
+    FUNCTIONS,
+    Node,
+    Project,
+    assigned,
+    bindings,
+    is_installed,
+    last_name,
+    statement_of,
+    text_of,
+    upwards,
+)
+from .questions import INSTANCE, Site
 from .resolution import Resolver
+from .scan import is_outside
 
 NEVER, MAYBE, SURELY = range(3)
 _VERSION = re.compile(r"(?<!con)(?<!in)version|greater|less_(than|or)|at_?least", re.IGNORECASE)
+_PROBES = {"hasattr", "getattr", "dir", "vars", "signature", "getfullargspec", "fields", "system", "platform"}
 # Besides those about versions, only these are ever called. Their answers depend on the stack alone.
 _HARMLESS = {
-    *("hasattr", "getattr", "dir", "vars", "callable", "signature", "getfullargspec", "fields", "find_spec"),
-    *("int", "float", "str", "bool", "tuple", "list", "set", "len", "any", "all", "keys", "system", "parse"),
+    *_PROBES,
+    *(
+        "int",
+        "float",
+        "str",
+        "bool",
+        "tuple",
+        "list",
+        "set",
+        "len",
+        "any",
+        "all",
+        "keys",
+        "callable",
+        "parse",
+    ),
     *("split", "partition", "startswith", "endswith", "lower"),
 }
 _OF_AN_API = {"ImportError", "ModuleNotFoundError", "AttributeError", "TypeError"}
@@ -56,11 +83,11 @@ class Guards:
             if _is_lazy_annotation(child):
                 return NEVER
             level = min([level, *(self._allows(test, wanted, fault) for test, wanted in self._gates(child))])
-            if not is_called and (caught := self._caught(child)):
-                if caught & fault.errors:
-                    level = min(level, self._reach_of_fallback(node, fault, depth))
-                elif caught & _ANY and not depth:
-                    level = min(level, max(MAYBE, self._reach_of_fallback(node, fault, depth)))
+            caught = set() if is_called else self._caught(child)
+            if caught & fault.errors and not depth:
+                level = min(level, self._reach_of_fallback(node, fault))
+            elif caught & fault.errors or (caught & _ANY and not depth):  # it may be meant for another error
+                level = min(level, max(MAYBE, NEVER if depth else self._reach_of_fallback(node, fault)))
             is_body = isinstance(parent, (*FUNCTIONS, ast.Module)) and isinstance(child, ast.stmt)
             if is_body and level and depth < _DEEPEST and not is_called:
                 is_called = True
@@ -77,19 +104,21 @@ class Guards:
         others = (file for file in project.files_with(stem) if file != here and name in project.sources[file])
         levels = []
         for node in (node for file in (here, *others) for node in project.module(file).nodes):
+            # A package that imports a module for type checkers alone loads it lazily.
             is_import = isinstance(node, ast.alias) and scope in (project.imported(node), project.value(node))
+            is_import = is_import and last_name(getattr(node.parent.parent, "test", 0)) != "TYPE_CHECKING"
             if is_import if scope is scope.root else last_name(node) == name and scope not in upwards(node):
                 levels.append(self.reach(node, fault, depth + 1))
                 if levels[-1] == SURELY:
                     break
         return max(levels, default=SURELY)
 
-    def _reach_of_fallback(self, node: Node, fault: Fault, depth: int) -> int:
+    def _reach_of_fallback(self, node: Node, fault: Fault) -> int:
         """An import that is caught still fails where its name is then used, if nothing took its place."""
         statement, levels = statement_of(node), [NEVER]
         aliases = [node] if isinstance(node, ast.alias) else getattr(statement, "names", [])
-        for use in node.root.nodes if aliases and not depth else ():
-            is_used = isinstance(use.parent, (ast.Attribute, ast.ClassDef)) or use is getattr(
+        for use in node.root.nodes if aliases else ():
+            is_used = type(use.parent) in (ast.Attribute, ast.ClassDef) or use is getattr(
                 use.parent, "func", 0
             )
             if is_used and isinstance(use, ast.Name) and any(each in aliases for each in bindings(use)):
@@ -102,10 +131,7 @@ class Guards:
         """Yield each test that must have a certain result for the parent to run this child."""
         parent = child.parent
         if isinstance(parent, (ast.If, ast.IfExp, ast.While)) and child is not parent.test:
-            yield (
-                parent.test,
-                child is parent.body or (isinstance(child, ast.stmt) and child in _block(parent)),
-            )
+            yield parent.test, child is parent.body or child in _block(parent)
         elif isinstance(parent, ast.BoolOp):
             earlier = parent.values[: parent.values.index(child)]
             yield from ((each, isinstance(parent.op, ast.And)) for each in earlier)
@@ -127,7 +153,11 @@ class Guards:
                 yield earlier.test, not _leaves(earlier.body)
             elif isinstance(earlier, ast.Try) and any(_leaves(each.body) for each in earlier.handlers):
                 yield earlier, True
-            elif isinstance(earlier, ast.Try) and _leaves(earlier.body):
+            elif (
+                isinstance(earlier, ast.Try)
+                and _leaves(earlier.body)
+                and self._caught(earlier.body[0]) & _OF_AN_API
+            ):
                 yield earlier, False
             elif is_caught and isinstance(earlier, (ast.Import, ast.ImportFrom)):
                 yield earlier, True
@@ -148,6 +178,13 @@ class Guards:
     def _allows(self, test: Node, wanted: bool, fault: Fault) -> int:
         if isinstance(test, ast.UnaryOp) and isinstance(test.op, ast.Not):
             return self._allows(test.operand, not wanted, fault)
+        if (
+            isinstance(test, ast.Call)
+            and last_name(test.func) == "hasattr"
+            and wanted
+            and fault.name in map(text_of, test.args)
+        ):
+            return NEVER
         if (truth := self._truth(test)) is not None:
             return SURELY if truth == wanted else NEVER
         if isinstance(test, ast.BoolOp):
@@ -158,10 +195,10 @@ class Guards:
         return MAYBE if any(self._is_about(node, fault) for node in self._project.expanded(test)) else SURELY
 
     def _is_about(self, node: Node, fault: Fault) -> bool:
-        if isinstance(node, ast.Constant):
-            return bool(node.value == fault.name)
+        if isinstance(node, (ast.Constant, ast.alias)):
+            return fault.name == (text_of(node) or getattr(node, "name", None))
         path = self._project.value(node) if last_name(node) else None
-        if type(path) is not tuple or "argparse" in path:
+        if type(path) is not tuple or INSTANCE in path:
             return False
         return bool(_VERSION.search(path[-1]) or path[-1] == f"is_{fault.name}_available")
 
@@ -173,16 +210,15 @@ class Guards:
         nodes = [node for part in parts for node in self._project.expanded(part)]
         paths = [self._project.value(n) for n in nodes if last_name(n) or isinstance(n, ast.alias)]
         roots = {path[:2] for path in paths if type(path) is tuple and path[0] != "builtins"}
-        if not roots or roots & {("os", "environ"), ("sys", "argv"), ("sys", "modules")}:
+        packages = {root[0].partition(".")[0] for root in roots if is_outside(root)}
+        # The user's machine may have a package that is left out here.
+        if not all(map(is_installed, packages)) or roots & {("os", "environ"), ("sys", "argv")}:
             return None
         if isinstance(test, ast.stmt):
             lines = range(parts[0].lineno, parts[-1].end_lineno + 1)
-            if any((parts[0].root.file, line) in self._failing for line in lines):
-                return False
-            is_about_the_stack = isinstance(test, ast.Try) and any(
-                self._names(each.type) & _OF_AN_API for each in test.handlers
-            )
-            return True if is_about_the_stack or not any(isinstance(n, ast.Call) for n in nodes) else None
+            return not any((test.root.file, line) in self._failing for line in lines) if packages else None
+        if not (roots and any(map(_is_a_probe, nodes))):
+            return None
         try:
             return bool(self._evaluate(test, depth))
         except Exception:
@@ -239,6 +275,18 @@ class Guards:
         if any(truth is (not wanted) for truth, wanted in results):
             return False
         return True if all(truth is wanted for truth, wanted in results) else None
+
+
+def _is_a_probe(node: Node) -> bool:
+    """Tell what asks about the stack from a setting, which the program may change as it runs."""
+    name = last_name(node)
+    is_about_the_system = name == "TYPE_CHECKING" or (name == "name" and ast.unparse(node) == "os.name")
+    return (
+        name in _PROBES
+        or bool(_VERSION.search(name))
+        or is_about_the_system
+        or type(getattr(node, "parent", 0)) is ast.Try
+    )
 
 
 def _block(parent: Node, name: str = "body") -> list[Node]:

@@ -83,6 +83,11 @@ class Project:
             return self._agreed(found, depth) if (found := bindings(node)) else ("builtins", node.id)
         if isinstance(node, ast.Call) or (isinstance(node, ast.arg) and node.annotation):
             kind = self.value(node.func if isinstance(node, ast.Call) else node.annotation, depth)
+            text = "".join(map(text_of, getattr(node, "args", [])[-1:]))
+            if kind == ("builtins", "getattr") and len(node.args) == 2:
+                return self.member(self.value(node.args[0], depth), text, depth) if text else None
+            if kind == ("importlib", "import_module"):
+                return self.module_named(text, node.root.file) if text and len(node.args) == 1 else None
             if kind == ("builtins", "super") and isinstance(node.scope.scope, ast.ClassDef):
                 return Instance(node.scope.scope, is_super=True)
             return (*kind, INSTANCE) if type(kind) is tuple and INSTANCE not in kind else _instance(kind)

@@ -10,6 +10,8 @@ from .finding import Finding
 # A module's dotted name, and then attributes: ("transformers", "Trainer", "()", "train").
 Path = tuple[str, ...]
 INSTANCE = "()"  # in a path: what calling the class before it makes
+# Releases of trl that have this parameter refuse a config with a key that no class takes.
+TRL_PARSER, TRL_STRICTNESS = ("trl", "TrlParser", INSTANCE, "parse_args_and_config"), "fail_with_unknown_args"
 NAMES_A_CALLABLE = ("_component_", "_target_")  # torchtune's key, and Hydra's
 
 
@@ -17,7 +19,7 @@ class Question(NamedTuple):
     """A question is about the last step of its path. The detail depends on the verb.
 
     imports, uses   none
-    patches         none: the project sets the attribute itself, so nothing is asked about it
+    patches         none: the project sets the attribute
     passes          the keyword
     calls           the number of positional arguments, and the keywords; None if some are not known
     overrides       the parameters of the project's method

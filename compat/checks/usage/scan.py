@@ -4,6 +4,7 @@
 from __future__ import annotations
 
 import ast
+import re
 import sys
 from collections.abc import Iterator
 
@@ -35,7 +36,7 @@ def questions_in(module: Node, project: Project) -> Iterator[tuple[Question, Sit
             )
         elif kind is ast.Call:
             yield from _of_call(node, project)
-        elif kind in FUNCTIONS and isinstance(node.parent, ast.ClassDef) and not node.decorator_list:
+        elif kind in FUNCTIONS and isinstance(node.parent, ast.ClassDef) and not _is_a_descriptor(node):
             for base in project.lineage(node.parent)[1] if not node.name.startswith("__") else ():
                 if is_outside(base):
                     yield (
@@ -46,6 +47,10 @@ def questions_in(module: Node, project: Project) -> Iterator[tuple[Question, Sit
 
 def _of_call(call: Node, project: Project) -> Iterator[tuple[Question, Site]]:
     callee = callee_of(call, project)
+    if callee == ("builtins", "getattr") and len(call.args) == 2 and is_outside(path := project.value(call)):
+        yield Question("uses", path), site_of(call)
+    elif callee == ("importlib", "import_module") and is_outside(path := project.value(call)):
+        yield Question("imports", path), site_of(call)
     if callee is None or (type(callee) is tuple and not is_outside(callee)):
         return
     for key, node in keywords_of(call, project).items():
@@ -153,6 +158,10 @@ def shape_of(call: Node) -> tuple[int, tuple[str, ...] | None]:
     plain = [each for each in call.args if not isinstance(each, ast.Starred)]
     is_whole = len(plain) == len(call.args) and all(each.arg for each in call.keywords)
     return len(plain), tuple(each.arg for each in call.keywords) if is_whole else None
+
+
+def _is_a_descriptor(method: Node) -> bool:
+    return any(re.search("property|setter|method$", last_name(each)) for each in method.decorator_list)
 
 
 def _parameters(method: Node) -> str:

@@ -1,5 +1,7 @@
 """Reads the keys of a YAML or JSON file, with their lines. The check decides which classes they belong to."""
 
+import re
+
 import yaml
 
 from compat.checks.usage.questions import NAMES_A_CALLABLE, Section
@@ -8,18 +10,25 @@ CONFIG_SUFFIXES = (".yaml", ".yml", ".json")
 _DEEPEST = 6
 
 
+class _Loader(yaml.composer.Composer, yaml.CSafeLoader):
+    """Parses in C, and composes in Python, where deep nesting raises an error and does not crash."""
+
+    def __init__(self, text: str) -> None:
+        yaml.CSafeLoader.__init__(self, text)
+        yaml.composer.Composer.__init__(self)
+
+
 def sections_of(file: str, text: str) -> list[Section]:
     """Return each mapping whose keys could be arguments. Raise ValueError if the text does not parse."""
     if file.lower().endswith(".json"):
-        if not text.lstrip().startswith("{"):
+        if text.lstrip().startswith("["):  # rows of data
             return []
-        text = text.replace("\t", " ")  # JSON is YAML, but for its tabs
-    loader = yaml.SafeLoader(text)
+        # JSON is YAML, but for its tabs and for the comments that DeepSpeed allows.
+        text = re.sub(r"(?m)^ *//.*", "", text.replace("\t", " "))
+    loader = _Loader(text)
     sections, seen = [], set()
     try:
-        waiting: list[tuple[list[str], yaml.Node]] = [
-            ([], n) for n in yaml.compose_all(text, yaml.SafeLoader)
-        ]
+        waiting = [(list[str](), node) for node in yaml.compose_all(text, _Loader)]
         for names, node in waiting:
             if id(node) in seen or len(names) > _DEEPEST:  # an alias is read where it is defined
                 continue
