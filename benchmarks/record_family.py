@@ -41,6 +41,7 @@ def folded(tensors):
 
 def laid_out(family):
     fields = {**dataclasses.asdict(family), "tensors": dict(folded(family.tensors))}
+    del fields["width"]
     entries = []
     for key, value in filter(lambda item: item[1], fields.items()):
         text = json.dumps(value, separators=(",~", ":~")).replace(',~"', ', "')  # break only before a key

@@ -28,6 +28,7 @@ _IN_DISPLAY_ORDER = (
     "distributed",
     "usage",
     "handoff",
+    "own_model",
 )
 
 

@@ -42,4 +42,4 @@ class Spec:
         ""  # a folder of its own with PART.json for each part, which is in that part's version alone
     )
     # What a run must be given for the check to apply. It then applies to any lock that holds its `needs`.
-    compares: Literal["project", "base"] | None = None
+    compares: Literal["project", "base", "model"] | None = None

@@ -14,11 +14,13 @@ from compat.digest import digest
 from compat.environments.cache import Cache
 from compat.errors import Exit, InputError
 from compat.gpu_text import given_gpu
+from compat.model_types import find_model
 from compat.planning.matrix import Matrix
 from compat.planning.reader import read_matrix
 from compat.records.store import Store
 from compat.running.asynchrony import run_interruptibly
 from compat.running.backends import Options
+from compat.running.own_model import OwnModel
 from compat.running.progress import Progress
 from compat.running.user_locks.reading import LOCK_NAMES, find_lock
 from compat.search.trying.answer import Answer
@@ -62,6 +64,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--on", metavar="CARD", help="the GPU that the lock is meant for, such as H100")
     parser.add_argument("--driver", metavar="VERSION", help="the driver there, such as 535.104.05")
     parser.add_argument(
+        "--model",
+        metavar="MODEL",
+        help="also check a miniature of this model, and its tokenizer: a folder, config.json, hub name or model type",
+    )
+    parser.add_argument(
         "--tasks",
         action="append",
         default=[],
@@ -101,6 +108,7 @@ def execute(args: argparse.Namespace) -> Exit:
     question = replace(
         Question.of(_lock(args, matrix), args.moves, args.base),
         tasks=tuple(dict.fromkeys(" ".join(args.tasks).replace(",", " ").split())),
+        model=None if args.model is None else OwnModel.gather(find_model(args.model), Cache().area("models")),
         gpu=given_gpu(args.on, args.driver),
         tolerance=args.tolerance,
         search_seconds=args.search_time,

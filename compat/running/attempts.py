@@ -204,6 +204,7 @@ class Attempts:
             ]
         if side:
             name.append(side.to_json())
+        model = self._materials.comparison.model
         return Job(
             name=digest([*name, check.limits]),
             task=task,
@@ -218,6 +219,7 @@ class Attempts:
             hub_cache=self._materials.hub_cache,
             side=side,
             uses=self._materials.comparison.uses.to_json() if check.compares == "project" else None,
+            model=model.folder if model and check.compares == "model" else None,
         )
 
     def _need(self, task: Task) -> preflight.Need:

@@ -35,7 +35,7 @@ class Checklist:
         self._sizes = [(count, nodes) for nodes in matrix.nodes for count in ranks]
         built_in = [
             Check.built_in(spec, parts, matrix.limits, workload, comparison.against(spec))
-            for spec, parts in _asked(matrix)
+            for spec, parts in _asked(matrix, comparison.model.checks if comparison.model else ())
             if matrix.checks or comparison.enables(spec)
         ]
         code = working_tree(matrix.folder) if comparison.is_trial else None
@@ -119,12 +119,13 @@ def check_requirements(matrix: Matrix, stack: Stack) -> list[str]:
     return sorted({companion for spec in applying for companion in spec.companions})
 
 
-def _asked(matrix: Matrix) -> Iterator[tuple[Spec, tuple[Part, ...]]]:
+def _asked(matrix: Matrix, also: Collection[str] = ()) -> Iterator[tuple[Spec, tuple[Part, ...]]]:
     """The built-in checks, with the parts that the matrix selects. A user's check replaces one of its name."""
     own = {check.name for check in matrix.check}
     listed = matrix.checks
     if listed is None:
         listed = tuple(name for name, spec in specs().items() if not spec.only_when_listed)
+    listed = (*listed, *also)
     for name, spec in specs().items():
         parts = tuple(part for part in spec.parts if name in listed or f"{name}/{part.name}" in listed)
         if parts and name not in own:

@@ -9,6 +9,7 @@ from compat.checks.spec import Spec
 from compat.digest import digest
 from compat.locking.lockfile import Lock
 from compat.planning.stack import Stack
+from compat.running.own_model import OwnModel
 from compat.running.usage.sources import ProjectFiles, read_project
 
 
@@ -26,6 +27,7 @@ class Comparison:
     # For `compat try`. Each part then gets the ranks that it needs, a user's check runs in a copy of the project,
     # and earlier failures are run again.
     is_trial: bool = False
+    model: OwnModel | None = None  # adds its checks, whatever the matrix lists
 
     @cached_property
     def uses(self) -> ProjectFiles:
@@ -33,13 +35,17 @@ class Comparison:
         return read_project(self.project) if self.project else ProjectFiles()
 
     def enables(self, spec: Spec) -> bool:
-        return {None: True, "base": bool(self.base), "project": bool(self.project)}[spec.compares]
+        given = {None: True, "base": self.base, "project": self.project, "model": self.base and self.model}
+        return bool(given[spec.compares])
 
     def against(self, spec: Spec) -> str:
         """A digest of all that the check's result depends on outside the stack. Empty if there is nothing."""
         if not (spec.compares and self.enables(spec)):
             return ""
-        return digest([self.base and self.base.lock.name, spec.compares == "project" and self.uses.digest])
+        base = self.base and self.base.lock.name
+        if self.model and spec.compares == "model":
+            return digest([base, self.model.folder.name])
+        return digest([base, spec.compares == "project" and self.uses.digest])
 
 
 NO_COMPARISON = Comparison()

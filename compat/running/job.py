@@ -8,6 +8,7 @@ node-N/                      the supervisor's order, log and observation
 import json
 import os
 import re
+import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -44,6 +45,7 @@ class Job:
     linked: tuple[Path, ...] = ()  # where the links lead in the copy of the project that it runs in
     side: sides.Side | None = None  # for a check that compares
     uses: str | None = None  # the project's, as JSON, for the check that reads them
+    model: Path | None = None  # the configuration and tokenizer of `--model`, likewise
 
 
 @dataclass(frozen=True)
@@ -89,6 +91,8 @@ def launch(job: Job, work: Path, placement: Placement, lifeline: Path | None) ->
     (folder / "order.json").write_text(json.dumps(order))
     if job.uses:
         (scratch_folder(work) / sides.USES).write_text(job.uses)
+    if job.model:
+        shutil.copytree(job.model, scratch_folder(work) / sides.MODEL, dirs_exist_ok=True)
     given = [job.side.given] if job.side and job.side.given else []
     given += job.linked
     given += [type_checker()] if job.uses else []

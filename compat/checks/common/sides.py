@@ -12,6 +12,7 @@ VARIABLE = "COMPAT_SIDE"
 # In the folder where the check runs.
 LEFT = "left"  # a folder that it fills for the other stack
 USES = "uses.json"  # the project's code and configs
+MODEL = "model"  # a folder with the configuration and tokenizer of the user's model
 
 # "return" is the base again, on what the candidate left. "alone" is a stack that has no base.
 Role = Literal["base", "candidate", "return", "alone"]

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Sequence
+import sys
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
@@ -25,6 +26,8 @@ class GivenWorkload:
     steps: int
 
     def model_folder(self, scratch: Path) -> Path:
+        if self.model and "transformers" in sys.modules:
+            _require_causal(self.model)
         return self.model or tiny_llama.write(scratch / "tiny-llama")
 
     def learning_rate(self, *, lora: bool) -> float:
@@ -42,6 +45,28 @@ def read() -> GivenWorkload:
         task_folders=tuple(map(Path, given.get("task_folders", ()))),
         steps=given.get("steps", DEFAULT_STEPS),
     )
+
+
+def continues_text(config: Mapping[str, Any]) -> bool:
+    """Tell a model that predicts the next token from an encoder, a classifier or a translator, by its config.json."""
+    endings = ("ForCausalLM", "LMHeadModel", "ForConditionalGeneration")
+    is_generative = all(name.endswith(endings) for name in config.get("architectures") or ())
+    return is_generative and not config.get("is_encoder_decoder")
+
+
+def _require_causal(folder: Path) -> None:
+    """End the check without a verdict on a model that it cannot drive. A type that the release lacks is its fault."""
+    from transformers.models.auto import CONFIG_MAPPING, modeling_auto
+
+    config = json.loads((folder / "config.json").read_bytes())
+    kind = config.get("model_type")
+    is_causal = kind in modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES and continues_text(config)
+    if kind in CONFIG_MAPPING and not is_causal:
+        raise events.CheckFailed(
+            "unsupported",
+            f"the workload must be a causal language model, and this {kind} model is not. "
+            "`compat try --model` can check a vision model",
+        )
 
 
 def seed_lora(model: Any, *, as_if_trained: bool = False) -> None:

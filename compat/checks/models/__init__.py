@@ -12,6 +12,7 @@ SPEC = Spec(
     part_data="families",
     needs=("transformers",),
     companions=("torch", "peft", "accelerate"),
+    optional=("peft", "accelerate"),
     only_when_listed=True,
     imports_part="transformers",
     activity="model families",

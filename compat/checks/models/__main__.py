@@ -14,7 +14,7 @@ def main() -> None:
     rank = ranks.start("transformers", uses_trainer=True)
 
     def check(name: str) -> None:
-        comparisons.check(Subject(rank, Family.read(FAMILIES[name])))
+        events.try_each(comparisons.of(Subject(rank, Family.read(FAMILIES[name]))))
 
     events.run_parts({name: partial(check, name) for name in FAMILIES})
     rank.finish()

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from functools import partial
+from importlib.util import find_spec
 
-from ..common import events
 from . import generation, passes
 from .subject import Subject
 from .updates import Lora, Updates
@@ -13,15 +13,14 @@ from .updates import Lora, Updates
 Comparison = tuple[str, Callable[[], None]]
 
 
-def check(subject: Subject) -> None:
-    """Report each fault once, under the first comparison that shows it."""
+def of(subject: Subject) -> list[Comparison]:
     comparisons = [
         ("Loading a published checkpoint", lambda: passes.check_loading(subject)),
         *_on(subject, ""),
     ]
     if subject.family.image:
         comparisons += _on(Subject(subject.rank, subject.family, with_image=True), " with an image")
-    events.try_each(comparisons)
+    return comparisons
 
 
 def _on(subject: Subject, given: str) -> Iterator[Comparison]:
@@ -40,13 +39,18 @@ def _on(subject: Subject, given: str) -> Iterator[Comparison]:
     if subject.rank.bf16:
         yield f"Generating in bf16{given}", partial(generation.check_bf16, subject)
 
-    updates = Updates(subject, subject.load)
+    # A text alone would leave a vision tower out of checkpointing, saving and LoRA.
+    uses_whole_model = subject.image or not subject.family.image
+    if uses_whole_model:
+        yield "Saving and loading again", partial(passes.check_saving, subject)
+    if not find_spec("accelerate"):  # a user's own lock may lack it, and peft
+        return
+    updates, lora = Updates(subject, subject.load), Lora(subject)
     yield f"Training{given or ' on text'}", updates.check
     yield f"Gradient accumulation{given}", partial(updates.check, accumulation=2)
-    if subject.image or not subject.family.image:  # a text alone would leave the vision tower out of these
-        lora = Lora(subject)
+    if uses_whole_model:
         yield f"Gradient checkpointing{given}", updates.check_checkpointing
-        yield "Saving and loading again", partial(passes.check_saving, subject)
+    if uses_whole_model and find_spec("peft"):
         yield "LoRA on all linear layers, with gradient accumulation", lora.check_training
         yield "Loading an adapter with peft", lora.check_peft_loading
         yield "Loading an adapter with load_adapter", lora.check_load_adapter

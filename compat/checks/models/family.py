@@ -31,6 +31,8 @@ class Family:
     # Fingerprints of its logits: on a short "text", on one past the sliding "window", and with an "image".
     logits: Mapping[str, Sequence[float]] = field(default_factory=dict)
 
+    width: int = 32  # the hidden size that its weights are scaled for
+
     @classmethod
     def read(cls, file: Path) -> Family:
         data = json.loads(file.read_bytes())
@@ -50,7 +52,9 @@ class Family:
         folder.mkdir(parents=True, exist_ok=True)
         (folder / "config.json").write_text(json.dumps(self.config), encoding="utf-8")
         weights = {
-            name: _weight(name, shape) for pattern, shape in self.tensors.items() for name in _expand(pattern)
+            name: _weight(name, shape, self.width)
+            for pattern, shape in self.tensors.items()
+            for name in _expand(pattern)
         }
         save_file(weights, str(folder / "model.safetensors"), {"format": "pt"})
         return folder
@@ -64,11 +68,12 @@ def draw(seed: str, shape: Sequence[int]) -> Any:
     return (torch.frombuffer(data, dtype=torch.int16).float() / 2**15).reshape(list(shape))
 
 
-def _weight(name: str, shape: Sequence[int]) -> Any:
+def _weight(name: str, shape: Sequence[int], width: int) -> Any:
     noise = draw(name, shape)
     if len(shape) <= 1 and not name.endswith("bias"):
         return 0.75 + 0.25 * noise  # a norm's scale
-    return 0.35 * noise  # a standard deviation of 0.2. At the usual 0.02, faults of attention barely show
+    # A standard deviation of 0.2 at a width of 32. At the usual 0.02, faults of attention barely show.
+    return 0.35 * math.sqrt(32 / width) * noise
 
 
 def _expand(pattern: str) -> Iterator[str]:

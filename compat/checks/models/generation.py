@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from ..common import events, oracle
-from .subject import PAD, WORDS, Subject, in_type_of, require_same
+from .subject import PAD, VOCABULARY, WORDS, Subject, in_type_of, require_same
 
 _PLAIN = "of a plain pass over the same tokens"
 
@@ -57,7 +57,7 @@ def _generate(subject: Subject, model: Any, prompts: list[list[int]], count: int
         do_sample=False,
         use_cache=True,
         pad_token_id=PAD,
-        suppress_tokens=[token for token in range(128) if token not in WORDS],
+        suppress_tokens=[token for token in range(VOCABULARY) if token not in WORDS],
         return_dict_in_generate=True,
         output_logits=True,
     )

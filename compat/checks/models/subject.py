@@ -13,7 +13,8 @@ from ..common import events, loaded, oracle, ranks
 from .family import Family, draw
 
 PAD = 0
-WORDS = range(3, 110)  # the other tokens of the 128 end a text or stand for images
+VOCABULARY, WINDOW = 128, 16  # of every family: its tokens, and how many of them a sliding window holds
+WORDS = range(3, 110)  # the other tokens end a text or stand for images
 _IMAGE_PLACE = 1  # tokens before the image
 
 

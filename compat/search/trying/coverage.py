@@ -1,8 +1,10 @@
 """Which packages and parts a trial really exercised. Importing a main package is not exercising it."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 
 from compat.checks.catalog import specs
+from compat.checks.own_model import NONE_GIVEN
+from compat.model_types import Model
 from compat.planning.stack import MAIN_PACKAGES
 from compat.rows.facts import IMPORTS, Cell, undeclared_needs
 from compat.running.check import Check
@@ -42,6 +44,20 @@ def why_not_exercised(name: str, results: Mapping[Cell, Result], not_run: Mappin
     if own_check and own_check in not_run:
         return f"the {own_check} check was skipped: {not_run[own_check]}"
     return f'no check that passes exercises it. Add a [[check]] that does, with needs = ["{name}"]'
+
+
+def doubts_about(model: Model, results: Mapping[Cell, Result]) -> Iterator[str]:
+    """Say what of the user's model was not tried. A failure or an error of these checks is judged like any other."""
+    if model.hub_name and not model.config:
+        yield f"The files of {model.hub_name[0]} are gated, so only its family was tried. Set HF_TOKEN."
+    family = results.get(Cell("models", model.model_type))
+    if not model.config and family and family.outcome != "skipped":
+        return  # only its type was given, and that family was run
+    for part in specs()["own_model"].parts:
+        result = results.get(Cell("own_model", part.name))
+        reason = result.failure.reason if result else "both locks need torch and transformers"
+        if (not result or result.outcome == "skipped") and reason != NONE_GIVEN:
+            yield f"{part.activity.capitalize()} could not be tested: {reason}"
 
 
 def not_run(

@@ -31,6 +31,7 @@ from compat.planning.matrix import Matrix
 from compat.planning.selection import split_terms
 from compat.planning.stack import Stack
 from compat.running.backends import before_download
+from compat.running.own_model import OwnModel
 from compat.running.packages import Packages
 from compat.running.progress import Progress
 from compat.running.user_locks.places import is_project
@@ -52,6 +53,7 @@ class Question:
     base: str | None = None  # a file or a commit, in place of moves
     logins: tuple[str, ...] = ()
     tasks: tuple[str, ...] = ()  # of lm-eval, whose definitions are compared
+    model: OwnModel | None = None
     gpu: Gpu = field(default_factory=Gpu)  # the card and the driver that the lock is meant for
     tolerance: float = 0.01  # by which a score may change
     search_seconds: float = 600  # for finding the culprit

@@ -98,7 +98,9 @@ class Trial:
             for lock in (base, candidate):
                 await asyncio.to_thread(sides.installable, lock, is_base=lock is base)
             old = await asyncio.to_thread(sides.with_old_code, base.without(sides.left_out))
-        comparison = Comparison(Base(sides.stack(old, named), old), sides.packages.root, is_trial=True)
+        comparison = Comparison(
+            Base(sides.stack(old, named), old), sides.packages.root, is_trial=True, model=sides.question.model
+        )
         async with open_run(
             sides.packages, self.options, self.store, self.progress, comparison=comparison
         ) as run:
@@ -165,6 +167,8 @@ class Trial:
         ]
         answer.doubts += [f"{each}." for each in bench.findings(tested, "unread")]
         answer.doubts += sides.doubts(bench.base, tested.lock)
+        if sides.question.model:
+            answer.doubts += coverage.doubts_about(sides.question.model.model, results)
 
         worked_before = [cell for cell, each in bench.baseline.results.items() if each.outcome == "pass"]
         answer.not_run = coverage.not_run(tested, results, worked_before)

@@ -1,0 +1,35 @@
+"""The program of the check. The base only records what works there, and the candidate is held to that."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from ..common import events, ranks, sides
+from . import miniature, tokenizer
+
+
+def main() -> None:
+    side, left, model = sides.read(), Path(sides.LEFT), Path(sides.MODEL).absolute()
+    rank = ranks.start("transformers", uses_trainer=True)
+
+    def run(name: str, record: Callable[[], Any], compare: Callable[[Any], None]) -> None:
+        if side.given:
+            compare(json.loads((side.given / name).read_bytes()))
+        else:
+            left.mkdir(exist_ok=True)
+            (left / name).write_text(json.dumps(record()), encoding="utf-8")
+
+    parts = {
+        "miniature": (partial(miniature.record, rank, model), partial(miniature.compare, rank, model)),
+        "tokenizer": (partial(tokenizer.record, model), partial(tokenizer.compare, model)),
+    }
+    events.run_parts({name: partial(run, name, *steps) for name, steps in parts.items()})
+    rank.finish()
+
+
+if __name__ == "__main__":
+    events.run(main)
