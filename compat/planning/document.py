@@ -100,10 +100,10 @@ class TomlValue:
         return self.value
 
     def word(self, known: Iterable[str]) -> str:
-        word = _spelling(self.text())
-        if word not in known:
-            self.refuse(f'"{self.value}" is unknown. {suggestion(word, known)}')
-        return word
+        word, by_spelling = _spelling(self.text()), {_spelling(each): each for each in known}
+        if word not in by_spelling:
+            self.refuse(f'"{self.value}" is unknown. {suggestion(word, by_spelling.values())}')
+        return by_spelling[word]
 
     def count(self, most: int = 1_000_000) -> int:
         if not re.fullmatch(r"[0-9]{1,9}", str(self.value)) or not 1 <= int(self.value) <= most:

@@ -9,6 +9,7 @@ from compat.checks import versions
 from compat.checks.models import FAMILIES
 from compat.checks.models.family import Family
 from compat.checks.models.subject import WORDS
+from compat.planning.reader import read_matrix
 
 
 @pytest.mark.parametrize("name", FAMILIES)
@@ -40,3 +41,9 @@ def test_adding_or_editing_a_family_changes_the_version_of_no_other(tmp_path, mo
     (folder / "gemma.json").write_text(json.dumps(gemma))
     assert version("llama") == before[0]
     assert version("gemma") != before[1]
+
+
+def test_a_matrix_can_select_each_family(tmp_path):
+    names = [f"models/{name}" for name in FAMILIES]
+    (tmp_path / "matrix.toml").write_text(f'checks = {json.dumps(names)}\n[axes]\ntransformers = ["4.51.3"]')
+    assert list(read_matrix(tmp_path / "matrix.toml").checks) == names
