@@ -17,6 +17,9 @@ register("matrix/default.toml", install=".")
 def tests(session: nox.Session) -> None:
     """The real resolver and real processes, over tiny wheels. Downloads no torch."""
     session.install("--editable", ".[test]")
+    # Poetry makes real locks for the tests, from an environment of its own.
+    tools = {"UV_TOOL_DIR": str(session.cache_dir / "tools"), "UV_TOOL_BIN_DIR": session.bin}
+    session.run_install("uv", "tool", "install", "--force", f"--python={sys.executable}", "poetry", env=tools)
     session.run("pytest", "--numprocesses=auto", *session.posargs)
 
 

@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from subprocess import CompletedProcess
 from typing import Any
@@ -45,11 +46,12 @@ def read_lock(text: str, document: Table, target: Target, project: OwnProject) -
         read = _flat
 
     # Of extras that exclude each other, the one with a CUDA build of torch serves both a CPU and a GPU.
-    contents = read(document, entries, target, project, partial(_choose, project, 0))
-    other, turn = contents, 0
-    while not _runs_on_cuda(other) and contents.choices and (turn := turn + 1) < _MOST_RIVALS:
-        other = read(document, entries, target, project, partial(_choose, project, turn))
-    contents = other if _runs_on_cuda(other) else contents
+    turns = min(max(map(len, document.get("conflicts") or _rivals(entries))), _MOST_RIVALS)
+    readings = (
+        read(document, entries, target, project, partial(_choose, project, n)) for n in range(turns or 1)
+    )
+    first = next(readings)
+    contents = next(filter(_runs_on_cuda, chain([first], readings)), first)
 
     taken = {(each.name, each.version) for each in contents.packages}
     placed = {project.name, *(each.name for each in contents.packages if each.place)}

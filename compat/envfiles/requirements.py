@@ -59,12 +59,10 @@ def _read(
             yield from _read(
                 contents, included, target, beside, as_constraints=name in ("-c", "--constraint")
             )
-        elif name in ("-i", "--index-url"):
-            contents.indexes.append(value)
-        elif name == "--extra-index-url":
-            contents.indexes.insert(0, value)
-        elif name in ("-f", "--find-links"):
-            contents.find_links.append(value)
+        elif name in ("-i", "--index-url", "--extra-index-url", "-f", "--find-links"):
+            urls = contents.find_links if name in ("-f", "--find-links") else contents.indexes
+            urls.insert(0 if name == "--extra-index-url" else len(urls), value)
+            contents.index_options += [name, value]
         elif name not in ("-e", "--editable"):
             continue
         elif not (parsed := parse_requirement(value)):

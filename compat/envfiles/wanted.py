@@ -137,9 +137,8 @@ def requirements_claims(
         contents.packages += (Package(normalise(name), f"=={version}") for name, version in editables)
     claims = claims_of(contents, target)
     is_plain = claims.pins or any(claims.ranges.values()) or "commit" in claims.unreleased.values()
-    if not (
-        certain or is_plain or _WELL_KNOWN & claims.ranges.keys()
-    ):  # single words are not enough to go by
+    # Single words are not enough to go by.
+    if not (certain or is_plain or _WELL_KNOWN & claims.ranges.keys()):
         return Claims(Trust.WANTED, notes=claims.notes, unread=claims.unread)
     for line in contents.stray:
         if mistyped := re.match(r"([a-z0-9][\w.-]*)(?:\[[\w, -]*\])? *[=<>~!]", line.lower()):

@@ -64,6 +64,7 @@ class Contents:
     members: dict[str, Path] = field(default_factory=dict)  # the other folders of a uv workspace
     indexes: list[str] = field(default_factory=list, repr=False)  # that any package may come from
     find_links: list[str] = field(default_factory=list, repr=False)
+    index_options: list[str] = field(default_factory=list, repr=False)  # those two, in the file's own words
     logins: list[str] = field(default_factory=list, repr=False)
     stray: list[str] = field(default_factory=list, repr=False)  # lines that are no requirement
     unread: list[str] = field(default_factory=list)  # a sentence for each included file that was not read

@@ -47,7 +47,10 @@ LOCK_NAMES = (
 )
 # Packages that are compiled against torch, or pin it.
 NOTABLE = ("vllm", "sglang", "flash-attn", "liger-kernel", "xformers", "unsloth", "deepspeed", "bitsandbytes")
+_ANOTHER_FORMAT = re.compile(r"(?m)^[ \t]*(\[|\{|dependencies:)|^(FROM|RUN|import|from) ")
 _MEANT_AS_A_PIN = re.compile(r"(?i)[\w.-]+(\[.*\])? *[=<>~!]|(?!python|cuda|version)[\w.-]+:? +v?\d+\.\d\S*$")
+# A compiled file says under each pin what brought it. If only other pins did, a move may take it away.
+_VIA = re.compile(r"(?m)^([\w.-]+)==[^\n#]*+(?:\n +--hash.*+)*+\s+# via(.*(?:\n +#   .*)*)")
 _TORCH_INDEX = re.compile(rf"(.*/whl)(?:/nightly|/test)?/({BUILD.pattern}|rocm[\d.]+|xpu)(?:/simple)?")
 
 
@@ -65,18 +68,15 @@ def read_user_lock(path: Path, python: str, project: OwnProject, places: Places)
     try:
         if is_lock(within_limits(text)):
             contents, _ = parse_lock(text, target, project)
-        elif not re.search(
-            r"(?m)^[ \t]*(\[|\{|dependencies:)|^(FROM|RUN|import|from) ", text
-        ):  # another format
+        elif not _ANOTHER_FORMAT.search(text):
             contents = read_requirements(text, target, Folder.of(path, places.as_committed))
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
     for sentence in contents.unread:
         raise InputError(f"{path}: {sentence}")
-    pinned = [each for each in contents.packages if each.version or each.place]
-    if not (
-        contents.is_solved or len(pinned) > len(contents.stray) or (contents.packages and not contents.stray)
-    ):
+    pinned = sum(bool(each.version or each.place) for each in contents.packages)
+    is_clean = contents.packages and not contents.stray
+    if not (contents.is_solved or is_clean or pinned > len(contents.stray)):
         return _finished(_of_listing(read_environment(file)), path, project)
     for line in filter(_MEANT_AS_A_PIN.match, contents.stray):
         raise InputError(f"{path}: {line[:80]!r} is not a requirement. Write it as name==1.0.")
@@ -85,6 +85,10 @@ def read_user_lock(path: Path, python: str, project: OwnProject, places: Places)
         contents.rewrites, contents.overridden = settings.rewrites, settings.overridden
     lock = _sorted(contents, path, places)
     if not lock.is_solved:
+        brought = {
+            name for name, by in _VIA.findall(text) if set(re.findall(r"[\w.-]+", by)) <= lock.pins.keys()
+        }
+        lock.requirements = [line for line in lock.requirements if Requirement(line).name not in brought]
         lock.asked = set() if is_everything(lock.pins) or lock.tool != "requirements" else lock.names
         lock.build = next(iter(re.findall(r"(?m)^# It needs the (\w+) build", text)), None)
     return _finished(lock, path, project)
@@ -123,9 +127,8 @@ def _add(lock: UserLock, package: Package, places: Places) -> None:
         lock.notes.append(f"{name} {version} is not a release that an index has, so it is left out.")
         return
     elif version:
-        if not SpecifierSet(specifier).contains(
-            earlier := lock.pins.setdefault(name, version), prereleases=True
-        ):
+        earlier = lock.pins.setdefault(name, version)
+        if not SpecifierSet(specifier).contains(earlier, prereleases=True):
             fix = 'Choose extras, as in project = ".[cpu]"' if lock.is_solved else "Keep one of the two"
             raise ValueError(f"{name} is pinned to {earlier} already. {fix}")
         lock.hashes.setdefault(name, set()).update(package.hashes)

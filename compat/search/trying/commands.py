@@ -1,28 +1,28 @@
-"""The command that makes a move with the user's own tool."""
+"""Words the command that makes a move with the user's own tool. `proving.py` tries it before it is shown."""
 
 import os
 import re
 import shlex
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 from packaging.markers import Marker
-from packaging.requirements import InvalidRequirement, Requirement
-from packaging.utils import canonicalize_name
+from packaging.requirements import Requirement
 
-from compat.files import read_text
 from compat.locking import metadata
 from compat.locking.lockfile import Pin
 from compat.locking.target import Target
 from compat.locking.user_lock import OwnProject, UserLock
-from compat.planning.base_python import LOCK_LIMIT
 from compat.redact import without_credentials
 
 Pins = Mapping[str, Pin | None]  # None takes a package away
 Section = tuple[str, ...]  # the options that name a workspace's member, an extra or a group
+Step = list[str]  # one program and its arguments
 _IN_EXTRA = re.compile(r'(?:^| and )extra == "([\w.-]+)"$')
+_HEADER = re.compile(r"(?m)^# {2,}((?:uv pip compile|uv export|pip-compile)\b.*)")
+_OUTPUT = re.compile(r"-o.*|--output-file(=.*)?")
 
 
 def _declared(projects: Sequence[OwnProject]) -> Iterator[tuple[Requirement, Section]]:
@@ -40,7 +40,7 @@ def _declared(projects: Sequence[OwnProject]) -> Iterator[tuple[Requirement, Sec
             yield from ((each, (*member, "--group", name)) for each in group)
 
 
-def _forbids(requirement: Requirement, pin: Pin | None) -> bool:
+def forbids(requirement: Requirement, pin: Pin | None) -> bool:
     return bool(pin and not pin.source and not requirement.specifier.contains(pin.version, prereleases=True))
 
 
@@ -48,7 +48,7 @@ def overstepped(pins: Pins, lock: UserLock, projects: Sequence[OwnProject]) -> l
     """What pyproject.toml says, in requirements or in uv's constraints and overrides, and these pins do not meet."""
     limits = [each for each, _ in _declared(projects)]
     limits += map(Requirement, lock.constraints if lock.tool == "uv" else ())
-    unmet = (f"{each.name}{each.specifier}" for each in limits if _forbids(each, pins.get(each.name)))
+    unmet = (f"{each.name}{each.specifier}" for each in limits if forbids(each, pins.get(each.name)))
     return list(dict.fromkeys(unmet))
 
 
@@ -71,71 +71,117 @@ def not_locked(lock: UserLock, projects: Sequence[OwnProject], target: Target) -
     return list(dict.fromkeys(unmet))
 
 
-def command_for(
-    pins: Pins, new: Collection[str], lock: UserLock, file: Path, projects: Sequence[OwnProject]
-) -> str:
-    """`new` are the packages that the user must ask for, since nothing else would bring them."""
-    kept = [pin for pin in pins.values() if pin]
-    gone = [name for name, pin in pins.items() if not pin]
-    upgrades = [word for pin in kept if not pin.source for word in ("-P", _requirement(pin))]
-    folder = projects[0].folder
-    where = [] if os.path.samefile(folder, ".") else ["--project", os.path.relpath(folder)]
-    places = {pin: [place for place in _declared(projects) if place[0].name == pin.name] for pin in kept}
-    if lock.tool == "uv":  # it can move a pin without a word in pyproject.toml, if that allows the release
-        for pin in (pin for pin in kept if not pin.source and pin.name not in new):
-            places[pin] = [place for place in places[pin] if _forbids(place[0], pin)]
-            if not places[pin]:
-                del places[pin]
-        steps = [["uv", "add", *where, "--frozen", *words] for words in _by_section(places)]
-        steps += [["uv", "remove", *where, "--frozen", *gone]] * bool(gone)
-        steps.append(["uv", "lock", *where, *upgrades])
-    elif lock.tool == "poetry":
-        steps = [["poetry", "add", *where, "--lock", *words] for words in _by_section(places)]
-        steps += [["poetry", "remove", *where, "--lock", *gone]] * bool(gone)
-    elif lock.tool in ("pip-compile", "uv pip compile") and not (gone or new or any(p.source for p in kept)):
-        steps = [[*_compiler(lock.tool, file), *upgrades]]
-    else:
-        add, remove = ("pdm add", "pdm remove") if lock.tool == "pdm" else ("pip install", "pip uninstall")
-        steps = [[*add.split(), *map(_requirement, kept)]] * bool(kept)
-        steps += [[*remove.split(), *gone]] * bool(gone)
-    return " && ".join(map(shlex.join, steps))
+@dataclass(frozen=True)
+class Move:
+    """What a command must do to the user's lock."""
+
+    pins: Pins  # the packages that it names
+    wanted: Collection[str]  # those of them that the user asked about, or that were found at fault
+    new: Collection[str]  # those that the user must ask for, since nothing else would bring them
+    lock: UserLock
+    projects: Sequence[OwnProject]
+    target: Target
+    only_here: Collection[str] = ()  # packages that other Pythons and platforms may get in other releases
+
+    @property
+    def kept(self) -> list[Pin]:
+        return [pin for pin in self.pins.values() if pin]
+
+    @property
+    def gone(self) -> list[str]:
+        return [name for name, pin in self.pins.items() if not pin]
+
+    def declarations(self, pin: Pin) -> list[tuple[Requirement, Section]]:
+        """Return where pyproject.toml asks for a package on this platform."""
+        found = (place for place in _declared(self.projects) if place[0].name == pin.name)
+        return [
+            (each, at) for each, at in found if self.target.meets(str(each.marker or ""), self.lock.choices)
+        ]
 
 
-def by_hand(pins: Pins, command: str, file: Path) -> str | None:
-    """The file that the user must edit: pip changes none, and a compiler keeps to its input."""
-    if command.startswith("pip "):
-        return file.name if file.is_file() else None
-    source = file.with_suffix(".in")
-    if "compile" in command and source.is_file():
-        for line in read_text(source, limit=LOCK_LIMIT).splitlines():
-            with suppress(InvalidRequirement):
-                wanted = Requirement(line.partition("#")[0].strip())
-                if _forbids(wanted, pins.get(canonicalize_name(wanted.name))):
-                    return source.name
-    return None
-
-
-def _by_section(places: Mapping[Pin, Sequence[tuple[Requirement, Section]]]) -> list[list[str]]:
-    """Arguments that put each pin where pyproject.toml declares it, with the extras and marker that it has there."""
+def uv_steps(move: Move) -> list[Step]:
+    """uv can move a pin without a word in pyproject.toml, if that allows the release."""
     sections = defaultdict(list)
-    for pin, declared in places.items():
-        for each, section in declared or [(Requirement(pin.name), ())]:
-            marker = f" ; {each.marker}" if each.marker else ""
-            sections[section].append(_requirement(pin, each.extras) + marker)
-    return [[*section, *dict.fromkeys(texts)] for section, texts in sections.items()]
+    upgrades = []
+    removals: list[Step] = []
+    addressed = {origin.name for origin, _ in move.lock.origins}
+    for pin in move.kept:
+        declared = move.declarations(pin)
+        if pin.source or pin.name in move.new:
+            declared = declared or [(Requirement(pin.name), ())]
+        elif pin.name in addressed:  # only removing a package takes its line out of [tool.uv.sources]
+            removals += ([*section, pin.name] for section in dict.fromkeys(at for _, at in declared))
+        else:
+            declared = [(each, section) for each, section in declared if forbids(each, pin)]
+        for each, section in declared:
+            sections[section].append(_in_place_of(each, pin))
+        here = f" ; python_version >= '{move.target.python}' and sys_platform == 'linux'"
+        if not pin.source:
+            upgrades += ["-P", f"{pin.name}=={pin.public}{here if pin.name in move.only_here else ''}"]
+    removals += [move.gone] if move.gone else []
+    additions = ([*section, *dict.fromkeys(texts)] for section, texts in sections.items())
+    return [
+        *(["uv", "remove", "--frozen", *words] for words in removals),
+        *(["uv", "add", "--frozen", *words] for words in additions),
+        ["uv", "lock", *upgrades],
+    ]
 
 
-def _requirement(pin: Pin, extras: Collection[str] = ()) -> str:
+def adding_steps(move: Move) -> list[Step]:
+    """Poetry and PDM replace a dependency's whole entry, so each is given again with its extras and its source."""
+    project, tool = move.projects[0], move.lock.tool
+    only_lock = "--lock" if tool == "poetry" else "--no-sync"
+    names = {each.get("url"): each["name"] for each in project.settings("poetry").get("source", ())}
+    sections = defaultdict(list)
+    for pin in move.kept:
+        source = None if pin.source else project.sources.get(pin.name)
+        tied = ("--source", names[source.index]) if source and source.index in names else ()
+        for each, section in move.declarations(pin) or [(Requirement(pin.name), ())]:
+            if tool == "pdm" and section:
+                section = ("-dG" if section[0] == "--group" else "-G", section[1])
+            sections[(*section, *tied)].append(_in_place_of(each, pin))
+    steps = [[tool, "add", only_lock, *section, *dict.fromkeys(texts)] for section, texts in sections.items()]
+    return [*steps, [tool, "remove", only_lock, *move.gone]] if move.gone else steps
+
+
+def pip_steps(move: Move, options: Sequence[str]) -> list[Step]:
+    steps = [["pip", "install", *(requirement(pin) for pin in move.kept), *options]] if move.kept else []
+    return [*steps, ["pip", "uninstall", *move.gone]] if move.gone else steps
+
+
+def header_command(text: str) -> Step:
+    """Return the command that a generated file gives in its header, without its output. It is empty for others."""
+    found = _HEADER.search(text, 0, 10_000)
+    try:
+        words = shlex.split(without_credentials(found[1])) if found else []
+    except ValueError:
+        return []
+    return [
+        word
+        for before, word in zip(["", *words], words, strict=False)
+        if not _OUTPUT.fullmatch(word) and before not in ("-o", "--output-file")
+    ]
+
+
+def upgrades(move: Move) -> list[str]:
+    """Return the options that have a compiler of requirements move these pins and hold the others."""
+    return [word for pin in move.kept for word in ("-P", requirement(pin))]
+
+
+def written(steps: Sequence[Step], folder: Path) -> str:
+    """Join steps into one line for a shell, which runs them in `folder` and stays where it is."""
+    line = " && ".join(map(shlex.join, steps))
+    return line if os.path.samefile(folder, ".") else f"(cd {shlex.quote(os.path.relpath(folder))} && {line})"
+
+
+def requirement(pin: Pin, extras: Collection[str] = (), *, labelled: bool = True) -> str:
     name = f"{pin.name}[{','.join(sorted(extras))}]" if extras else pin.name
     if pin.source:
         return f"{name} @ {pin.source}" if "://" in pin.source else pin.source
-    return f"{name}=={pin.public}"
+    return f"{name}=={pin.version if labelled else pin.public}"
 
 
-def _compiler(tool: str, file: Path) -> list[str]:
-    """The command that the file's header gives."""
-    found = re.search(rf"(?m)^# {{2,}}({tool}\b.*)", read_text(file, limit=LOCK_LIMIT))
-    with suppress(ValueError):
-        if found:
-            return shlex.split(without_credentials(found[1]))
-    return [*tool.split(), os.path.relpath(file.with_suffix(".in")), "-o", os.path.relpath(file)]
+def _in_place_of(declared: Requirement, pin: Pin) -> str:
+    """Keep the extras and the marker, and a label such as +cu126 only if pyproject.toml had one."""
+    text = requirement(pin, declared.extras, labelled="+" in str(declared.specifier))
+    return f"{text} ; {declared.marker}" if declared.marker else text

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from compat import processes
 from compat.errors import MachineError
@@ -101,9 +101,10 @@ class Trial:
         comparison = Comparison(
             Base(sides.stack(old, named), old), sides.packages.root, is_trial=True, model=sides.question.model
         )
-        async with open_run(
-            sides.packages, self.options, self.store, self.progress, comparison=comparison
-        ) as run:
+        options = self.options
+        if options.device == "auto" and "cpu" in (base.build, candidate.build):  # that torch cannot use a GPU
+            options = replace(options, device="cpu")
+        async with open_run(sides.packages, options, self.store, self.progress, comparison=comparison) as run:
             self.answer.hardware, self.answer.locks["base"] = run.hardware.gpu or "CPU", old.path
             try:
                 yield Bench(sides, run, self.store, self.progress, base, old, named)

@@ -11,6 +11,7 @@ from compat.checks.common.findings import some
 from compat.errors import MachineError
 from compat.locking.lockfile import Lock, changes
 from compat.locking.resolvers import Unresolvable
+from compat.locking.target import Target
 from compat.locking.user_locker import BROUGHT_BY_TORCH
 from compat.rows.facts import Cell
 from compat.search.bisect.bisection import MixRuns
@@ -19,8 +20,9 @@ from compat.search.bisect.mixing import Mixer
 from compat.search.narrowing import Seen, boundary
 from compat.search.trying.answer import Answer, Repair
 from compat.search.trying.bench import Bench
-from compat.search.trying.commands import by_hand, command_for
+from compat.search.trying.commands import Move
 from compat.search.trying.judging import Difference
+from compat.search.trying.proving import proven_command
 from compat.search.trying.sides import Sides
 
 _MOST_ROUNDS = 3  # of holding culprits back: each may uncover a failure that the candidate did not show
@@ -150,7 +152,11 @@ class WayOut:
         new = {
             name for name, pin in pins.items() if pin and not (name in theirs.pins and name in candidate.pins)
         }
-        command = command_for(pins, new, sides.mine, sides.question.lock, sides.projects)
+        move = Move(pins, wanted, new, sides.mine, sides.projects, Target(lock.python or ""))
+        command = await asyncio.to_thread(
+            proven_command, sides.packages, move, sides.question.lock, theirs, lock
+        )
         is_base = not changes(*(each.without(sides.left_out) for each in (base, lock)))
-        answer.by_hand = by_hand(pins, command, sides.question.lock)
-        return Repair({name: pin.release for name, pin in pins.items() if pin}, command, is_base)
+        answer.by_hand = command.by_hand
+        answer.warnings += [text for text in command.warnings if text not in answer.warnings]
+        return Repair({name: pin.release for name, pin in pins.items() if pin}, command.text, is_base)
