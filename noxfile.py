@@ -72,7 +72,7 @@ def survey(session: nox.Session) -> None:
     session.run("compat", "table", shipped, "--allow-missing", *out)
     session.run("python", "-m", "compat.locking.model_types")
     try:
-        for name in ("reference", "models", "frontier", "frontier-more", "vllm"):
+        for name in ("reference", "recommended", "nccl", "models", "frontier", "frontier-more", "vllm"):
             session.run("compat", "run", f"matrix/{name}.toml", *out, *session.posargs, success_codes=(0, 3))
     finally:
         session.run("compat", "table", *out, "--compact", shipped)

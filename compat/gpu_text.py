@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from dataclasses import dataclass
 
-from compat.cuda_facts import capability_of, numbers
+from compat.cuda_facts import capability_of, driver_floor, numbers
 from compat.errors import InputError
 
 _DRIVER = r"(\d{3}(?:\.\d{1,3}){0,2})(?!\.?\d)"
@@ -20,6 +20,7 @@ _PASTED_CARD = re.compile(
     r"([^|,(\n]{2,60}?)(?= {2}| (?:on|off)\b|\. |[|,(\r\n]|$)",
     re.IGNORECASE | re.MULTILINE,
 )
+_OFFERED_CUDA = re.compile(r"Driver Version: [\d.]+ +CUDA Version: (\d+)")
 _CAPABILITY = re.compile(r"(?:sm_?|compute_)(\d{1,2})(\d)[af]?|(\d{1,2})\.(\d)", re.IGNORECASE)
 
 
@@ -52,8 +53,11 @@ def find_gpu(text: str) -> Gpu:
     named = Counter(name.strip(" `*") for name in _PASTED_CARD.findall(text))
     known = {name: capability for name in named if (capability := capability_of(name))}
     card = max(known, key=lambda name: (named[name], numbers(known[name])), default=None)
-    driver = _PASTED_DRIVER.search(text)
-    return Gpu(card, known.get(card or ""), (driver[1] or driver[2]) if driver else None)
+    driver = (found[1] or found[2]) if (found := _PASTED_DRIVER.search(text)) else None
+    offered = _OFFERED_CUDA.search(text)
+    if driver and offered and numbers(driver) < numbers(driver_floor(offered[1]) or ""):
+        driver = None  # NVIDIA's cuda-compat package is at work, so the driver's version rules nothing out
+    return Gpu(card, known.get(card or ""), driver)
 
 
 def given_gpu(on: str | None, driver: str | None) -> Gpu:

@@ -17,7 +17,7 @@ def test_the_list_has_sources_and_repeats_no_wheel_that_was_run():
 
 def test_every_series_since_2_0_has_one_default_cuda():
     defaults = {(cuda_facts.numbers(b.release)[:2], b.cuda) for b in known_builds() if b.is_default}
-    assert sorted(series for series, _ in defaults)[:15] == [(2, minor) for minor in range(15)]
+    assert sorted(series for series, _ in defaults)[:17] == [(2, minor) for minor in range(17)]
 
 
 def test_the_driver_floor_goes_by_major_release_and_unlisted_things_are_unknown():

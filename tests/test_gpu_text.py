@@ -31,6 +31,7 @@ L4 cache: 128 MiB
     ("text", "expected"),
     [
         (SMI, Gpu("NVIDIA H100 80GB HBM3", "9.0", "535.104.05")),
+        (SMI.replace("12.2", "13.0"), Gpu("NVIDIA H100 80GB HBM3", "9.0")),
         (OLD_SMI, Gpu("A100-SXM4-40GB", "8.0", "450.80.02")),
         (COLLECT_ENV, Gpu("Tesla V100-SXM2-32GB", "7.0", "550.54.15")),
         ("GPU 0: NVIDIA L4 (UUID: GPU-3090a100-b200)\n", Gpu("NVIDIA L4", "8.9")),

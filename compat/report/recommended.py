@@ -7,7 +7,7 @@ from tabulate import tabulate
 from compat.cuda_facts import Build, cards, driver_floor
 from compat.report.text import escaped, fenced, link
 from compat.rows import wording
-from compat.rows.recommended import ADDITIONS, FULL_STACK, name_of, recommended, unpassed
+from compat.rows.recommended import ADDITIONS, FULL_STACK, left_for_a_gpu, name_of, recommended
 from compat.rows.schema import Row
 
 HEADERS = ("name", *FULL_STACK, "also", "Python", "CUDA", "cards", "oldest driver", "passed on")
@@ -36,7 +36,8 @@ def cells(row: Row) -> list[str]:
 
 
 def passed_on(row: Row) -> str:
-    return "; ".join([wording.hardware(row), *(f"{check} needs a GPU" for check in unpassed(row))])
+    left = wording.places(left_for_a_gpu(row))
+    return wording.hardware(row) + (f", without {left}" if left else "")
 
 
 def card_range(build: Build) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from compat.cuda_facts import numbers
 from compat.rows import facts, layout, wording
-from compat.rows.schema import Row
+from compat.rows.schema import Result, Row
 
 # A recommended stack has each of these, and has passed the check that exercises it, unless that needs a GPU.
 FULL_STACK = {
@@ -39,7 +39,7 @@ def mark_recommended(rows: Sequence[Row]) -> None:
         return
     failing, newest = facts.FailingLocks(rows), dict[tuple[str, str], Row]()
     candidates = layout.newest_first([row for row in full if not failing.against(row)])
-    for row in sorted(candidates, key=lambda row: len(unpassed(row))):
+    for row in sorted(candidates, key=lambda row: len(left_for_a_gpu(row))):
         newest.setdefault((wording.hardware(row), name_of(row)), row)["recommended"] = True
 
 
@@ -52,20 +52,23 @@ def recommended(rows: Iterable[Row]) -> list[Row]:
     return marked
 
 
-def unpassed(row: Row) -> list[str]:
-    """List the checks of its main packages that a stack has not passed. In a recommended one, they need a GPU."""
-    checks = {*FULL_STACK.values(), *(name for name in ADDITIONS if name in row["versions"])}
-    return sorted(checks - {result["check"] for result in facts.with_outcome(row, "pass")})
+def left_for_a_gpu(row: Row) -> list[Result]:
+    """List the checks and parts that were skipped because these releases cannot run them on a CPU."""
+    skips = facts.with_outcome(row, "skipped")
+    return [
+        skip
+        for skip in skips
+        if "rehearsal" not in skip and (skip.get("reason") or "").startswith("needs a GPU")
+    ]
 
 
 def _is_full(row: Row) -> bool:
     versions, passes = row["versions"], facts.with_outcome(row, "pass")
     if not FULL_STACK.keys() <= versions.keys() or "build" not in row:
         return False
-    skips = facts.with_outcome(row, "skipped")
-    need_a_gpu = {skip["check"] for skip in skips if (skip.get("reason") or "").startswith("needs a GPU")}
+    checks = {*FULL_STACK.values(), *(name for name in ADDITIONS if name in versions)}
     return (
-        need_a_gpu.issuperset(unpassed(row))
+        checks <= {result["check"] for result in (*passes, *left_for_a_gpu(row))}
         and {result["ranks"] > 1 for result in passes if result["check"] == "finetune"} == {False, True}
         and not facts.lacks_parts(row)
         and not row.get("warnings")  # such as FSDP failing in its rehearsal on CPU ranks

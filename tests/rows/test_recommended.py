@@ -82,7 +82,7 @@ def test_a_newer_stack_that_has_not_passed_everything_does_not_displace_it(tmp_p
 
 
 @pytest.mark.parametrize(
-    ("why", "shown"), [("needs a GPU: 4-bit", ["CPU; qlora needs a GPU"]), ("too old", [])]
+    ("why", "shown"), [("needs a GPU: 4-bit", ["CPU, without qlora, qlora ×2"]), ("too old", [])]
 )
 def test_only_a_check_that_needs_a_gpu_may_be_skipped_and_the_table_says_so(tmp_path, why, shown):
     store = Store(tmp_path)
