@@ -67,6 +67,7 @@ class Recorder:
         def name(text: str) -> str:
             return self.line(text, _LONGEST_NAME, redact)
 
+        findings = [] if job.task.check.is_own else whole.findings
         shared = CheckRecord(
             id="",
             time=clock.now(),
@@ -77,7 +78,7 @@ class Recorder:
             build=None if job.task.check.is_own else whole.build,
             image=job.environment.image,
             transport=whole.transport and name(whole.transport),
-            findings=() if job.task.check.is_own else tuple(whole.findings),
+            findings=tuple(replace(each, text=self.line(each.text, 10_000, redact)) for each in findings),
             limits=tuple(job.task.check.limits),
         )
         if contents and output.trace:

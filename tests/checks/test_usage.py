@@ -51,6 +51,9 @@ class Trainer:
 def download(legacy=None): ...
 def swallow(flag=None): ...
 def auto(*parts): ...
+class Saver:
+    def save(self, final=0): ...
+def saver() -> Saver: return Saver()
 class Dynamic:
     size = 1
 Settings = Dynamic
@@ -96,6 +99,11 @@ def download(**kwargs):
     return _download(**kwargs)
 def swallow(**kwargs): ...
 def auto(name, *parts): ...
+class Saver:
+    def save(self, final=0): ...
+class Sharded:
+    def save(self): ...
+def saver() -> "Saver | Sharded": return Saver()
 class Dynamic:
     def __getattr__(self, name): return 1
 class Settings:
@@ -337,6 +345,7 @@ DOUBTFUL = [
     ("def f(): lib.gone() #\ntry:\n f()\nexcept AttributeError:\n pass", GONE),
     ("m = lib.Model()\nm.sampler = 1 #", "sets sampler, which Model no longer has, so it has no effect"),
     ("import os\nif lib.__version__ < os.environ.get('LIB', '2'):\n lib.gone() #", GONE),
+    ("lib.saver().save(final=1) #", "passes final, which Sharded.save no longer takes"),
     ("lib.shift(1, 2) #", "gives lib.shift its steps by position, where it now takes seed"),
     (
         "class M(lib.Model):\n def sampler(self): ... #",

@@ -1,11 +1,11 @@
-"""What the project's code takes from the stack is still there: modules, attributes and keyword arguments."""
+"""What the project's code and configs take from the stack is still there: names, arguments and keys."""
 
 from ..spec import MIB, Part, Spec
 
 SPEC = Spec(
     "usage",
     parts=(Part(most_ranks=1),),
-    memory_per_rank=900 * MIB,
+    memory_per_rank=1200 * MIB,
     compares="project",
     activity="the project's code",
 )

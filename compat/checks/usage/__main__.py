@@ -9,12 +9,12 @@ import re
 import sys
 import traceback
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 from ..common import events, findings, loaded, loading, missing_gpu, sides
-from . import type_checker
 from .configs import Configs
 from .faults import Fault, fault_of, keys_of, replacement_for
 from .finding import Finding, Kind
@@ -24,8 +24,10 @@ from .questions import INSTANCE, Asked, Base, Question, Section, Site
 from .replacements import sources_with_warnings
 from .resolution import Resolver
 from .scan import questions_in
+from .type_checker import errors_in, questions_about, rivals
 
 _LEFT = "base.pickle"
+_PAST = re.compile("no longer (has|takes|loads)")
 _NEVER_DID = {"has": "does not have", "takes": "does not take", "loads": "does not load"}
 _TRAINERS = ("transformers", "peft", "trl")
 _FAILING_KIND = {"candidate": "certain", "alone": "neither"}
@@ -34,7 +36,7 @@ _FAILING_KIND = {"candidate": "certain", "alone": "neither"}
 def main() -> None:
     side, given = sides.read(), json.loads(Path(sides.USES).read_bytes())
     project, resolver = Project(given["sources"]), Resolver()
-    errors = type_checker.errors_in(project.sources, given["type_checker"])
+    errors = ThreadPoolExecutor().submit(errors_in, project.sources, given["type_checker"], sys.path[1:])
     gc.disable()  # the project collects its trees as it drops them
     configs = Configs([Section(*each) for each in given["sections"]], project)
     base = pickle.loads((side.given / _LEFT).read_bytes()) if side.given else _scanned(project, configs)
@@ -51,7 +53,7 @@ def main() -> None:
         if names:
             events.note(f"not looked into, as they {why}: {findings.some(sorted(names))}")
 
-    suspected = type_checker.questions_about(errors, project)
+    suspected = questions_about(errors.result(), project)
     found = [*_judged(suspected, base, project, resolver, has_base=bool(side.given)), *base.unread]
     found = [_in_the_users_file(each, given["origins"]) for each in found]
     found += [Finding(**each) for each in given["skipped"]]
@@ -98,6 +100,9 @@ def _faults(suspected: Asked, base: Base, resolver: Resolver) -> Iterator[tuple[
     for question, sites in (*base.asked.items(), *suspected.items()):
         verb, path, _ = question
         fault = fault_of(question, resolver, base.parameters.get(path), question in suspected)
+        if fault and verb in ("passes", "calls") and question not in base.asked:
+            is_sure = all(fault_of(each, resolver, None, True) for each in rivals(question))
+            fault = fault._replace(is_sure=fault.is_sure and is_sure)
         for site in sites if fault else ():
             if verb == "patches":
                 is_own = site.file in (each.file for each in base.asked.get(Question("uses", path), ()))
@@ -127,11 +132,7 @@ def _judged(
             seen.add(key)
         if level and (is_new or (level == SURELY and is_plain)):
             kind: Kind = "neither" if not is_new else "certain" if level == SURELY else "maybe"
-            text = (
-                fault.text
-                if is_new
-                else re.sub("no longer (has|takes|loads)", lambda m: _NEVER_DID[m[1]], fault.text)
-            )
+            text = fault.text if is_new else _PAST.sub(lambda verb: _NEVER_DID[verb[1]], fault.text)
             yield Finding(site.file, site.line, text, replacement_for(question, fault, resolver, base), kind)
     base.failing = seen
 

@@ -18,12 +18,7 @@ _READ_BY_TOOLS = {
     "transformers": ("TrainingArguments", "Seq2SeqTrainingArguments"),
     "trl": (
         "ScriptArguments",
-        "ModelConfig",
-        "SFTConfig",
-        "DPOConfig",
-        "GRPOConfig",
-        "KTOConfig",
-        "RewardConfig",
+        *(f"{name}Config" for name in ("Model", "SFT", "DPO", "GRPO", "KTO", "Reward")),
     ),
     "accelerate.commands.config.config_args": ("ClusterConfig",),
 }
@@ -53,13 +48,16 @@ class Configs:
         self._sections, self._project = sections, project
         self._readers: dict[_Reader, None] = {}
         self._named: dict[int, list[Path]] = {}  # by a section's number, where the code names its file
+        self._by_file: dict[str, list[int]] = {}
+        for number, section in enumerate(sections):
+            self._by_file.setdefault(os.path.basename(section.file), []).append(number)
 
     def read(self, module: Node) -> None:
         """Note the module's dataclasses, what it gives to argument parsers, and where it unpacks a dict."""
         for node in module.nodes if self._sections else ():
             if type(node) is ast.ClassDef and "dataclass" in " ".join(map(ast.unparse, node.decorator_list)):
                 self._add(node, is_fed=False)
-            elif type(node) is ast.Call and last_name(node.func).endswith(("HfArgumentParser", "TrlParser")):
+            elif type(node) is ast.Call and last_name(node.func).endswith("Parser"):
                 for each in filter(last_name, self._project.expanded(node)):
                     self._add(self._project.value(each))
             elif type(node) is ast.keyword and node.arg is None:
@@ -80,10 +78,11 @@ class Configs:
         self._add(callee)
         nodes = self._project.expanded(keyword.value) if type(callee) is tuple else []
         texts = {n.value for n in nodes if isinstance(n, ast.Constant) and isinstance(n.value, str)}
-        files = {os.path.basename(text) for text in texts}
-        for number, section in enumerate(self._sections if texts else ()):
-            is_last = texts.issuperset(section.names) and not texts & section.lines.keys()
-            if is_last and os.path.basename(section.file) in files:
+        for number in (number for text in texts for number in self._by_file.get(os.path.basename(text), ())):
+            section = self._sections[number]
+            if (
+                texts.issuperset(section.names) and not texts & section.lines.keys()
+            ):  # as in `**config["model"]`
                 self._named.setdefault(number, []).append(callee)
 
     def questions(self, resolver: Resolver) -> Asked:
@@ -112,7 +111,7 @@ class Configs:
     def _of_component(self, section: Section) -> Iterator[tuple[str, Question]]:
         marker = next(key for key in NAMES_A_CALLABLE if key in section.lines)
         top, *steps = section.callable.split(".")
-        if self._project.module_named(top, section.file) == (top,):
+        if top.isidentifier() and self._project.module_named(top, section.file) == (top,):
             yield from ((marker, Question("uses", (top, *steps[:end]))) for end in range(len(steps) + 1))
             for key in (key for key in section.lines if not key.startswith("_")):
                 yield key, Question("sets", (top, *steps), (key, ()))

@@ -220,7 +220,7 @@ def bindings(name: Node) -> list[Node]:
 def members(scope: Node, name: str, before: Node = None) -> list[Node]:
     """Return the bindings of a name in one scope, from the last one that always runs."""
     found: list[Node] = scope.root.bindings.get((scope, name), [])
-    if len(found) < 2:
+    if not 2 <= len(found) <= 50:
         return found
     found = sorted(found, key=lambda each: statement_of(each).lineno)
     if before:

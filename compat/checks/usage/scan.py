@@ -4,6 +4,7 @@
 from __future__ import annotations
 
 import ast
+import os
 import re
 import sys
 from collections.abc import Iterator
@@ -11,7 +12,11 @@ from collections.abc import Iterator
 from .project import FUNCTIONS, Node, Project, Value, assigned, last_name, members, text_of
 from .questions import INSTANCE, Path, Question, Site
 
-_STANDARD = {"builtins", "__main__", *getattr(sys, "stdlib_module_names", ())}
+_IN_PYTHON_3_9 = (
+    *sys.builtin_module_names,
+    *(n.split(".")[0] for n in os.listdir(os.path.dirname(os.__file__))),
+)
+_STANDARD = {"__main__", *getattr(sys, "stdlib_module_names", _IN_PYTHON_3_9)}
 _TRANSPARENT = ("classmethod", "staticmethod", "dataclass")  # other decorators may do anything with arguments
 _KEEP_EVERY_KEY = ("get", "items", "keys", "values", "setdefault", "update", "copy")
 _ONLY_READ = ("print", "pprint", "len", "str", "dump", "dumps", "debug", "info", "warning", "log", "dict")

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from ..common import events
-from .project import Node, Project, members, upwards
+from .project import Node, Project, last_name, members, upwards
 from .questions import INSTANCE, Asked, Question, Site
 from .scan import is_outside, keywords_of, shape_of, site_of
 
@@ -33,13 +33,13 @@ _OPTIONS = (
 _FILES_AT_ONCE = 1000  # its memory grows with their number
 
 
-def errors_in(sources: Mapping[str, str], program: str) -> list[dict[str, Any]]:
+def errors_in(sources: Mapping[str, str], program: str, path: list[str]) -> list[dict[str, Any]]:
     """Check a copy of the sources, which has none of the project's own settings for the type checker."""
-    folder, files, errors = Path("project"), list(sources), []
+    folder, files, errors = Path("project").absolute(), list(sources), []
     for file, text in {"pyrefly.toml": 'search-path = [".", "src"]', "src/.keep": "", **sources}.items():
         (folder / file).parent.mkdir(parents=True, exist_ok=True)
         (folder / file).write_text(text, "utf-8", "replace")
-    added = [each for each in sys.path[1:] if "-packages" in each or not each.startswith(sys.base_prefix)]
+    added = [each for each in path if "-packages" in each or not each.startswith(sys.base_prefix)]
     stack = [f"--site-package-path={each}" for each in added if os.path.isdir(each)]
     command = [program, "check", "--config=pyrefly.toml", *_OPTIONS, *stack]
     command.append(f"--python-version={sys.version_info[0]}.{sys.version_info[1]}")
@@ -132,6 +132,19 @@ def _classes(kind: str, message: str, node: Node, project: Project) -> list[tupl
     return [path for path in paths if path]
 
 
+def rivals(question: Question) -> Iterator[Question]:
+    """Yield the same call on each class nearby that has such a method.
+
+    An error about a call names one class, though the object's type may be a union of several.
+    """
+    *module, _, step, name = "", *question.path
+    package = ".".join(module[1:-1] or module[1:])
+    for paths in _loaded_classes().values() if step == INSTANCE and name != "__init__" else ():
+        for home, kind in paths:
+            if home.startswith(package) and name in vars(getattr(sys.modules[home], kind)):
+                yield question._replace(path=(home, kind, INSTANCE, name))
+
+
 @cache
 def _loaded_classes() -> dict[str, list[tuple[str, ...]]]:
     found: dict[str, list[tuple[str, ...]]] = {}
@@ -149,7 +162,11 @@ def _loaded_classes() -> dict[str, list[tuple[str, ...]]]:
 def _is_set_by_project(attribute: Node, holder: str, project: Project) -> bool:
     """Tell whether the file assigns the attribute, or has a subclass that defines it."""
     here = [each for each in upwards(attribute) if isinstance(each, ast.ClassDef)][:1] or [attribute.root]
-    stores = (node for node in ast.walk(here[0]) if isinstance(getattr(node, "ctx", None), ast.Store))
+    stores = (
+        node
+        for node in ast.walk(here[0])
+        if last_name(node) == attribute.attr and type(node.ctx) is ast.Store
+    )
     kinds = (n for n in attribute.root.nodes if isinstance(n, ast.ClassDef) and members(n, attribute.attr))
     is_inherited = any(each.name == holder for kind in kinds for each in project.lineage(kind)[0])
     return is_inherited or ast.unparse(attribute) in map(ast.unparse, stores)

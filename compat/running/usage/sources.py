@@ -54,7 +54,7 @@ class ProjectFiles:
         return digest([self.sources, self.origins, self.sections, unread, distribution("pyrefly").version])
 
     def skip(self, name: str, why: str, kind: Kind = "left-out", cell: int | None = None) -> None:
-        self.skipped.append(Finding(name, None, why, kind=kind, cell=cell))
+        self.skipped.append(Finding(name.encode(errors="replace").decode(), None, why, kind=kind, cell=cell))
 
 
 def type_checker() -> Path:
@@ -78,7 +78,7 @@ def read_project(folder: Path) -> ProjectFiles:
 def _read_folder(folder: Path, root: Path, found: ProjectFiles, vendored: list[Path]) -> None:
     size = 0
     for path in _files(folder, root, found, vendored):
-        name = str(path.relative_to(root))
+        name = str(path.relative_to(root)).encode(errors="replace").decode()
         try:
             if path.suffix.lower() in CONFIG_SUFFIXES:
                 _read_config(name, read_text(path, limit=_LARGEST_CONFIG), found)
@@ -103,7 +103,7 @@ def _read_folder(folder: Path, root: Path, found: ProjectFiles, vendored: list[P
 
 
 def _is_a_python_script(path: Path) -> bool:
-    if path.suffix:
+    if path.suffix or not os.access(path, os.R_OK):
         return False
     with path.open("rb") as file:
         return bool(re.match(rb"#!.*\b(python|uv run)", file.read(200)))
@@ -149,35 +149,32 @@ def _parses(code: str) -> bool:
 
 
 def _files(top: Path, root: Path, found: ProjectFiles, vendored: list[Path]) -> Iterator[Path]:
-    ignored, seen, cache = _ignored_by_git(top), set(), Cache().root
-    for place, folders, names in os.walk(
-        top,
-        followlinks=True,
-        onerror=lambda e: found.skip(
-            os.path.relpath(e.filename, root), f"cannot be read: {e.strerror}", "unread"
-        ),
-    ):
-        folder, real = Path(place), Path(place).resolve()
-        is_ours = real == cache or {"records", "locks"} <= set(folders)
-        why = _why_left_out(folder, [*folders, *names], ignored) if folder != top else None
+    def unreadable(error: OSError) -> None:
+        found.skip(os.path.relpath(error.filename, root), f"cannot be read: {error.strerror}", "unread")
+
+    ignored, seen = _ignored_by_git(top), {Cache().root, *root.parents}
+    for place, folders, names in os.walk(top, followlinks=True, onerror=unreadable):
+        folder, real, entries = Path(place), Path(place).resolve(), {*folders, *names}
         # A link into the project leads to files that are read under their own names.
-        is_again = real in seen or (real != folder and real.is_relative_to(root)) or real in root.parents
-        if folder != top and _VENDORED.fullmatch(folder.name) and not why:
-            vendored.append(folder)
-        elif why and not (is_ours or _NOT_WORTH_A_WORD.fullmatch(folder.name)):
-            found.skip(f"{folder.relative_to(root)}/", why)
-        if why or (folder in vendored[-1:] and folder != top) or (folder != top and (is_ours or is_again)):
-            folders.clear()
-            continue
+        is_again = real in seen or (real != folder and real.is_relative_to(root))
+        is_ours = {"records", "locks"} <= entries
+        if folder != top:
+            why = _why_left_out(folder, entries, ignored)
+            is_silent = is_again or is_ours or _NOT_WORTH_A_WORD.fullmatch(folder.name)
+            if is_silent or why or _VENDORED.fullmatch(folder.name):
+                if why and not is_silent:
+                    found.skip(f"{folder.relative_to(root)}/", why)
+                elif not is_silent:
+                    vendored.append(folder)
+                folders.clear()
+                continue
+            ignored |= _ignored_by_git(folder) if ".git" in entries else set()
         seen.add(real)
         folders.sort()
-        ignored |= _ignored_by_git(folder) if ".git" in (*names, *folders) and folder != top else set()
         paths = [folder / name for name in sorted(names)]
         configs = {path for path in paths if path.suffix.lower() in CONFIG_SUFFIXES}
         if len(configs) > _MOST_CONFIGS_IN_A_FOLDER:
-            found.skip(
-                f"{folder.relative_to(root)}/", "has too many YAML and JSON files for them to be configs"
-            )
+            found.skip(f"{folder.relative_to(root)}/", "has so much YAML and JSON that it is taken for data")
             paths = [path for path in paths if path not in configs]
         for path in paths:
             if path not in ignored and path.is_file():
@@ -187,10 +184,10 @@ def _files(top: Path, root: Path, found: ProjectFiles, vendored: list[Path]) -> 
                 found.skip(str(path.relative_to(root)), why)
 
 
-def _why_left_out(folder: Path, entries: list[str], ignored: set[Path]) -> str | None:
-    if _NOT_WORTH_A_WORD.fullmatch(folder.name) or _INSTALLED.fullmatch(folder.name):
+def _why_left_out(folder: Path, entries: set[str], ignored: set[Path]) -> str | None:
+    if _INSTALLED.fullmatch(folder.name):
         return "is hidden, or holds installed packages"
-    if any(mark in entries for mark in _MARKS_OF_INSTALLED):
+    if entries.intersection(_MARKS_OF_INSTALLED):
         return "is an environment or a cache"
     if folder.parent.name == "build" and re.fullmatch(r"lib(\..*)?", folder.name):
         return "holds a build's copy of the code"
