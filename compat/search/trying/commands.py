@@ -5,7 +5,7 @@ import re
 import shlex
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from packaging.markers import Marker
@@ -81,7 +81,8 @@ class Move:
     lock: UserLock
     projects: Sequence[OwnProject]
     target: Target
-    only_here: Collection[str] = ()  # packages that other Pythons and platforms may get in other releases
+    # Markers that leave other Pythons or platforms free to get another release, by package.
+    markers: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def kept(self) -> list[Pin]:
@@ -115,9 +116,9 @@ def uv_steps(move: Move) -> list[Step]:
             declared = [(each, section) for each, section in declared if forbids(each, pin)]
         for each, section in declared:
             sections[section].append(_in_place_of(each, pin))
-        here = f" ; python_version >= '{move.target.python}' and sys_platform == 'linux'"
         if not pin.source:
-            upgrades += ["-P", f"{pin.name}=={pin.public}{here if pin.name in move.only_here else ''}"]
+            marker = f" ; {move.markers[pin.name]}" if pin.name in move.markers else ""
+            upgrades += ["-P", f"{pin.name}=={pin.public}{marker}"]
     removals += [move.gone] if move.gone else []
     additions = ([*section, *dict.fromkeys(texts)] for section, texts in sections.items())
     return [

@@ -29,7 +29,7 @@ from compat.search.trying.rehearsal import Copy, NoCommand, copied, run
 from compat.versions import cuda_of_build, derived
 
 _SETTINGS = ("pyproject.toml", "uv.toml", "poetry.toml", "pdm.toml", ".python-version")
-_MOST_ROUNDS = 4
+_MOST_ROUNDS = 5
 
 
 @dataclass(frozen=True)
@@ -230,7 +230,9 @@ class _WithTool:
                 forked = {
                     name for name in move.pins if name not in move.wanted or name in move.lock.alternatives
                 }
-                move = replace(move, only_here=forked)
+                marker = f'python_version >= "{move.target.python}"'
+                marker += ' and sys_platform == "linux"' if move.markers else ""
+                move = replace(move, markers=dict.fromkeys(forked, marker))
                 continue
             got = _read(copy.of(self._file if self._header else self._lock), copy.of(self._project), move)
             if differences := _differences(got, self._tested, move):
