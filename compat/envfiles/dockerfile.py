@@ -22,6 +22,7 @@ from compat.errors import InputError
 from compat.locking.target import Target
 
 _PLATFORM = {"TARGETPLATFORM": "linux/amd64", "TARGETARCH": "amd64", "TARGETOS": "linux"}
+_PROJECT = re.compile(r"\.(/?$|/?\[)")
 _HEREDOC = re.compile(r"(?<!<)<<-?[\"']?([A-Za-z_]\w*)[\"']?")
 _HOLDS_PACKAGES = re.compile(
     r"env\b|conda|forge|mamba|-packages|\.local|^/(usr(/local(/lib)?)?|install|opt)?/?$"
@@ -318,7 +319,8 @@ class _Run:
             files, specs = specs, []
         wanted = Claims(Trust.WANTED)
         for spec in specs + given("-e", "--editable"):
-            self._want(wanted, spec)
+            if not ("--no-deps" in options and _PROJECT.match(spec)):  # that brings no other package
+                self._want(wanted, spec)
         for name in files:
             wanted.absorb(self._file(name))
         for name in given("-c", "--constraint", "--constraints"):
@@ -338,7 +340,7 @@ class _Run:
         if named := re.match(r"(\w[\w.-]*)(?:\[[^\]]*\])? *[=<>~!@]", spec):
             wanted.allow(named[1])
             self._say(f"takes the version of {named[1]} from a value that is not in the file")
-        elif re.match(r"\.(/?$|/?\[)", spec):
+        elif _PROJECT.match(spec):
             self._say("installs a project, whose requirements were not read: give its own file with --from")
         else:
             self._say("installs a folder, a wheel or a computed name, whose packages were not read")

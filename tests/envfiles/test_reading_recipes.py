@@ -175,6 +175,7 @@ DOCKERFILES = {
         "torch=2.6.0",
         "gone.txt",
     ),
+    "the project alone": ("FROM x\nRUN pip install trl && pip install --no-deps -e .", "trl", None),
     "a file of another repository": (
         "FROM x\nRUN git clone https://example.org/a && cd a && pip install trl -r requirements.txt",
         "trl",
