@@ -53,14 +53,14 @@ def parse_environment(text: str, name: str, folder: Folder | None = None) -> Lis
         blocks = _read_blocks(text, folder or Folder())
     except InputError as error:
         raise InputError(f"{name}: {error}") from None
-    if not any(blocks):
+    gpu = find_gpu(text if len(text) < 2 * _REPORT else f"{text[:_REPORT]}\n{text[-_REPORT:]}")
+    if not any(blocks) and not gpu:
         notes = "".join(f"{note} " for note in combine(blocks).notes)
         raise InputError(
             f"{name}: no packages or versions recognised. {notes}Give the output of pip freeze, pip list, "
             "conda list or collect_env, a requirements file, a lock, a pyproject.toml, a setup.py, a Dockerfile "
             "or an environment.yml."
         )
-    gpu = find_gpu(text if len(text) < 2 * _REPORT else f"{text[:_REPORT]}\n{text[-_REPORT:]}")
     return replace(combine(blocks), gpu=gpu.card, driver=gpu.driver)
 
 

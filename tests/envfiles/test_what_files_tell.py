@@ -177,6 +177,7 @@ def test_break_ends_a_loop_of_setup_py(read, loop, names, is_whole):
     ],
 )
 def test_a_report_gives_its_card_and_driver(read, pasted):
+    assert (read(pasted).driver, read(pasted).versions) == ("535.104.05", {})
     listing = read(f"PyTorch version: 2.6.0+cu118\n{pasted}")
     assert (listing.gpu, listing.driver) == ("NVIDIA A100-SXM4-80GB", "535.104.05")
     assert listing.versions == {"torch": "2.6.0", "cuda": "11.8"}
