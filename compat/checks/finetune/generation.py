@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..common import corpus, events, tiny_llama
+from ..common import corpus, events, oracle, tiny_llama
 from .subject import FULL, Subject
 
 _NEW_TOKENS = 6
@@ -28,9 +28,9 @@ def check(subject: Subject) -> None:
             exact = {cache: _direct(model.float(), prompts, new) for cache, (new, _) in outputs.items()}
     for cache, (new, scores) in outputs.items():
         what = f"generate {'with' if cache else 'without'} its cache"
-        error = _distance(scores, exact[cache])
+        error = oracle.distance(scores, exact[cache])
         events.require(
-            error <= max(1e-3, 2 * _distance(rounded[cache], exact[cache])),
+            error <= max(1e-3, 2 * oracle.distance(rounded[cache], exact[cache])),
             f"{what}: the logits differ by {error:.1%} from those of a plain pass over the same tokens",
         )
         chosen = scores.gather(-1, new.unsqueeze(-1)).squeeze(-1)
@@ -91,8 +91,3 @@ def _direct(model: Any, prompts: list[list[int]], new: Any) -> Any:
     texts = [prompt + tokens[:-1] for prompt, tokens in zip(prompts, new.tolist())]
     logits = [model(torch.tensor([text], device=model.device)).logits[0, -_NEW_TOKENS:] for text in texts]
     return torch.stack(logits).float().cpu()
-
-
-def _distance(logits: Any, reference: Any) -> float:
-    """Relative to the spread of the logits: some models add about -100 to all of them."""
-    return float((logits - reference).norm() / (reference - reference.mean(-1, keepdim=True)).norm())

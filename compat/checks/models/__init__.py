@@ -17,5 +17,5 @@ SPEC = Spec(
     imports_part="transformers",
     activity="model families",
     timeout=1800,
-    memory_per_rank=1200 * MIB,
+    memory_per_rank=1600 * MIB,
 )
