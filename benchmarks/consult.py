@@ -1,4 +1,4 @@
-"""How long `compat check` and `compat upgrade` take, from process start, and how long deriving takes.
+"""How long `compat check` and `compat upgrade` take, from process start, and how long fitting the model takes.
 
 Run from the repository's root: python -m benchmarks.consult
 """
@@ -12,7 +12,7 @@ import time
 from pathlib import Path
 
 from compat.cuda_facts import SHIPPED
-from compat.table.incompatibilities import derive
+from compat.model.publishing import add_model
 from tests.advice.world import specs_of, survey
 
 # A real lock has about a hundred packages.
@@ -44,9 +44,9 @@ def simulated(size: int, folder: Path) -> None:
         path = f"locks/{number}.txt"
         world.locks[path], row["lock"] = world.locks[row["lock"]], path
     started = time.process_time()
-    statements = derive(world.rows, world.pins)
-    print(f"{size:,} rows: derive: {time.process_time() - started:.3f} s of CPU")
-    table = ["--table", str(world.write(folder / str(size), incompatibilities=statements))]
+    add_model(fitted := {"rows": world.rows}, world.pins)
+    print(f"{size:,} rows: fitting: {time.process_time() - started:.3f} s of CPU")
+    table = ["--table", str(world.write(folder / str(size), **fitted))]
     freeze = folder / "freeze.txt"
     good = next(row for row in world.rows if row["status"] == "good")
     freeze.write_text(specs_of(world.pins(good)).replace(" ", "\n"))

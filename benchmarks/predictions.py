@@ -1,8 +1,8 @@
 """Tests the survey that ships against new runs.
 
-python benchmarks/predictions.py predict OUT [--seed 0]   predicts 60 stacks, and only then runs them
-python benchmarks/predictions.py rerun OUT [--seed 0]     runs 30 of its own stacks again, with no reuse
-python benchmarks/predictions.py cover OUT [--seed 0]     counts how many of 200 made-up environments get an answer
+python -m benchmarks.predictions predict OUT [--seed 0]   predicts 40 stacks that resolve, and only then runs them
+python -m benchmarks.predictions rerun OUT [--seed 0]     runs 30 of its own stacks again, with no reuse
+python -m benchmarks.predictions cover OUT [--seed 0]     counts how many of 200 made-up environments get an answer
 """
 
 import argparse
@@ -11,18 +11,30 @@ import math
 import random
 import subprocess
 import sys
+from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
+from tabulate import tabulate
+
+from benchmarks.cross_validation import HEADERS, figures, truth_of
+from compat.advice.answer import Answer, answer
+from compat.advice.question import ask
 from compat.advice.tables import Tables
+from compat.locking.resolvers import Unresolvable
+from compat.ordering import version_key
+from compat.planning.matrix import Matrix
 from compat.planning.reader import read_matrix
-from compat.planning.selection import Selection
+from compat.planning.stack import Stack
+from compat.records.scopes import read_scopes
 from compat.rows.facts import Cell
 from compat.running.packages import Packages
-from compat.search.frontier.frontier import frontier_of
 from compat.search.frontier.survey import months_of
 
 ROOT = Path(__file__).parent.parent
+SHIPPED = ROOT / "matrix" / "known-good"
+STACKS = 40
 PACKAGES = ("torch", "transformers", "peft", "accelerate", "datasets", "trl")
 # How many of 29 public environments of 2025 and 2026 named each package. Nearly all have torch and transformers.
 NAMED = {
@@ -62,16 +74,14 @@ def run(
 
 
 def surveyed() -> Months:
-    months: Months = {}
-    for name in ("frontier", "frontier-more"):
-        (area,) = frontier_of(Packages(read_matrix(ROOT / f"matrix/{name}.toml")), Selection()).maps
-        months |= months_of(area.uploads)
-    return months
+    index = Packages(read_matrix(ROOT / "matrix/frontier.toml")).index
+    listed = read_scopes(SHIPPED)["3.12"].releases
+    releases = {name: sorted(listed[name], key=version_key) for name in NAMED}
+    return months_of({name: {v: index.released(name, v) for v in releases[name]} for name in NAMED})
 
 
-def answer(stack: dict[str, str], table: Path) -> str | None:
-    said = compat("check", *(f"{name}=={version}" for name, version in stack.items()), "--table", table)
-    return said["predicted"] or (said["verdict"] if said["verdict"] != "unknown" else None)
+def asked(stack: dict[str, str], tables: Tables) -> Answer:
+    return answer(ask([f"{name}=={version}" for name, version in stack.items()]), tables)
 
 
 def drawn(
@@ -88,30 +98,37 @@ def drawn(
 
 
 def predict(args: argparse.Namespace) -> None:
-    rng, months = random.Random(args.seed), surveyed()
-    stacks = [drawn(rng, months, PACKAGES, moved=2) for _ in range(60)]
-    said = [answer(stack, args.table) for stack in stacks]
+    rng, months, tables = random.Random(args.seed), surveyed(), Tables.load([str(args.table)])
+    packages, stacks = Packages(Matrix(Path("predicted"))), []
+    while len(stacks) < STACKS:
+        stack = drawn(rng, months, PACKAGES, moved=2)
+        if args.torch:
+            month = months["torch"][stack["torch"]]
+            stack["torch"] = min(args.torch, key=lambda version: abs(months["torch"][version] - month))
+        is_fresh = all(row["axes"] != stack for row in tables.published)
+        with suppress(Unresolvable):
+            if is_fresh and packages.lock(Stack.of(stack)):
+                stacks.append(stack)
+    said = [asked(stack, tables).parts for stack in stacks]
     (args.out / "predicted.json").write_text(json.dumps(list(zip(stacks, said, strict=True)), indent=1))
-    rows = run(args.out, "predicted", stacks, ["finetune", "trl"], [1])
-    truth = ["broken" if row["status"] == "unresolvable" else row["status"] for row in rows]
-    made = [(row, ours, real) for row, ours, real in zip(rows, said, truth, strict=True) if ours]
-    wrong = [each for each in made if each[1] != each[2]]
-    statuses = [row["status"] for row in rows]
-    print("Of 60 stacks:", ", ".join(f"{statuses.count(each)} {each}" for each in sorted(set(statuses))))
-    false_good = sum(ours == "good" for _, ours, _ in wrong)
-    print(f"{len(made)} predicted, {len(made) - len(wrong)} rightly; {false_good} false good.")
-    for row, ours, real in wrong:
-        print(f"  {row['axes']}: predicted {ours}, was {real}: {row['reason']}")
+    counts: Counter[tuple[str, str]] = Counter()
+    for row, parts in zip(run(args.out, "predicted", stacks, ["finetune", "trl"], [1]), said, strict=True):
+        for part, truth in truth_of(row).items():
+            counts[predicted := parts.get(part, "unknown"), truth] += 1
+            if predicted not in ("unknown", truth):
+                print(f"{row['axes']}: {part} was predicted {predicted}, and is {truth}")
+    print(tabulate([figures(counts)], HEADERS, "github"))
 
 
 def cover(args: argparse.Namespace) -> None:
-    rng, months, stacks = random.Random(args.seed), surveyed(), []
+    rng, months, tables = random.Random(args.seed), surveyed(), Tables.load([str(args.table)])
+    whole, parts = Counter[str | None](), Counter[str]()
     for _ in range(200):
         packages = [name for name, count in NAMED.items() if rng.random() < count / 29]
-        stacks.append(drawn(rng, months, packages, moved=rng.choice((1, 2)), within=24))
-    said = [answer(stack, args.table) for stack in stacks]
-    (args.out / "covered.json").write_text(json.dumps(list(zip(stacks, said, strict=True)), indent=1))
-    print(f"Of 200: {said.count('good')} good, {said.count('broken')} broken, {said.count(None)} unknown.")
+        found = asked(drawn(rng, months, packages, moved=rng.choice((1, 2)), within=24), tables)
+        whole[found.verdict.answer if found.row else found.predicted or "unknown"] += 1
+        parts.update(found.parts.values())
+    print(f"Stacks: {dict(whole)}. Parts: {dict(parts)}.")
 
 
 def rerun(args: argparse.Namespace) -> None:
@@ -146,7 +163,8 @@ if __name__ == "__main__":
     )
     parser.add_argument("what", choices=("predict", "rerun", "cover"))
     parser.add_argument("out", type=Path)
-    parser.add_argument("--table", type=Path, default=ROOT / "matrix" / "known-good")
+    parser.add_argument("--table", type=Path, default=SHIPPED)
+    parser.add_argument("--torch", nargs="+", help="take the nearest of these builds, to spare the disk")
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
     arguments.out.mkdir(parents=True, exist_ok=True)

@@ -1,187 +1,172 @@
 """The answer of `compat check`: a verdict or a prediction, what fails and works, and how to mend it."""
 
-import datetime
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import filterfalse, islice
+from functools import cached_property
+from itertools import islice
 
-from compat.advice import evidence
-from compat.advice.constraints import constraints_on
-from compat.advice.explanation import explain
-from compat.advice.knowledge import Knowledge
-from compat.advice.matching import distances, named_differences, nearest
-from compat.advice.moves import Pins
-from compat.advice.prediction import Prediction, fixes, predict, working_spans
+from compat.advice.assessment import Assessment, Break
+from compat.advice.matching import distances
 from compat.advice.question import Question
 from compat.advice.tables import Tables
-from compat.advice.verdict import Verdict, is_of_use, judge
-from compat.checks.catalog import specs
-from compat.ordering import ABSENT, version_key
-from compat.planning.stack import in_order
+from compat.advice.verdict import Verdict, judge
+from compat.model.fixes import Fix
+from compat.model.predict import Outcome
 from compat.rows import facts
-from compat.rows.schema import Incompatibility, Row
+from compat.rows.facts import Cell
+from compat.rows.schema import Row
 from compat.versions import PSEUDO
-
-_MOST_WARNING_ROWS = 10
 
 
 @dataclass(frozen=True)
 class Answer:
-    knowledge: Knowledge
+    assessment: Assessment
     verdict: Verdict
-    summary: str  # of the verdict alone
-    details: Sequence[str]  # the runs behind it
-    prediction: Prediction
-    predicted: str | None  # only beside `unknown`
-    fixes: Sequence[Pins]  # each leaves all of the prediction's breaks behind
-    are_fixes_mapped: bool  # otherwise it is only that nothing is known against them
-    works: Mapping[str, list[list[str]]]  # for each range, the parts of it that work
-    limits: Mapping[
-        str, str
-    ]  # for packages that the question leaves out and whose newest release fails: "<0.18.0"
-    nearest: Sequence[Row]
-    repairs: Sequence[Row]
-    warnings: Sequence[str]  # about GPUs
 
     @property
-    def device(self) -> str | None:
-        """Of the runs behind a good or broken verdict."""
-        return None if self.verdict.answer == "unknown" else self.verdict.evidence[0].row["device"]
+    def question(self) -> Question:
+        return self.assessment.question
+
+    @property
+    def tables(self) -> Tables:
+        return self.assessment.tables
+
+    @property
+    def row(self) -> Row | None:
+        """Return the run behind a good or broken verdict."""
+        return None if self.verdict.answer == "unknown" else self.verdict.evidence[0].row
+
+    @cached_property
+    def breaks(self) -> Sequence[Break]:
+        """Return the breaks that hold whichever release they take from a range that they ask about."""
+        if self.verdict.answer == "good":
+            return []
+        avoidable = {
+            name
+            for name, (_, broken) in self.asked_ranges.items()
+            if broken != self.assessment.in_range(name)
+        }
+        return [each for each in self.assessment.breaks if avoidable.isdisjoint(each.when)]
+
+    @cached_property
+    def asked_ranges(self) -> Mapping[str, tuple[int, int]]:
+        """Return the good and the broken releases of each range that was given on the command line."""
+        found = self.assessment
+        return {name: found.range_outcomes(name) for name in found.assumed if name in self.question.explicit}
+
+    @cached_property
+    def works(self) -> dict[str, list[list[str]]]:
+        """Return the stretches of each range that work."""
+        found = self.assessment
+        ranged = (name for name in found.assumed if name in found.model.chosen)
+        return {
+            name: found.spans(name, (self.asked_ranges.get(name) or found.range_outcomes(name))[0])
+            for name in ranged
+        }
+
+    @property
+    def open_ranges(self) -> list[str]:
+        """Return the asked ranges in which only some releases are known to work. Only a survey lists them all."""
+        found = self.assessment
+        surveyed = {name for pair, checks in found.model.pairs.items() if checks for name in pair}
+        whole = [name for name, (good, _) in self.asked_ranges.items() if good == found.in_range(name)]
+        return [name for name in self.asked_ranges if name not in whole or name not in surveyed]
+
+    @property
+    def is_other_hardware(self) -> bool:
+        return not any(map(self.question.runs_on, self.assessment.model.evidence))
+
+    @cached_property
+    def parts(self) -> dict[str, Outcome]:
+        """Return each part's outcome: from the run behind a verdict if that has it, and otherwise as predicted."""
+        found = dict(self.assessment.outcomes)
+        stopped = {part for each in self.breaks for part in each.checks or found}
+        for part, outcome in found.items():
+            is_undecided = (
+                self.is_other_hardware or self.open_ranges or self.question.unread or self.verdict.is_mixed
+            )
+            if part not in stopped and (outcome == "broken" or is_undecided):
+                found[part] = "unknown"
+        if self.row and self.question.runs_on(self.row):
+            passed = {Cell.of(result).name for result in facts.with_outcome(self.row, "pass")} - stopped
+            found |= dict.fromkeys(passed.intersection(self.assessment.parts) or passed, "good")
+        found |= dict.fromkeys(
+            (failure.part for failure in self.verdict.failed if self.row and self.row["lock"]), "broken"
+        )
+        return {part: found[part] for part in facts.in_catalog_order(found)}
+
+    def with_outcome(self, outcome: Outcome) -> list[str]:
+        return [part for part, found in self.parts.items() if found == outcome]
+
+    @cached_property
+    def predicted(self) -> str | None:
+        if self.verdict.answer != "unknown" or self.verdict.is_mixed:
+            return None
+        if self.breaks:
+            return "broken"
+        found = self.assessment
+        is_covered = self.question.explicit.isdisjoint(found.uncovered) and self.tables.purpose.is_met_by(
+            self.parts
+        )
+        return "good" if is_covered and not found.limits and {*self.parts.values()} == {"good"} else None
+
+    @cached_property
+    def fixes(self) -> list[Fix]:
+        return self.assessment.fixes() if self.breaks else []
 
     @property
     def predicted_from(self) -> list[str]:
-        question, tables = self.knowledge.question, self.knowledge.tables
         if self.predicted == "good":
-            good = (row for row in tables.rows if row["status"] == "good" and question.runs_on(row))
-            return list(dict.fromkeys(row["id"] for row in nearest(question, tables, good, 5)))
-        breaks = self.prediction.breaks if self.predicted else ()
-        return list(dict.fromkeys(stack for statement in breaks for stack in statement["stacks"]))
+            good = (row for row in self.tables.rows if row["status"] == "good" and self.question.runs_on(row))
+            return list(
+                dict.fromkeys(
+                    row["id"] for row in sorted(good, key=distances(self.question, self.tables))[:5]
+                )
+            )
+        known = (each.known for each in self.breaks if each.known and self.predicted)
+        return list(dict.fromkeys(stack for each in known for stack in each["stacks"]))
 
-    def fix_for(self, statement: Incompatibility) -> str | None:
-        """ "torch==2.6.0 or transformers==4.51.3"."""
-        ways = (" ".join(evidence.specs_of(moves)) for moves in self.fixes[:2])
-        return " or ".join(ways) or statement.get("fix")
-
-
-def answer(question: Question, tables: Tables, today: datetime.date) -> Answer:
-    knowledge = Knowledge(question, tables)
-    verdict, prediction = judge(question, tables, knowledge), predict(knowledge)
-    summary, *details = explain(verdict, question, tables, today)
-    rows = [match.row for match in verdict.evidence[:_MOST_WARNING_ROWS]] if question.on != "cpu" else []
-    warned = {text: row for row in reversed(rows) for text in evidence.gpu_warnings(row, tables)}
-    details = [line for line in details if line not in warned]
-    warnings = [_whose(row, question, verdict) + text for text, row in reversed(warned.items())]
-    details += [
-        f"Known incompatibility: {evidence.cite(each)}" for each in (*prediction.breaks, *prediction.doubts)
-    ]
-
-    repairs = _repairs(verdict, question, tables)
-    details += [f"Repair: {evidence.standing(row)} ({row['id']})" for row in repairs]
-    neighbours = [] if repairs else _neighbours(verdict, knowledge)
-    for row in neighbours:
-        unlike = evidence.stack(named_differences(row, question, tables)) or evidence.title(row)
-        details.append(f"Nearest tested: {unlike}: {evidence.standing(row)} ({row['id']})")
-    found, are_mapped = fixes(knowledge, prediction)
-    ranged = in_order(question.ranges.keys() & knowledge.maps.packages)
-    limits = _limits(knowledge)
-    return Answer(
-        knowledge=knowledge,
-        verdict=verdict,
-        summary=summary,
-        details=details,
-        prediction=prediction,
-        predicted=_predicted(verdict, prediction, knowledge, limits),
-        fixes=found,
-        are_fixes_mapped=are_mapped,
-        works={name: working_spans(knowledge, name) for name in ranged},
-        limits=limits,
-        nearest=neighbours,
-        repairs=repairs,
-        warnings=warnings,
-    )
-
-
-def _whose(row: Row, question: Question, verdict: Verdict) -> str:
-    """Without a verdict, a warning comes from a stack whose other packages the user may not have."""
-    theirs = {n: v for n, v in row["versions"].items() if n in facts.named(row) - {*question.pins, *PSEUDO}}
-    return f"with {evidence.stack(theirs)}, " if theirs and verdict.answer == "unknown" else ""
-
-
-def _predicted(
-    verdict: Verdict, prediction: Prediction, knowledge: Knowledge, limits: Mapping[str, str]
-) -> str | None:
-    """The maps know only pairs of named packages. A run that speaks of this very stack overrules their `good`."""
-    if verdict.answer != "unknown" or verdict.doubt == "flaky":
-        return None
-    if prediction.outcome != "good":
-        return prediction.outcome
-    if needed_limits(limits, knowledge):
-        return None
-    if verdict.doubt == "deciding" and not knowledge.maps.packages.issuperset(verdict.packages):
-        return None
-    if verdict.doubt == "deciding" and any(map(knowledge.question.lacks, verdict.packages)):
-        return None
-    for row in (match.row for match in verdict.evidence if match.row["status"] in ("broken", "flaky")):
-        named = {name: version for name, version in row["versions"].items() if name not in PSEUDO}
-        is_usual = row.get("axes", {}).get("nccl", "default") in ("default", prediction.pins.get("nccl"))
-        if is_usual and all(
-            version_key(prediction.pins.get(n, ABSENT)) == version_key(v) for n, v in named.items()
-        ):
-            return None
-    return "good"
-
-
-def needed_limits(limits: Mapping[str, str], knowledge: Knowledge) -> dict[str, str]:
-    """Those on packages that the user cannot do without, as torchtune cannot without torchao."""
-    needed = {name for asker, name in knowledge.tables.companions if knowledge.question.has(asker)}
-    return {name: limit for name, limit in limits.items() if name in needed}
-
-
-def _limits(knowledge: Knowledge) -> dict[str, str]:
-    question = knowledge.question
-    applying = (spec for spec in specs().values() if spec.needs and all(map(question.has, spec.needs)))
-    brought = {name for spec in applying if not spec.only_when_listed for name in spec.companions}
-    brought |= {needed for asker, needed in knowledge.tables.companions if question.has(asker)}
-    limits = {}
-    for name in in_order(name for name in brought if not question.has(name) and not question.lacks(name)):
-        specifiers = (each.specifier or "" for each in constraints_on(knowledge, name))
-        if ends := [specifier[1:] for specifier in specifiers if specifier.startswith("<")]:
-            limits[name] = f"<{min(ends, key=version_key)}"
-    return limits
-
-
-def _repairs(verdict: Verdict, question: Question, tables: Tables) -> list[Row]:
-    broken = {
-        facts.stack_key(match.row["id"]) for match in verdict.evidence if match.row["status"] == "broken"
-    }
-    mended = [
-        r
-        for r in tables.rows
-        if "repair" in r and facts.stack_key(r["repair"]["of"]) in broken and tables.is_offered(r)
-    ]
-    mended.sort(key=lambda row: (not question.runs_on(row), facts.imports_only(row)))
-    return [row for row in mended if tables.install(row)][:2]
-
-
-def _neighbours(verdict: Verdict, knowledge: Knowledge) -> list[Row]:
-    question, tables = knowledge.question, knowledge.tables
-    if verdict.answer == "good" or verdict.doubt in ("mixed", "deciding"):
-        return []
-    if not any(map(question.has, tables.named.difference(PSEUDO))):
-        return []
-
-    def misleads(row: Row) -> bool:
-        """A good row that did not run what the user needs, or what is known to fail with its releases."""
-        return row["status"] == "good" and (
-            not is_of_use(row, knowledge) or any(map(knowledge.is_sure, knowledge.breaks(row["versions"])))
+    @cached_property
+    def repairs(self) -> list[Row]:
+        """Return the good rows that mend a broken row of this stack."""
+        broken = {
+            facts.stack_key(each.row["id"])
+            for each in self.verdict.evidence
+            if each.row["status"] == "broken"
+        }
+        rows = (
+            row
+            for row in self.tables.rows
+            if "repair" in row and facts.stack_key(row["repair"]["of"]) in broken
         )
+        mended = [row for row in rows if self.tables.is_offered(row) and self.tables.install(row)]
+        return sorted(mended, key=lambda row: (not self.question.runs_on(row), facts.imports_only(row)))[:2]
 
-    shown = {id(match.row) for match in verdict.evidence}
-    rows = [row for row in tables.rows if row["status"] != "untested" and id(row) not in shown]
-    rows = [row for row in rows if question.runs_on(row)] or ([] if verdict.evidence else rows)
-    rows.sort(key=distances(question, tables))
-    good = list(islice(filterfalse(misleads, filter(tables.is_offered, rows)), 1))
-    if verdict.answer == "broken":
-        return good
-    close = list(islice(filterfalse(misleads, rows), 3))
-    return close if any(row["status"] == "good" for row in close) else close + good
+    @cached_property
+    def nearest(self) -> list[Row]:
+        """Return the nearest good stacks that ran something which the user needs, and that lie in no known break."""
+        question, tables, found = self.question, self.tables, self.assessment
+        if (
+            self.verdict.answer == "good"
+            or self.repairs
+            or not any(map(question.has, tables.named - {*PSEUDO}))
+        ):
+            return []
+
+        def is_helpful(row: Row) -> bool:
+            passed = {Cell.of(result).name for result in facts.with_outcome(row, "pass")} - {facts.IMPORTS}
+            lacks_theirs = any(question.has(name) for name in tables.main - row["versions"].keys())
+            if lacks_theirs or passed.isdisjoint(found.parts) or not tables.is_offered(row):
+                return False
+            objections = found.model.objections(row["versions"], found.parts)
+            return not any(each.is_certain for each in objections)
+
+        rows = sorted(
+            (row for row in tables.rows if row["status"] == "good"), key=distances(question, tables)
+        )
+        return list(islice(filter(is_helpful, filter(question.runs_on, rows)), 3))
+
+
+def answer(question: Question, tables: Tables) -> Answer:
+    found = Assessment(question, tables)
+    return Answer(found, judge(found))

@@ -1,254 +1,307 @@
 """The few lines in which `compat check` answers: first the answer, then what to do, then how far it can be trusted."""
 
 import datetime
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from difflib import get_close_matches
 
 from compat.advice import evidence
-from compat.advice.answer import Answer, needed_limits
-from compat.advice.evidence import joined, listed
-from compat.advice.knowledge import Knowledge
-from compat.advice.prediction import in_range
-from compat.advice.remedy import fix_lines, nearest_line
-from compat.ordering import between, series_of, version_key
+from compat.advice.answer import Answer
+from compat.advice.assessment import Assessment
+from compat.advice.matching import named_differences
+from compat.model.errors import MISSING, SILENT, message_of
+from compat.model.fixes import Fix
+from compat.model.predict import Objection
+from compat.ordering import ABSENT, between, same
 from compat.rows import facts, wording
-from compat.rows.schema import Incompatibility
-from compat.rows.wording import activities
-from compat.table.faults import faults
-from compat.versions import PSEUDO
+from compat.rows.facts import IMPORTS, Cell
+from compat.rows.wording import activities, joined, listed
 
 _MOST_BREAKS = 3
 
 
 def brief(found: Answer, today: datetime.date) -> list[str]:
-    """The most needed first, since the terminal drops lines from the end."""
-    untested = list(untested_line(found.prediction.untested, found.prediction.pins, found.knowledge))
-    if found.verdict.answer == "good":
-        lines = [
-            f"good: {found.summary}",
-            *untested,
-            *_unrun(found),
-            *_open_ends(found),
-            *_of_the_run(found, today),
-        ]
-    elif found.verdict.answer == "broken":
-        lines = [
-            f"broken: {found.summary}",
-            *_failed(found),
-            *fix_lines(found),
-            *untested,
-            *_of_the_run(found, today),
-        ]
-    elif found.predicted == "broken":
-        headline, *why = _breaks(found)
-        lines = [
-            f"likely broken: {headline}",
-            *why[:1],
-            *untested,
-            *why[1:],
-            *_fine(found),
-            *fix_lines(found),
-        ]
-        lines += [*_open_ends(found), *basis(found.knowledge, found.prediction.pins)]
-    elif found.predicted == "good":
-        lines = [f"likely good: {_expected(found)}", *untested, *_unrun(found), *_open_ends(found)]
-        lines += basis(found.knowledge, found.prediction.pins)
-    elif ranged := [name for name in found.works if name in found.knowledge.question.explicit]:
-        lines = [f"unknown: {_of_ranges(found, ranged)}", *untested, *_open_ends(found)]
-        lines += basis(found.knowledge, found.prediction.pins)
-    else:
-        lines = [
-            f"unknown: {_why_unknown(found)}",
-            *untested,
-            *_fine(found),
-            *_open_ends(found),
-            *nearest_line(found),
-        ]
-    return [*lines, *(f"Warning: {text}" for text in found.warnings)]
+    """Return the most needed lines first, since the terminal drops lines from the end."""
+    is_broken = "broken" in (found.verdict.answer, found.predicted)
+    clauses = list(_outcomes(found) if is_broken or found.row or found.predicted else _unknown(found))
+    clauses += uncovered_clause(found.assessment)
+    label = f"likely {found.predicted}" if found.predicted else found.verdict.answer
+    if found.predicted == "broken" and _working(found.with_outcome("good"), found.parts):
+        label += " in part"
+    lines = [f"{label}: {'; '.join(clauses)}"]
+    if is_broken:
+        lines += [*_breaks(found), *_fix(found)]
+    lines += _open_ends(found)
+    if found.row:
+        lines += _of_the_run(found, today)
+    elif found.assessment.outcomes or found.breaks:
+        lines += basis(found.assessment)
+    if not found.row and not found.predicted and not found.works:
+        lines += _nearest(found)
+    return [
+        *lines,
+        *(f"Warning: {text}" for text in evidence.warnings_for(found.question, found.verdict, found.tables)),
+    ]
 
 
-def untested_line(names: Sequence[str], pins: Mapping[str, str], knowledge: Knowledge) -> Iterator[str]:
-    """A package that was tested at other releases is named with the user's."""
-    is_known = knowledge.tables.named.__contains__
-    if names:
-        shown = listed((f"{n} {pins[n]}" if is_known(n) and n in pins else n for n in names), 6)
-        typed = (
-            n for n in names if n in knowledge.question.explicit - knowledge.maps.packages and not is_known(n)
-        )
-        meant = [each for name in typed for each in get_close_matches(name, knowledge.maps.packages, 1, 0.9)]
-        yield f"Not tested: {shown}." + (f" Did you mean {joined(meant)}?" if meant else "")
+def _working(good: Collection[str], every: Collection[str]) -> list[str]:
+    """Name a check whole if most of it works, since the same line goes on to say which parts do not."""
+    names = []
+    # That torch.distributed works is news only to someone who has nothing built on it.
+    minor = (IMPORTS, "distributed") if {*every} - {IMPORTS, "distributed"} else (IMPORTS,)
+    for check in dict.fromkeys(part.partition("/")[0] for part in good if part not in minor):
+        own = [part for part in good if part.partition("/")[0] == check]
+        is_most = len(own) > 3 and 2 * len(own) > sum(part.partition("/")[0] == check for part in every)
+        names += [check] if is_most and check != "trl" else own
+    return activities(names)
 
 
-def basis(knowledge: Knowledge, pins: Mapping[str, str]) -> Iterator[str]:
-    given = {*pins, *knowledge.question.ranges}
-    maps = [each for each in knowledge.maps.all if not given.isdisjoint(each["releases"])]
-    if not maps:
+def _verb(names: Sequence[str], one: str, many: str) -> str:
+    return f"{joined(names, 4)} {many if names[1:] else one}"
+
+
+def _outcomes(found: Answer) -> Iterator[str]:
+    row, good = found.row, found.with_outcome("good")
+    if row and found.verdict.answer == "good":
+        where = "CPU (no GPU run)" if row["device"] == "cpu" else wording.hardware(row)
+        needed = f", with {', '.join(row['repair']['pins'])}" if "repair" in row else ""
+        if facts.imports_only(row):
+            yield f"imports only, on {where}; nothing was trained or evaluated"
+        else:
+            yield f"passed {listed(wording.passed_checks(row))} on {where}{needed}"
+        if unloaded := wording.unloaded(row):
+            yield f"{listed(unloaded)} not tested"
         return
-    first, python = maps[0], pins.get("python")
-    where = "CPU (none on a GPU)" if first["device"] == "cpu" else first["gpu"] or "GPUs"
-    yours = f"; yours is {python}" if python and python != first["python"] else ""
-    runs = wording.count(first["stacks"], "other stack")
-    yield f"Predicted, not run: from {runs} on {where}, with Python {first['python']}{yours}."
-    listed_there = (
-        name
-        for name in pins
-        if name in knowledge.maps.packages and knowledge.maps.has_passed(name, pins[name])
-    )
-    if others := [
-        n for n in listed_there if version_key(pins[n]) not in map(version_key, knowledge.maps.releases(n))
-    ]:
-        yield f"Judged by other patch releases: {evidence.stack({name: pins[name] for name in others})}."
+    if row and not row["lock"]:
+        yield f"does not resolve: {row.get('reason')}"
+        return
+    if refused := [each for each in found.breaks if not each.checks and not row]:
+        yield evidence.failure(refused[0], found.assessment.stack)
+        return
+    broken = found.with_outcome("broken")
+    if hopeless := [name for name in found.asked_ranges if any(name in each.when for each in found.breaks)]:
+        yield f"no known release of {joined(name + found.question.ranges[name] for name in hopeless)} works here"
+    if working := _working(good, found.parts):
+        yield _verb(working, "works", "work") if broken else f"{joined(working)} should work"
+    elif not broken:
+        yield f"{joined(activities(good))} should work"
+    causes = [(part, each.cause) for each in found.breaks for part in each.checks]
+    causes += [(each.part, each.cause) for each in found.verdict.failed]
+    silent = [part for part in broken if (part, SILENT) in causes]
+    where = f" on {wording.hardware(row)}" if row else ""
+    loud = [part for part in broken if part not in silent]
+    if silent:
+        yield wording.fails(silent, SILENT) + ("" if loud else where)
+    if loud:
+        yield wording.fails(loud) + where
 
 
-def _of_ranges(found: Answer, names: Sequence[str]) -> str:
-    knowledge, ranges = found.knowledge, found.knowledge.question.ranges
-    for name in names:
-        if not in_range(knowledge, name):
-            return f"no run covers {name}{ranges[name]}; {_covered(knowledge, name)}"
-    if any(found.works[name] for name in names):
-        return f"it depends on the release of {joined(names)}"
-    return f"no run shows that any release of {joined(name + ranges[name] for name in names)} works with the rest"
+def _unknown(found: Answer) -> Iterator[str]:
+    """Return why there is neither a verdict nor a prediction, and what should work all the same."""
+    question, assessment, purpose = found.question, found.assessment, found.tables.purpose
+    likely = joined(_working(assessment.with_outcome("good"), assessment.outcomes))
+    if not found.tables.rows:
+        yield "there is no table to ask; give --table, or make one with `compat run`"
+    elif found.verdict.is_mixed:
+        rows = [match.row for match in found.verdict.evidence]
+        yield evidence.mixed(rows, assessment.model.deciding, found.tables)
+    elif question.unread:
+        yield f"not all of your requirements could be read. {question.unread[0]}"
+    elif assessment.unjudged or assessment.lacking:
+        yield from (_unjudged(name, assessment) for name in assessment.unjudged)
+        yield from (f"{asker} needs {name}, which you lack" for asker, name in assessment.lacking)
+    elif any(found.works.get(name) for name in found.open_ranges):
+        yield f"it depends on the release of {joined(found.open_ranges)}"
+    elif found.open_ranges:
+        ranges = joined(name + question.ranges[name] for name in found.open_ranges)
+        yield f"no run shows that any release of {ranges} works with the rest"
+    elif assessment.limits:
+        yield f"it depends on {joined(assessment.limits)}: {_limits(assessment)} should work, and the newest may not"
+    elif doubted := assessment.with_outcome("unknown"):
+        if likely:
+            yield f"{likely} should work"
+        yield doubt(assessment, doubted, is_all=not likely)
+    elif not purpose.is_met_by(found.parts):
+        yield f"no run of {joined(purpose.names)} covers these releases"
+    elif found.is_other_hardware and likely:
+        yield f"never run on {evidence.hardware_asked(question)}; on CPU, {likely} should work"
+    elif likely:
+        yield f"{likely} should work"
+    elif not assessment.uncovered:
+        yield "no run covers these packages"
 
 
-def _covered(knowledge: Knowledge, package: str) -> str:
-    releases = knowledge.maps.releases(package)
-    return f"the table has {wording.span_text(releases[0], releases[-1])}"
+def _unjudged(package: str, assessment: Assessment) -> str:
+    if kind := assessment.question.unreleased.get(package):
+        return (
+            f"{package} is {'an' if kind == 'archive' else 'a'} {kind}, not a release, and cannot be judged"
+        )
+    return _beyond(package, assessment.question.ranges[package], assessment)
 
 
-def _expected(found: Answer) -> str:
-    text = f"{joined(activities(found.prediction.works))} should work"
-    return f"{text}, with {_limits(found.limits)}" if found.limits else text
+def _beyond(package: str, wanted: str, assessment: Assessment) -> str:
+    first, last = assessment.model.covered(package)
+    return f"no run covers {package}{wanted}; the table has {wording.span_text(first, last)}"
+
+
+def doubt(assessment: Assessment, parts: Sequence[str], *, is_all: bool) -> str:
+    """Return the most telling reason why these parts are unknown."""
+
+    point = assessment.model.point(assessment.stack)
+
+    def rank(each: Objection) -> tuple[bool, bool, int]:
+        """A series that has never passed comes first, and then the nearest known break."""
+        box = each.region.box.items() if each.region else ()
+        distance = sum(max(0, first - point[name], point[name] - last) for name, (first, last) in box)
+        return bool(each.region or each.packages[1:]), not each.region, distance
+
+    stack = assessment.stack
+    doubts = [each for each in assessment.objections if each.part in parts and each.kind in ("near", "gap")]
+    if not doubts:
+        return f"nothing is known of {joined(activities(parts))}"
+    first = min(doubts, key=rank)
+    alike = {each.part for each in doubts if (each.packages, each.region) == (first.packages, first.region)}
+    subject = joined(activities(alike), 3)
+    releases = [f"{name} {stack[name]}" for name in first.packages]
+    if first.region:
+        where, reason = wording.releases_text(first.region.range["when"]), first.region.range["reason"]
+        return f"{subject} may fail, since a known break is near ({where}: {reason})"
+    if releases[1:]:
+        return f"no run {'' if is_all else f'of {subject} '}shows whether {' works with '.join(releases)}"
+    (name,) = first.packages
+    if not between(stack[name], *assessment.model.covered(name)):
+        return _beyond(name, f" {stack[name]}", assessment)
+    return f"no run {'' if is_all else f'of {subject} '}has passed with {releases[0]}"
+
+
+def uncovered_clause(assessment: Assessment) -> Iterator[str]:
+    question = assessment.question
+    names = [name for name in assessment.uncovered if name not in assessment.unjudged]
+    if names:
+        typed = (name for name in names if name in question.explicit - assessment.model.packages)
+        meant = [each for name in typed for each in get_close_matches(name, assessment.model.chosen, 1, 0.9)]
+        shown = [f"cuda {question.pins[name]}" if name == "cuda" else name for name in names]
+        yield (
+            _verb(shown, "is", "are") + " not covered" + (f". Did you mean {joined(meant)}?" if meant else "")
+        )
 
 
 def _breaks(found: Answer) -> Iterator[str]:
-    pins = found.prediction.pins
-    if not found.prediction.breaks:
-        yield from _ranges_that_fail(found)
-    for number, statement in enumerate(_distinct(found.prediction.breaks)[:_MOST_BREAKS]):
-        what, reason = evidence.failure(statement, pins), wording.reason_of(statement)
-        if number:
-            yield f"Also, {what}" + (f": {reason}" if statement["stacks"] else "")
-        else:
-            yield from [what, *([f"Why: {reason}"] if statement["stacks"] else [])]
+    stack = found.assessment.stack
+    breaks = [each for number, each in enumerate(found.breaks) if number or each.checks or found.row]
+    explained = {part for each in breaks for part in each.checks}
+    unexplained = {each.reason: each for each in found.verdict.failed if each.part not in explained}
+    lines = [message_of(reason) for reason in unexplained if found.row and found.row["lock"]]
+    lines += [evidence.told(each, stack) for each in breaks]
+    for number, line in enumerate(lines[:_MOST_BREAKS]):
+        yield f"Also: {line}" if number or len(breaks) < len(found.breaks) else f"Why: {line}"
+    if more := len(lines[_MOST_BREAKS:]):
+        yield f"Add --verbose for {wording.count(more, 'further break')}."
 
 
-def _ranges_that_fail(found: Answer) -> Iterator[str]:
-    knowledge, asked = found.knowledge, found.knowledge.question
-    names = sorted(asked.explicit & asked.ranges.keys())
-    ranges = joined(name + asked.ranges[name] for name in names)
-    yield f"no known release of {ranges} works {'with the rest' if asked.versions else 'together'}"
-    newest = {name: version for name in names for version in in_range(knowledge, name)[-1:]}
-    pins = {**found.prediction.pins, **newest}
-    for statement in knowledge.breaks(pins)[:1]:
-        reason = f": {wording.reason_of(statement)}" if statement["stacks"] else ""
-        yield f"At the newest, {evidence.failure(statement, pins)}{reason}"
+def _fix(found: Answer) -> Iterator[str]:
+    if found.repairs:
+        row = found.repairs[0]
+        yield f"Fix: {' '.join(row['repair']['pins'])}, which passed on {wording.hardware(row)}."
+        return
+    ways = [f"{' '.join(evidence.specs_of(fix.moves))} ({_trust(found, fix)})" for fix in found.fixes[:2]]
+    if found.breaks and all(each.cause == MISSING for each in found.breaks):
+        missing = {
+            name: None for each in found.breaks for name, (first, _) in each.when.items() if first == ABSENT
+        }
+        ways = [*([f"install {joined(missing)} (not tested)"] if missing else []), *ways]
+    if ways:
+        yield f"Fix: {' or '.join(ways)}."
+    else:
+        yield from _nearest(found)
 
 
-def _distinct(breaks: Sequence[Incompatibility]) -> list[Incompatibility]:
-    """Without those that only add a further reason for which the same packages fail the same checks.
-
-    Those with the same packages and the same error become one.
-    """
-    by_error: dict[object, Incompatibility] = {}
-    for each in breaks:
-        first = by_error.setdefault(key := (*sorted(each["when"]), wording.reason_of(each)), each)
-        by_error[key] = {**first, "checks": list(dict.fromkeys(first["checks"] + each["checks"]))}
-    kept: list[Incompatibility] = []
-    for each in by_error.values():
-        alike = [other for other in kept if other["when"].keys() == each["when"].keys()]
-        if not any(not other["checks"] or set(each["checks"]) <= set(other["checks"]) for other in alike):
-            kept.append(each)
-    return kept
-
-
-def _fine(found: Answer) -> Iterator[str]:
-    if works := [part for part in found.prediction.works if part != facts.IMPORTS]:
-        on_cpu = "" if any(map(found.knowledge.question.runs_on, found.knowledge.maps.all)) else " on CPU"
-        yield f"Likely to work{on_cpu}: {listed(activities(works))}."
-
-
-def _failed(found: Answer) -> Iterator[str]:
-    row = found.verdict.evidence[0].row
-    # The run may have had packages that the user did not name, and that failed for reasons of their own.
-    unasked = {name for name in facts.named(row) - {*PSEUDO} if not found.knowledge.question.has(name)}
-    foreign = {fault.reason for fault in faults(row) if unasked.intersection(fault.blamed)}
-    problems = wording.problems(row) if row["lock"] else []
-    own = [problem for problem in problems if problem.reason not in foreign]
-    for number, problem in enumerate((own or problems)[:_MOST_BREAKS]):
-        yield f"Also, {problem.line}" if number else f"Why: {problem.reason}"
-    if passed := [facts.Cell.of(result).name for result in facts.with_outcome(row, "pass")]:
-        failed = {facts.Cell.of(result).name for result in facts.with_outcome(row, *facts.FAILED)}
-        if words := activities(set(passed) - failed - {facts.IMPORTS}):
-            yield f"Passed: {listed(words)}."
+def _trust(found: Answer, fix: Fix) -> str:
+    """Say that a fix has passed only if a good stack has the user's releases after it, and ran all that failed."""
+    tables, assessment = found.tables, found.assessment
+    if unrun := sorted(fix.moves.keys() - assessment.model.chosen):
+        return f"from the metadata of {joined(unrun)}, not run"
+    after = {**assessment.stack, **fix.moves}
+    pins = {
+        name: after[name]
+        for name in after.keys() & tables.named
+        if found.question.has(name) or name in fix.moves
+    }
+    failed = {part for each in found.breaks for part in each.checks}
+    for row in tables.rows:
+        if row["status"] == "good" and all(
+            same(row["versions"].get(name, ABSENT), v) for name, v in pins.items()
+        ):
+            passed = {Cell.of(result).name for result in facts.with_outcome(row, "pass")}
+            if found.question.runs_on(row) and tables.is_offered(row) and failed <= passed:
+                return f"passed on {wording.hardware(row)}"
+    if doubted := fix.doubted.intersection(failed or assessment.with_outcome("broken")) - {IMPORTS}:
+        return f"no known break, but no run shows that {_verb(activities(doubted), 'works', 'work')}"
+    return "predicted"
 
 
-def _unrun(found: Answer) -> Iterator[str]:
-    """Checks that the user's packages call for, and that have nothing to say."""
-    if skipped := found.prediction.skipped:
-        yield f"Could not be run with these releases on this hardware: {listed(activities(skipped))}."
-    if found.verdict.answer == "good":
-        ran = {result["check"] for match in found.verdict.evidence[:1] for result in match.row["results"]}
-        if others := [p for p in found.prediction.works if p.partition("/")[0] not in {*ran, facts.IMPORTS}]:
-            yield f"Not run on this stack, and likely to work: {listed(activities(others))}."
+def _nearest(found: Answer) -> Iterator[str]:
+    for row in found.nearest[:1]:
+        if unlike := evidence.stack(named_differences(row, found.question, found.tables)):
+            yield f"The nearest stack that was {evidence.standing(row)} has {unlike}."
+
+
+def _limits(assessment: Assessment) -> str:
+    return joined(name + limit for name, limit in assessment.limits.items())
 
 
 def _open_ends(found: Answer) -> Iterator[str]:
-    question, assumed = found.knowledge.question, found.prediction.assumed
-    if assumed:
+    assessment, is_judged = found.assessment, found.row or found.predicted
+    if is_judged and assessment.limits:
+        yield f"You did not give these, and their newest releases may fail. Keep {_limits(assessment)}."
+    doubted = [part for part in found.with_outcome("unknown") if assessment.outcomes.get(part) == "unknown"]
+    if is_judged and doubted and not assessment.unjudged:
+        yield f"Not known: {doubt(assessment, doubted, is_all=False)}."
+    if is_judged:
+        yield from (f"Not known: {_unjudged(name, assessment)}." for name in assessment.unjudged)
+    if found.row and found.verdict.answer == "good":
+        ran = {Cell.of(result).name for result in facts.with_outcome(found.row, "pass")}
+        if others := [part for part in found.with_outcome("good") if part not in ran]:
+            yield f"Not run on this stack, and likely to work: {listed(_working(others, others))}."
+    skipped = {
+        each.part: each.region.range["reason"]
+        for each in assessment.objections
+        if each.kind == "skip" and each.region
+    }
+    for reason in dict.fromkeys(skipped.values()):
+        yield f"Not run: {joined(activities([part for part in skipped if skipped[part] == reason]))} ({reason})."
+    if assumed := {
+        name: v for name, v in assessment.assumed.items() if name not in found.open_ranges or found.breaks
+    }:
         yield f"Not pinned, so taken at the newest that fits: {evidence.stack(assumed)}."
-    if any(found.works.values()):
-        pinned = {n: v for n, v in question.versions.items() if n in found.knowledge.maps.packages}
-        parts = (
-            f"{name} {', '.join(wording.span_text(*span) for span in spans[-2:])}"
-            if spans
-            else f"no known {name}"
-            for name, spans in found.works.items()
-            if spans or not _is_beside_the_point(found, name)
-        )
-        others = evidence.stack(pinned) if len(pinned) < 3 else "your pins"
-        yield f"Works{' with ' * bool(pinned)}{others}: {'; '.join(parts)}."
-    if found.limits and found.predicted != "good" and not _deciding(found):
-        yield f"You did not give these, and their newest releases fail. Keep {_limits(found.limits)}."
+    if working := [
+        f"{n} {', '.join(wording.span_text(*s) for s in spans[-2:])}"
+        for n, spans in found.works.items()
+        if spans
+    ]:
+        is_pinned = not assessment.model.chosen.isdisjoint(found.question.versions.keys() - {"python"})
+        yield f"Works{' with your pins' if is_pinned else ''}: {'; '.join(working)}."
 
 
-def _is_beside_the_point(found: Answer, package: str) -> bool:
-    """No release of it works, but only because other packages break."""
-    return any(package not in each["when"] for each in found.prediction.breaks)
-
-
-def _limits(limits: Mapping[str, str]) -> str:
-    return joined(name + limit for name, limit in limits.items())
-
-
-def _deciding(found: Answer) -> dict[str, str]:
-    """The limits that alone keep the answer from being likely good."""
-    is_open = found.verdict.answer == "unknown" and not found.predicted and found.prediction.outcome == "good"
-    return needed_limits(found.limits, found.knowledge) if is_open else {}
-
-
-def _why_unknown(found: Answer) -> str:
-    prediction, knowledge = found.prediction, found.knowledge
-    if deciding := _deciding(found):
-        return f"{joined(deciding)} decides: the newest fails, and {_limits(found.limits)} should work"
-    if found.verdict.doubt not in ("never-run", "unpinned", "differing", "other-fault"):
-        return found.summary
-    pins = prediction.pins
-    for name in prediction.untested:
-        if any(name in names for names in prediction.gaps) and (releases := knowledge.maps.releases(name)):
-            if between(pins[name], releases[0], releases[-1]):
-                run = (row["versions"].get(name) for row in knowledge.tables.rows)
-                has_run = series_of(pins[name]) in map(series_of, filter(None, run))
-                return f"no stack with {name} {pins[name]} has {'passed' if has_run else 'been run'}"
-            return f"no run covers {name} {pins[name]}; {_covered(knowledge, name)}"
-    for statement in prediction.doubts:
-        return f"one run suggests that {evidence.failure(statement, pins)}"
-    for names in prediction.gaps:
-        return f"no run shows whether {' works with '.join(f'{name} {pins[name]}' for name in names)}"
-    return found.summary
+def basis(assessment: Assessment) -> Iterator[str]:
+    model, python = assessment.model, assessment.question.pins.get("python")
+    if not model.evidence:
+        return
+    places = dict.fromkeys(
+        each["gpu"] or "GPUs" if each["device"] == "cuda" else "CPU" for each in model.evidence
+    )
+    where = "CPU (none on a GPU)" if [*places] == ["CPU"] else joined(places)
+    usual = max(model.releases("python"), key=lambda version: model.count("python", version), default=None)
+    pythons = f", mostly with Python {usual}" + (
+        f"; yours is {python}" if python not in (None, usual) else ""
+    )
+    runs = wording.count(sum(each["stacks"] for each in model.evidence), "other stack")
+    yield f"Predicted, not run: from {runs} on {where}{pythons if usual else ''}."
+    if others := assessment.stood_in_for():
+        yield f"Judged by other patch releases: {evidence.stack(others)}."
 
 
 def _of_the_run(found: Answer, today: datetime.date) -> Iterator[str]:
-    row, question = found.verdict.evidence[0].row, found.knowledge.question
+    row, question = found.verdict.evidence[0].row, found.question
     unsaid = {n: v for n, v in row["versions"].items() if not question.has(n) and n not in ("cuda", "nccl")}
     if row["lock"]:
         when = f" on {row['date']}" if "date" in row else ""
@@ -257,7 +310,32 @@ def _of_the_run(found: Answer, today: datetime.date) -> Iterator[str]:
     if old := evidence.age(row, today):
         yield old
     if found.verdict.answer == "good":
-        notes = [text for text in found.knowledge.tables.caveats(row) if text not in found.warnings]
+        notes = [text for text in found.tables.caveats(row) if text not in wording.warnings(row)]
         yield from (f"Note: {text}" for text in notes[:1])
         if notes[1:]:
             yield f"Add --verbose for {wording.count(len(notes) - 1, 'further note')}."
+
+
+def details(found: Answer, today: datetime.date) -> Iterator[str]:
+    """Return what `--verbose` adds: every break, and the runs behind the answer."""
+    tables, question = found.tables, found.question
+    for each in found.breaks:
+        yield f"Known break {each.id}: {evidence.cite(each)}"
+        if each.range and "reproduce" in each.range:
+            yield f"To reproduce it: {each.range['reproduce']}"
+    for match in found.verdict.evidence[:1]:
+        yield from evidence.describe(match.row, tables)
+        yield from tables.caveats(match.row)
+        yield from filter(None, [evidence.age(match.row, today)] if not found.row else ())
+        yield from evidence.differences(match, tables)
+        yield from evidence.files(match.row, tables)
+    if others := [
+        f"{match.row['id']} ({evidence.standing(match.row)})" for match in found.verdict.evidence[1:]
+    ]:
+        yield f"Also matching: {listed(others, 3)}"
+    for row in found.repairs:
+        yield f"Repair: {evidence.standing(row)} ({row['id']})"
+        yield from evidence.files(row, tables)
+    for row in found.nearest:
+        unlike = evidence.stack(named_differences(row, question, tables)) or evidence.title(row)
+        yield f"Nearest tested: {unlike}: {evidence.standing(row)} ({row['id']})"

@@ -1,14 +1,14 @@
 """A constraints file for pip and uv: the releases that are known not to work with the user's pins."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
 
-from compat.advice.knowledge import Knowledge
-from compat.advice.maps import WORKS, Release
-from compat.ordering import ABSENT, between, version_key
+from compat.advice.assessment import Assessment, Break, breaks_of
+from compat.model.errors import RESOLVING
+from compat.model.runs import members, span, union
+from compat.ordering import ABSENT
 from compat.planning.stack import in_order
-from compat.rows.schema import Incompatibility
-from compat.table.faults import CONFLICT
 from compat.versions import PSEUDO
 
 
@@ -16,61 +16,42 @@ from compat.versions import PSEUDO
 class Constraint:
     package: str
     specifier: str | None  # None if every release is ruled out, so that no line could help
-    because: Incompatibility
+    because: Break
 
 
-def constraints(knowledge: Knowledge) -> list[Constraint]:
-    names = {name for statement in knowledge.statements for name in statement["when"]} - {*PSEUDO}
-    return [found for name in in_order(names) for found in constraints_on(knowledge, name)]
+def constraints(found: Assessment) -> list[Constraint]:
+    names = {name for each in found.model.breaks for name in each["when"]} - {*PSEUDO}
+    return [constraint for name in in_order(names) for constraint in _constraints_on(name, found)]
 
 
-def constraints_on(knowledge: Knowledge, package: str) -> Iterator[Constraint]:
+def _constraints_on(package: str, found: Assessment) -> Iterator[Constraint]:
     """What the packages declare is left out, since installers know that already."""
-    question = knowledge.question
-    pins = {name: version for name, version in question.pins.items() if name != package}
-    if not question.has(package):  # the checks that it needs apply once it is there
-        knowledge = Knowledge(
-            replace(question, pins=pins, ranges={**question.ranges, package: ""}), knowledge.tables
-        )
-    statements = [
-        each
-        for each in knowledge.ruling_out(package, pins)
-        if each["cause"] != CONFLICT and each["when"][package][1] != ABSENT and knowledge.is_sure(each)
-    ]
-    ends = (version for each in statements for version in each["when"][package] if version != ABSENT)
-    releases = sorted({*knowledge.releases(package), *ends}, key=version_key)
-    ruled_out = [({v for v in releases if between(v, *each["when"][package])}, each) for each in statements]
-    said: set[str] = set()
-    left = [v for v in releases if not any(v in versions for versions, _ in ruled_out)]
-    for versions, statement in sorted(ruled_out, key=lambda each: -len(each[0])):
-        if not versions <= said:
-            said |= versions
-            bad = [version for version in releases if version in versions]
-            partners = [(name, pins[name]) for name in statement["when"] if name in pins]
-            is_mended = any(
-                knowledge.maps.has_passed(package, later)
-                and all(_mends(knowledge, statement, (package, later), partner) for partner in partners)
-                for later in releases[releases.index(bad[-1]) + 1 :]
-            )
-            yield Constraint(package, _excluding(bad, releases, left, is_mended=is_mended), statement)
+    model, question = found.model, found.question
+    theirs = {n: v for n, v in found.stack.items() if n != package and (n in question.pins or v == ABSENT)}
+    present = {package, *(name for name, version in found.stack.items() if version != ABSENT)}
+    present.update(model.requirements(package, model.runs.releases(package)[-1]))
+    parts = list(filter(found.tables.purpose.holds, model.parts_for(present, found.tables.purpose.names)))
+    others, releases = model.point(theirs), model.runs.releases(package)
 
-
-def _mends(knowledge: Knowledge, statement: Incompatibility, later: Release, partner: Release) -> bool:
-    """A check may still fail with the later release, through a fault of the partner's own."""
-    letters = knowledge.place(later, partner)
-    works = any(letters.get(part) in WORKS for part in statement["checks"])
-    return knowledge.fits(later, partner, surely=not works)
-
-
-def _excluding(
-    bad: Sequence[str], releases: Sequence[str], left: Sequence[str], *, is_mended: bool
-) -> str | None:
-    """A break is taken to go on until a later release is known to work, or the resolver would take the next one.
-
-    `left` are the releases that no statement rules out.
-    """
-    if not left:
-        return None if releases[1:] else f"!={bad[0]}"
-    if version_key(bad[-1]) < version_key(left[0]):
-        return f">{bad[-1]}"
-    return ",".join(f"!={version}" for version in bad) if is_mended else f"<{bad[0]}"
+    by_region = defaultdict(list)
+    for objection, where in model.along(package, others, parts):
+        if objection.kind == "break" and objection.part != RESOLVING and where > 1:
+            by_region[objection.region, where].append(objection)
+    left = span(1, len(releases) - 1) & ~union(where for _, where in by_region)
+    said = 0
+    for (_, bad), objections in sorted(by_region.items(), key=lambda each: -each[0][1].bit_count()):
+        if not bad & ~said:
+            continue
+        said |= bad
+        (because,) = breaks_of(objections, theirs, model)
+        versions = [releases[at] for at in members(bad)]
+        is_mended = model.line(package, others, because.checks).good >> bad.bit_length()
+        if not left:
+            specifier = None if releases[2:] else f"!={versions[0]}"
+        elif bad.bit_length() <= next(members(left)):
+            specifier = f">{versions[-1]}"
+        elif is_mended:
+            specifier = ",".join(f"!={version}" for version in versions)
+        else:  # it is taken to go on, or the resolver would take the next release
+            specifier = f"<{versions[0]}"
+        yield Constraint(package, specifier, because)

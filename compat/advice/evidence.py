@@ -1,63 +1,101 @@
 """What a row shows, in the sentences that `check` and `upgrade` share."""
 
 import datetime
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
+from compat.advice.assessment import Break
+from compat.advice.matching import Match, tested
+from compat.advice.question import Question
 from compat.advice.tables import Tables
+from compat.advice.verdict import Verdict
 from compat.ordering import ABSENT
 from compat.planning.stack import in_order
 from compat.rows import facts, wording
-from compat.rows.schema import Incompatibility, Row
-from compat.table.faults import CONFLICT
+from compat.rows.schema import Row
+from compat.rows.wording import joined, listed
+from compat.versions import PSEUDO
 
 OLD = 30  # days
-
-
-def listed(items: Iterable[str], most: int = 8) -> str:
-    every = list(items)
-    return ", ".join(every[:most]) + (f" and {len(every) - most} more" if every[most:] else "")
-
-
-def joined(items: Iterable[str], most: int = 6) -> str:
-    """ "SFT, DPO and GRPO"."""
-    every = list(items)
-    return (
-        listed(every, most)
-        if every[most:]
-        else " and ".join(filter(None, [", ".join(every[:-1]), *every[-1:]]))
-    )
+_MOST_WARNING_ROWS = 10
 
 
 def specs_of(pins: Mapping[str, str]) -> list[str]:
     return [f"{name}=={pins[name]}" for name in in_order(pins)]
 
 
-def cite(statement: Incompatibility) -> str:
-    stacks = statement["stacks"]
-    examples = ", ".join(stacks[:2]) + (", …" if stacks[2:] else "")
-    device = "GPU" if statement["device"] == "cuda" else "CPU"
-    runs = f"{wording.count(len(stacks), 'stack')} on {device}: {examples}" if stacks else "from its metadata"
-    return f"{statement['text']} ({runs})"
+def cite(found: Break) -> str:
+    if not found.known:
+        return f"{found.text} (from its metadata)"
+    stacks = found.known["stacks"]
+    device = "GPU" if found.known["device"] == "cuda" else "CPU"
+    return f"{found.text} ({wording.count(len(stacks), 'stack')} on {device}: {listed(stacks, 2)})"
 
 
-def failure(statement: Incompatibility, pins: Mapping[str, str]) -> str:
-    """ "resuming a checkpoint fails with transformers 4.52.4 and torch 2.5.1"."""
-    if not statement["stacks"]:
-        return statement["text"]
-    theirs = (name for name in statement["when"] if name in pins or statement["when"][name][0] == ABSENT)
-    releases = joined(stack({name: pins.get(name, ABSENT)}) for name in theirs)
-    if not statement.get("checks"):
-        return (
-            f"{releases} do not install together"
-            if statement["cause"] == CONFLICT
-            else f"it fails with {releases}"
-        )
-    return f"{fails(statement['checks'])} with {releases}"
+def failure(found: Break, pins: Mapping[str, str]) -> str:
+    """ "DPO fails with trl 0.24.0 and transformers 5.8.0, unless mergekit is installed"."""
+    if not found.known:
+        return found.reason
+    missing = [name for name, (first, _) in found.when.items() if first == ABSENT]
+    releases = joined(f"{name} {pins[name]}" for name in found.when if name not in missing)
+    if not found.checks:
+        return f"{releases} do not install together"
+    text = wording.fails(found.checks, found.cause) + (f" with {releases}" if releases else "")
+    return text + (f", unless {joined(missing)} is installed" if missing else "")
 
 
-def fails(parts: Collection[str]) -> str:
-    words = wording.activities(parts)
-    return f"{joined(words, 3)} fail{'' if words[1:] else 's'}"
+def told(found: Break, pins: Mapping[str, str]) -> str:
+    """Return what fails with which releases, and the error."""
+    return failure(found, pins) + (f": {found.reason}" if found.checks else "")
+
+
+def hardware_asked(question: Question) -> str:
+    return {"cpu": "CPU", "cuda": "a GPU"}.get(question.on or "", (question.on or "").upper())
+
+
+def mixed(rows: Sequence[Row], deciding: Collection[str], tables: Tables) -> str:
+    """Return how runs of the same releases disagree."""
+    bad = next(row for row in rows if row["status"] != "good")
+    problem = next((problem.line for problem in wording.problems(bad)), "no reason was recorded")
+    good = next((row for row in rows if row["status"] == "good"), None)
+    if not good:
+        return f"{standing(bad)}: {problem}"
+    if wording.hardware(good) != wording.hardware(bad):
+        return f"the hardware decides: {standing(good)}, and {standing(bad)} (choose with --on): {problem}"
+    names = [name for name in in_order(deciding) if tested(good, name, tables) != tested(bad, name, tables)]
+    if names:
+        one, other = (stack({name: tested(row, name, tables) for name in names}) for row in (good, bad))
+        return f"it depends on {joined(names)}: good with {one}, and {standing(bad)} with {other}: {problem}"
+    return f"{good['id']} was {standing(good)}, and {bad['id']} was {bad['status']}: {problem}"
+
+
+def differences(match: Match, tables: Tables) -> Iterator[str]:
+    found = match.differences.items()
+    if found and not tables.pins(match.row):
+        yield f"The lock could not be read, so these were not compared: {listed(match.differences)}"
+        return
+    if other := [f"{n} {d.yours or 'any version'} (tested: {d.tested})" for n, d in found if ABSENT not in d]:
+        yield f"Yours differ from that lock: {listed(other, 12)}"
+    if extra := [name for name, difference in found if difference.tested == ABSENT]:
+        yield f"Not in that lock, so not tested: {listed(extra)}"
+    if lacked := [f"{name} {d.tested}" for name, d in found if d.yours == ABSENT]:
+        yield f"In that stack but not in yours: {listed(lacked)}"
+
+
+def warnings_for(question: Question, verdict: Verdict, tables: Tables) -> list[str]:
+    """Return the failed rehearsals of the matching stacks. Without a verdict, each names that stack's packages."""
+    warned: dict[str, str] = {}
+    for row in [
+        match.row
+        for match in verdict.evidence[:_MOST_WARNING_ROWS]
+        if question.on != "cpu" and not question.ranges
+    ]:
+        theirs = {
+            n: v for n, v in row["versions"].items() if n in facts.named(row) - {*question.pins, *PSEUDO}
+        }
+        whose = f"with {stack(theirs)}, " if theirs and verdict.answer == "unknown" else ""
+        for text in gpu_warnings(row, tables):
+            warned.setdefault(text, whose + text)
+    return list(warned.values())
 
 
 def stack(versions: Mapping[str, str]) -> str:
@@ -120,9 +158,7 @@ def gpu_warnings(row: Row, tables: Tables) -> list[str]:
     proven = {
         facts.Cell.of(r).name for r in facts.with_outcome(row, "pass") if r["ranks"] * r.get("nodes", 1) > 1
     }
-    sharing = [
-        other for other in tables.rows if other is row or (row["lock"] and other["lock"] == row["lock"])
-    ]
+    sharing = tables.by_lock[row["lock"]] if row["lock"] else [row]
     failed = (result for other in sharing for result in facts.failed_rehearsals(other))
     unproven = {
         facts.Cell.of(r): r for r in failed if row["device"] == "cpu" or facts.Cell.of(r).name not in proven

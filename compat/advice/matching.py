@@ -1,7 +1,6 @@
-"""Which rows are about the stack that was asked about, and how their locks differ from it."""
+"""Which rows are runs of the stack that was asked about, and which are near it."""
 
-import heapq
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -11,7 +10,6 @@ from compat.ordering import ABSENT, admits, same, version_key
 from compat.planning.stack import in_order
 from compat.rows import facts
 from compat.rows.schema import Row
-from compat.table.faults import concerns, held
 from compat.versions import PSEUDO, cuda_of_build
 
 
@@ -22,30 +20,53 @@ class VersionDifference(NamedTuple):
 
 @dataclass(frozen=True)
 class Match:
-    """A row whose named packages agree with the question."""
+    """A row that has the user's releases of every package that stacks name."""
 
     row: Row
     differences: Mapping[str, VersionDifference]  # in the other packages
-    uncompared: Sequence[str] = ()  # for want of the lock
+    differing: Collection[
+        str
+    ]  # those of them that its checks loaded, so that it is no run of the user's stack
 
 
-def matches(question: Question, tables: Tables) -> list[Match]:
-    """On any hardware."""
-    strict = [name for name in (*question.pins, *question.ranges) if _is_strict(name, question, tables)]
-    return [
-        _compare(row, question, tables)
-        for row in tables.rows
-        if _agrees_by_name(row, question) and _agrees(row, question, tables, strict)
-    ]
-
-
-def unpinned(question: Question, tables: Tables) -> list[str]:
-    """The packages that matter and are given only as a range. `requires-python` only narrows the search."""
-    return [
-        name
-        for name in question.ranges
-        if name in question.explicit or (name in tables.named and name != "python")
-    ]
+def matches(question: Question, tables: Tables, deciding: Collection[str]) -> Iterator[Match]:
+    """Return the rows of any hardware. The `deciding` packages are known to matter, whether or not a row says so."""
+    given = {**question.ranges, **question.pins}
+    strict = [name for name in given if name in question.explicit or name in tables.named]
+    for row in tables.rows:
+        versions = row["versions"]
+        if any(name in versions and not satisfied(question, name, versions[name]) for name in strict):
+            continue
+        if row["lock"] is None:
+            asked = {
+                name: version for name in facts.named(row) if (version := facts.named_version(row, name))
+            }
+            if all(satisfied(question, *release) for release in asked.items()):
+                yield Match(row, {}, ())
+            continue
+        is_about = any(map(question.has, {*question.explicit, *versions} - {*PSEUDO}))
+        # Stacks name the main packages, so a row that does not name one of those need not have its lock read.
+        if not is_about or any(
+            name in tables.main and question.has(name) and name not in versions for name in strict
+        ):
+            continue
+        found = {name: tested(row, name, tables) for name in given if name != "python" or name in versions}
+        differences = {
+            n: VersionDifference(given[n], v) for n, v in found.items() if not satisfied(question, n, v)
+        }
+        if any(name in differences for name in (*question.explicit, *PSEUDO)) or not has_build(
+            row, question.build, tables
+        ):
+            continue
+        is_untraced = "used" in row and row["used"] is None
+        loaded = {*facts.loaded(row), *deciding, *(() if "used" in row else tables.named)}
+        differing = [
+            name
+            for name, (_, version) in differences.items()
+            if (name in tables.named if version == ABSENT else is_untraced or name in loaded)
+        ]
+        lacked = {name: VersionDifference(ABSENT, v) for name, v in versions.items() if question.lacks(name)}
+        yield Match(row, differences | lacked, differing)
 
 
 def satisfied(question: Question, package: str, tested: str) -> bool:
@@ -55,7 +76,7 @@ def satisfied(question: Question, package: str, tested: str) -> bool:
 
 
 def tested(row: Row, package: str, tables: Tables) -> str:
-    return held(row, package) or tables.pins(row).get(package, ABSENT)
+    return facts.named_version(row, package) or tables.pins(row).get(package, ABSENT)
 
 
 def has_build(row: Row, build: str | None, tables: Tables) -> bool:
@@ -65,74 +86,6 @@ def has_build(row: Row, build: str | None, tables: Tables) -> bool:
     if build == "cpu":
         return "cuda" not in row["versions"] and tables.pins(row).get(BUILD, "cpu") == "cpu"
     return tables.pins(row).get(BUILD) == build
-
-
-def _is_strict(package: str, question: Question, tables: Tables) -> bool:
-    return package in question.explicit or package in tables.named
-
-
-def _agrees_by_name(row: Row, question: Question) -> bool:
-    pins, ranges = question.pins, question.ranges
-    for name, version in row["versions"].items():
-        if (name in pins or name in ranges) and not satisfied(question, name, version):
-            return False
-    return True
-
-
-def _agrees(row: Row, question: Question, tables: Tables, strict: Sequence[str]) -> bool:
-    chosen = facts.named(row)
-    shared = (name for name in chosen if name not in PSEUDO and question.has(name) and held(row, name))
-    if not (any(shared) or any(map(question.has, question.explicit))):
-        return False
-    if row["status"] == "unresolvable":
-        return _is_the_conflict(row, question)
-    for name in strict:
-        if name in row["versions"]:
-            continue
-        version = tested(row, name, tables)
-        if name in question.explicit or name in chosen:
-            agrees = satisfied(question, name, version)
-        elif name in PSEUDO:
-            agrees = satisfied(question, name, version) or (name == "python" and version == ABSENT)
-        else:  # other rows name it; this one must at least have it
-            agrees = version != ABSENT
-        if not agrees:
-            return False
-    return has_build(row, question.build, tables)
-
-
-def _is_the_conflict(row: Row, question: Question) -> bool:
-    """A refusal is about the stack asked about only if all that was refused is in the question."""
-    asked = {name: version for name in facts.named(row) if (version := held(row, name))}
-    if not all(satisfied(question, name, version) for name, version in asked.items()):
-        return False
-    return is_asked_about(row, question)
-
-
-def is_asked_about(row: Row, question: Question) -> bool:
-    """Not if each failure involves something that the row's matrix chose and the question leaves out."""
-    return any(names <= question.pins.keys() for names in concerns(row))
-
-
-def _compare(row: Row, question: Question, tables: Tables) -> Match:
-    if row["status"] == "unresolvable":
-        return Match(row, {})
-    versions = row["versions"]
-    differences = {name: VersionDifference(ABSENT, v) for name, v in versions.items() if question.lacks(name)}
-    given = {**question.ranges, **question.pins}
-    others = [name for name in given if name not in versions and name not in PSEUDO]
-    pins = tables.pins(row) if others else {}
-    if not pins:
-        return Match(row, differences, [name for name in others if given[name] != ABSENT])
-    for name in others:
-        version = pins.get(name, ABSENT)
-        if version != given[name] and not satisfied(question, name, version):
-            differences[name] = VersionDifference(given[name] or "any version", version)
-    return Match(row, differences)
-
-
-def nearest(question: Question, tables: Tables, rows: Iterable[Row], count: int) -> list[Row]:
-    return heapq.nsmallest(count, rows, key=distances(question, tables))
 
 
 def distances(question: Question, tables: Tables) -> Callable[[Row], tuple[int, int, bool]]:
@@ -162,7 +115,11 @@ def distances(question: Question, tables: Tables) -> Callable[[Row], tuple[int, 
 
 def named_differences(row: Row, question: Question, tables: Tables) -> dict[str, str]:
     """What a row has in place of the question's named packages."""
-    names = [name for name in (*question.pins, *question.ranges) if _is_strict(name, question, tables)]
+    names = [
+        name
+        for name in (*question.pins, *question.ranges)
+        if name in question.explicit or name in tables.named
+    ]
     found = {name: tested(row, name, tables) for name in in_order(names)}
     found = {name: version for name, version in found.items() if not satisfied(question, name, version)}
     if not has_build(row, question.build, tables):

@@ -10,7 +10,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from compat.envfiles.listing import Claims, Listing, Trust, combine, normalise, refuse_endless_numbers
 from compat.errors import InputError
 from compat.ordering import ABSENT, admits, version_key
-from compat.rows.schema import Map, Row
+from compat.rows.schema import Evidence, Incompatibility, Row
 from compat.versions import INSTALLERS, cuda_of_build
 
 _ALIASES = {"pytorch": "torch", "lm-evaluation-harness": "lm-eval"}
@@ -26,6 +26,11 @@ class Question:
     complete: bool = False
     build: str | None = None
     on: str | None = None  # "cpu", "cuda" or part of a GPU's name
+    # These are as in `Listing`.
+    unreleased: Mapping[str, str] = field(default_factory=dict)
+    extras: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    overridden: frozenset[str] = frozenset()
+    unread: tuple[str, ...] = ()
 
     @property
     def versions(self) -> dict[str, str]:
@@ -40,7 +45,7 @@ class Question:
             return not self.has(package)
         return self.pins.get(package) == ABSENT
 
-    def runs_on(self, row: Row | Map) -> bool:
+    def runs_on(self, row: Row | Evidence | Incompatibility) -> bool:
         if self.on in (None, row["device"]):
             return True
         return (
@@ -66,6 +71,11 @@ def ask(specs: Sequence[str], listing: Listing | None = None, on: str | None = N
         complete=listing.complete,
         build=listing.build if keeps_build else given.build,
         on="cuda" if on == "gpu" else on,
+        unreleased={n: kind for n, kind in listing.unreleased.items() if n not in replaced}
+        | {**given.unreleased},
+        extras={**listing.extras, **given.extras},
+        overridden=listing.overridden,
+        unread=listing.unread,
     )
 
 
@@ -90,6 +100,7 @@ def _parse(specs: Sequence[str]) -> tuple[Listing, dict[str, str]]:
         else:
             requirement = _requirement(spec)
             claims.require(_ALIASES.get(normalise(requirement.name), requirement.name), requirement.specifier)
+            claims.extras |= {normalise(requirement.name): requirement.extras} if requirement.extras else {}
     for name, versions in claims.pins.items():
         wanted = claims.ranges.get(name)
         clash = name in absent or (wanted and not all(admits(wanted, version) for version in versions))

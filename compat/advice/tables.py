@@ -4,20 +4,32 @@ import gc
 import json
 import re
 import shlex
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any, get_args
 
-from compat.advice.fetch import TableSource, place_of, table_in
+from compat.advice.fetch import TableSource, WebSource, place_of, table_in
 from compat.advice.purpose import Purpose
 from compat.checks.catalog import specs
 from compat.cuda_facts import SHIPPED
 from compat.errors import CompatError, InputError
 from compat.locking.lockfile import Lock, install_command
+from compat.records.scopes import Scope
 from compat.rows import compact, facts, wording
-from compat.rows.schema import FORMAT, Declared, Incompatibility, Map, Result, Row, Status, Table
-from compat.table.faults import faults
+from compat.rows.schema import (
+    FORMAT,
+    Declared,
+    Evidence,
+    Incompatibility,
+    Map,
+    Range,
+    Result,
+    Row,
+    Status,
+    Table,
+)
 from compat.versions import derived
 
 _INSIDE = re.compile(r"(?![/-])(?!(.*/)?\.\.(/|$))[^\\:\x00-\x1f]+")
@@ -44,12 +56,11 @@ class Tables:
             self.purpose.confirm({result["check"] for row in self.published for result in row["results"]})
         self.rows: list[Row] = []  # with the earlier locks that still answer
         self._sources: dict[int, tuple[TableSource, Table]] = {}
-        self._tables: list[tuple[Table, list[Row]]] = []
+        self._tables = list(sources)
         for source in sources:
             rows = list(map(self.purpose.narrowed, facts.with_earlier_locks(source[1]["rows"])))
             self.rows += rows
-            self._sources |= dict.fromkeys(map(id, rows), source)
-            self._tables.append((source[1], rows))
+            self._sources |= dict.fromkeys(map(id, (*rows, *source[1]["rows"])), source)
         self._pins: dict[tuple[int, str], Mapping[str, str]] = {}
 
     @classmethod
@@ -61,33 +72,26 @@ class Tables:
         return cls([(place, _read(place)) for place in places], purpose)
 
     @cached_property
-    def statements(self) -> list[Incompatibility]:
-        found = []
-        for table, rows in self._tables:
-            if "incompatibilities" in table:
-                found += table["incompatibilities"]
-            else:
-                from compat.table.incompatibilities import derive
+    def fitted(self) -> tuple[list[Incompatibility], list[Evidence]]:
+        """Return the known breaks and the evidence of every table. One that an earlier release wrote is fitted here."""
+        breaks, evidence = [], []
+        for place, table in self._tables:
+            if "evidence" not in table:
+                from compat.model.fit import fit  # here, since a table of today needs none of it
 
-                found += derive(rows, self.pins)
-        return found
-
-    @cached_property
-    def maps(self) -> list[Map]:
-        found = []
-        for table, rows in self._tables:
-            if "maps" in table:
-                found += table["maps"]
-            else:  # format 1 had none
-                from compat.table.maps import map_of, terrains
-
-                found += map(map_of, terrains(rows, {}, self.pins))
-        return found
+                # Over a network, reading every lock would take too long.
+                pins: facts.PinReader = (lambda row: {}) if isinstance(place, WebSource) else self.pins
+                table["incompatibilities"], table["evidence"] = fit(
+                    table["rows"], pins, list(_surveyed(table))
+                )
+            breaks += table["incompatibilities"]
+            evidence += table["evidence"]
+        return breaks, evidence
 
     @cached_property
     def declared(self) -> Declared:
         found: Declared = {}
-        for table, _ in reversed(self._tables):
+        for _, table in reversed(self._tables):
             for name, releases in table.get("declared", {}).items():
                 found[name] = found.get(name, {}) | releases
         return found
@@ -99,7 +103,20 @@ class Tables:
 
     @cached_property
     def chosen(self) -> set[str]:
-        return set().union(*map(facts.named, self.rows))
+        return {name for each in self.fitted[1] for name in each["chosen"]}
+
+    @cached_property
+    def main(self) -> set[str]:
+        """The named packages that no stack gets unasked."""
+        checked = {name for spec in specs().values() for name in spec.needs}
+        return self.named & (checked - {"torch", "transformers"})
+
+    @cached_property
+    def by_lock(self) -> dict[str | None, list[Row]]:
+        found = defaultdict(list)
+        for row in self.rows:
+            found[row["lock"]].append(row)
+        return found
 
     @cached_property
     def failing(self) -> facts.FailingLocks:
@@ -114,16 +131,6 @@ class Tables:
         if written_with and written_with != facts.checks_digest():
             row = {**row, "results": list(map(_with_todays_mark, row["results"]))}
         return wording.caveats(row)
-
-    @cached_property
-    def companions(self) -> set[tuple[str, str]]:
-        return facts.undeclared_needs()
-
-    @cached_property
-    def dependencies(self) -> set[tuple[str, str]]:
-        """With those that failures showed."""
-        blamed = {fault.blamed for row in self.rows if row["status"] == "broken" for fault in faults(row)}
-        return self.companions | {(packages[0], needed) for packages in blamed for needed in packages[1:]}
 
     def pins(self, row: Row) -> Mapping[str, str]:
         """The row's whole lock, in public versions. Empty if it has none, or that cannot be read.
@@ -165,6 +172,19 @@ class Tables:
         return command.replace(lock, shlex.quote(location))
 
 
+def _surveyed(table: Table) -> Iterator[Scope]:
+    """Return what an earlier release's table was surveyed for, going by its maps."""
+    for found in table.get("maps", ()):
+        if found["surveyed"]:
+            pairs = {
+                " ".join(pair["packages"]): [
+                    part.partition("/")[0] for each in pair["layers"] for part in each["checks"]
+                ]
+                for pair in found["pairs"]
+            }
+            yield Scope(found["python"], pairs, found["releases"])
+
+
 def _with_todays_mark(result: Result) -> Result:
     from compat.checks.versions import version_of  # here, since it parses the checks
 
@@ -203,10 +223,13 @@ def _read(place: TableSource) -> Table:
             _check_row(row)
         for result in {id(each): each for row in document["rows"] for each in row["results"]}.values():
             _check_result(result)
-        for statement in document.get("incompatibilities", ()):
-            _check_statement(statement)
+        for each in document.get("evidence", ()):
+            _check_evidence(each)
+        for known in document["incompatibilities"] if "evidence" in document else ():
+            _expect(known.keys() >= Incompatibility.__required_keys__, "incompatibilities")
+            _check_ranges([known, *known["also"]], "incompatibilities")
         for each in document.get("maps", ()):
-            _check_map(each)
+            _expect(each.keys() >= Map.__required_keys__, "maps")
         for releases in document.get("declared", {}).values():
             _expect(all(type(each) is dict for each in releases.values()), "declared")
     except json.JSONDecodeError as error:
@@ -264,24 +287,23 @@ def _check_result(result: dict[str, Any]) -> None:
         _expect(package.keys() >= {"part", "reason"}, "unloaded")
 
 
-def _check_statement(statement: dict[str, Any]) -> None:
-    spans = statement["when"].values()
-    whole = (
-        statement.keys() >= {"text", "device", "stacks", "cause"}
-        and spans
-        and all(len(s) == 2 for s in spans)
+def _check_ranges(ranges: list[dict[str, Any]], key: str) -> None:
+    for each in ranges:
+        _expect(each.keys() >= Range.__required_keys__ and each["when"], key)
+        _expect(all(list(map(type, ends)) == [str, str] for ends in each["when"].values()), key)
+
+
+def _check_evidence(found: dict[str, Any]) -> None:
+    _expect(
+        found.keys() >= Evidence.__required_keys__
+        and found["loads"].keys() == found["ignores"].keys() == found["passed"].keys(),
+        "evidence",
     )
-    _expect(bool(whole), "incompatibilities")
+    for column in (found["passed"], *found["releases"].values()):
+        _expect(all(int(stacks, 16) >= 0 for stacks in column.values()), "evidence")
+    _check_ranges(found["skips"], "evidence")
 
 
-def _check_map(found: dict[str, Any]) -> None:
-    _expect(found.keys() >= Map.__required_keys__, "maps")
-    for pair in found["pairs"]:
-        lines, letters = (len(found["releases"][name]) for name in pair["packages"])
-        for layer in pair["layers"]:
-            _expect(bool(layer["checks"]) and list(map(len, layer["grid"])) == [letters] * lines, "maps")
-
-
-def _expect(condition: bool, key: str) -> None:
+def _expect(condition: object, key: str) -> None:
     if not condition:
         raise ValueError(f"a wrong value under {key!r}")

@@ -3,11 +3,13 @@
 import argparse
 import re
 from dataclasses import replace
+from datetime import date
 from pathlib import Path
 
+from compat.checks.catalog import selectors
 from compat.errors import InputError
 from compat.planning.matrix import Include, Matrix
-from compat.planning.reader import read_matrix
+from compat.planning.reader import MOST_RANKS, read_matrix
 from compat.planning.selection import parse_term, split_terms
 from compat.records.ownership import refuse_if_foreign
 from compat.running.backends import EXECUTORS, RUNNERS, Options
@@ -54,6 +56,23 @@ def add_matrix(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--shard", metavar="I/N", help="only the Ith of N shares of the stacks")
     parser.add_argument(
         "--stack", metavar="SPECS", help='this stack instead of the matrix\'s: "torch==2.6.0 trl"'
+    )
+    parser.add_argument(
+        "--checks",
+        action="append",
+        choices=selectors(),
+        metavar="CHECK",
+        help="with --stack: only this check or part, such as trl/sft; may be repeated",
+    )
+    parser.add_argument(
+        "--ranks",
+        type=int,
+        choices=range(1, MOST_RANKS + 1),
+        metavar="N",
+        help="with --stack: only on N ranks",
+    )
+    parser.add_argument(
+        "--as-of", type=date.fromisoformat, metavar="DATE", help="with --stack: resolve it as of this day"
     )
 
 
@@ -111,6 +130,10 @@ def options(args: argparse.Namespace) -> Options:
 
 def matrix_of(args: argparse.Namespace) -> Matrix:
     if args.stack is None:
+        if args.checks or args.ranks or args.as_of:
+            raise InputError(
+                "--checks, --ranks and --as-of go with --stack. For a matrix, set them in its file."
+            )
         return read_matrix(args.matrix or _default_matrix())
     matrix = read_matrix(args.matrix) if args.matrix else Matrix(Path("--stack"))
     terms = {term: parse_term(term, "--stack") for term in split_terms(args.stack)}
@@ -121,6 +144,12 @@ def matrix_of(args: argparse.Namespace) -> Matrix:
         axes[parsed[0]] = (parsed[1],)
     if not axes:
         raise InputError('--stack names no package. Write it as --stack "torch==2.6.0 transformers==4.51.3".')
+    if args.checks:
+        matrix = replace(matrix, checks=tuple(dict.fromkeys(args.checks)))
+    if args.ranks:
+        matrix = replace(matrix, ranks=(args.ranks,), cpu_ranks=None)
+    if args.as_of:
+        matrix = replace(matrix, as_of=args.as_of.isoformat())
     return replace(matrix, axes={}, exclude=(), include=(Include(axes),), strategy="full")
 
 

@@ -6,7 +6,7 @@ import sys
 
 from compat.advice import evidence
 from compat.advice.answer import Answer, answer
-from compat.advice.brief import brief
+from compat.advice.brief import brief, details
 from compat.advice.commands import run_command, verify_command
 from compat.advice.question import ask
 from compat.cli.consulting import add_options, read_listing, read_tables
@@ -31,61 +31,47 @@ def execute(args: argparse.Namespace) -> Exit:
     listing = read_listing(args) if args.file or args.python or not args.specs else None
     question = ask(args.specs, listing, args.on)
     tables, today = read_tables(args), datetime.date.today()
-    found = answer(question, tables, today)
-    verdict = found.verdict
+    found = answer(question, tables)
 
     command = None
-    if verdict.answer == "unknown":
-        installed = not args.specs and not args.file
-        command = (
-            verify_command(question, args.python or sys.executable)
-            if installed
-            else run_command(question, tables, verdict.packages if verdict.doubt != "differing" else ())
-        )
-    lines, closing = (
-        [*brief(found, today), *(listing.notes if listing else ())],
-        command and f"To test it: {command}",
-    )
-    details = _details(found) if args.json or args.verbose else []
+    if not found.row and not args.specs and not args.file:
+        command = verify_command(question, args.python or sys.executable)
+    elif not found.row:
+        command = run_command(question, tables, [name for each in found.breaks for name in each.when])
+    lines = [*brief(found, today), *(listing.notes if listing else ())]
+    closing = command and f"To test it: {command}"
+    more = list(details(found, today)) if args.json or args.verbose else []
     if args.json:
         emit_json(
-            _document(found) | {"command": command, "reasons": [*lines, *filter(None, [closing]), *details]}
+            _document(found) | {"command": command, "reasons": [*lines, *filter(None, [closing]), *more]}
         )
     else:
-        show(lines, closing, details, verbose=args.verbose)
-    return _EXITS[verdict.answer]
-
-
-def _details(found: Answer) -> list[str]:
-    tables = found.knowledge.tables
-    rows = [*(match.row for match in found.verdict.evidence[:1]), *found.repairs]
-    locks = (evidence.files(row, tables) for row in rows)
-    untested = (
-        [f"All that is not tested: {', '.join(names)}"] if (names := found.prediction.untested)[6:] else []
-    )
-    unknown = [f"unknown: {found.summary}"] if found.verdict.answer == "unknown" else []
-    return [*unknown, *found.details, *untested, *(line for lines in locks for line in lines)]
+        show(lines, closing, more, verbose=args.verbose)
+    return _EXITS[found.verdict.answer]
 
 
 def _document(found: Answer) -> dict[str, object]:
-    question, tables, verdict = found.knowledge.question, found.knowledge.tables, found.verdict
+    question, tables, verdict = found.question, found.tables, found.verdict
     differences = verdict.evidence[0].differences if verdict.evidence else {}
+    fix = " or ".join(" ".join(evidence.specs_of(each.moves)) for each in found.fixes[:2]) or None
     return {
         "versions": question.versions,
         "verdict": verdict.answer,
-        "device": found.device,
+        "device": found.row["device"] if found.row else None,
         "predicted": found.predicted,
-        "untested": list(found.prediction.untested),
+        "parts": found.parts,
+        "untested": found.assessment.untested,
         "breaks": [
-            {"when": each["when"], "checks": each["checks"], "text": each["text"], "fix": found.fix_for(each)}
-            for each in found.prediction.breaks
+            {"id": each.id, "when": each.when, "checks": each.checks, "text": each.text, "fix": fix}
+            for each in found.breaks
         ],
+        "fixes": [each.moves for each in found.fixes],
         "ranges": dict(question.ranges),
-        "works": dict(found.works),
+        "works": found.works,
         "predicted_from": found.predicted_from,
         "evidence": [evidence.summary(match.row, tables) for match in verdict.evidence[:10]],
         "differences": [{"package": name, **d._asdict()} for name, d in differences.items()],
         "nearest": [evidence.summary(row, tables) for row in found.nearest],
         "repairs": [evidence.summary(row, tables) for row in found.repairs],
-        "warnings": list(found.warnings),
+        "warnings": evidence.warnings_for(question, verdict, tables),
     }

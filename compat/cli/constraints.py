@@ -2,9 +2,9 @@
 
 import argparse
 
+from compat.advice.assessment import Assessment
 from compat.advice.constraints import Constraint, constraints
 from compat.advice.evidence import specs_of
-from compat.advice.knowledge import Knowledge
 from compat.advice.question import ask
 from compat.cli.consulting import add_options, read_listing, read_tables
 from compat.cli.output import emit_json, say
@@ -29,9 +29,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def execute(args: argparse.Namespace) -> Exit:
     listing = read_listing(args) if args.file or args.python or not args.specs else None
     question = ask(args.specs, listing, args.on)
-    knowledge = Knowledge(question, read_tables(args))
-    found = constraints(knowledge)
-    pins = {name: question.pins[name] for name in in_order(question.versions.keys() & knowledge.tables.named)}
+    tables = read_tables(args)
+    found = constraints(Assessment(question, tables))
+    pins = {name: question.pins[name] for name in in_order(question.versions.keys() & tables.named)}
     if args.json:
         emit_json({"versions": pins, "constraints": list(map(_document, found))})
     else:
@@ -53,7 +53,7 @@ def execute(args: argparse.Namespace) -> Exit:
 
 def _line(found: Constraint) -> str:
     # A backslash at the end would join the next line to this comment, and a path in a reason is not ASCII everywhere.
-    reason = shorten(plain(found.because["text"]), _LONGEST_REASON).replace("…", "...").rstrip("\\")
+    reason = shorten(plain(found.because.text), _LONGEST_REASON).replace("…", "...").rstrip("\\")
     reason = reason.encode("ascii", "replace").decode()
     if found.specifier:
         return f"{plain(found.package + found.specifier)}  # {reason}"
@@ -61,5 +61,5 @@ def _line(found: Constraint) -> str:
 
 
 def _document(found: Constraint) -> dict[str, object]:
-    because = {key: found.because.get(key) for key in ("when", "checks", "text")}
+    because = {key: getattr(found.because, key) for key in ("id", "when", "checks", "text")}
     return {"package": found.package, "specifier": found.specifier, **because}

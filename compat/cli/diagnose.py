@@ -17,7 +17,7 @@ from compat.diagnosis.model import Diagnosis, QuotedLine
 from compat.diagnosis.rules import rulebook
 from compat.errors import Exit
 from compat.rows.schema import Incompatibility
-from compat.rows.wording import releases_text
+from compat.rows.wording import releases_text, works_with
 
 _MOST_KNOWN = 3
 
@@ -35,9 +35,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def execute(args: argparse.Namespace) -> Exit:
     diagnosis = diagnose_files(args.logs)
-    known = known_errors(diagnosis, Tables.load(args.table).statements)[:_MOST_KNOWN]
+    known = known_errors(diagnosis, Tables.load(args.table).fitted[0])[:_MOST_KNOWN]
     if args.json:
-        keys = ("when", "checks", "text", "fix")
+        keys = ("id", "when", "checks", "text", "fix", "works_with", "also")
         emit_json(asdict(diagnosis) | {"breaks": [{key: each.get(key) for key in keys} for each in known]})
     else:
         print(_report(diagnosis, known))
@@ -53,11 +53,11 @@ def _report(diagnosis: Diagnosis, known: Sequence[Incompatibility]) -> str:
         lines.append(f"Package: {printable(diagnosis.packages[0])}")
     if diagnosis.alternatives:
         lines.append(f"It could also be: {', '.join(diagnosis.alternatives)}")
-    lines += ["", "Known incompatibility:"] if known else []
-    for statement in known:
-        fix = f" It works with {statement['fix']}." if statement.get("fix") else ""
-        text = f"This error comes with {releases_text(statement['when'])}.{fix}"
-        lines.append(_wrapped(printable(text)))
+    for each in known:
+        lines += ["", f"Known break {printable(each['id'])}:"]
+        for found in (each, *each["also"]):
+            fix = f" It works with {works}." if (works := works_with(found)) else ""
+            lines.append(_wrapped(printable(f"This error comes with {releases_text(found['when'])}.{fix}")))
     for heading, quotes in (
         ("Evidence", diagnosis.evidence),
         ("Only consequences", diagnosis.consequences),

@@ -4,60 +4,121 @@ import argparse
 import datetime
 import os
 import shlex
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
-from compat.advice import evidence
-from compat.advice.brief import basis, untested_line
+from compat.advice import evidence, package_index
+from compat.advice.brief import basis, doubt, uncovered_clause
 from compat.advice.commands import run_command, try_command
-from compat.advice.evidence import listed
-from compat.advice.knowledge import Knowledge
-from compat.advice.other_packages import other_packages
-from compat.advice.question import Question, ask
-from compat.advice.tables import Tables
-from compat.advice.upgrade import Upgrade, obstacles, plan
+from compat.advice.question import ask
+from compat.advice.upgrade import Planner, Upgrade
 from compat.cli.consulting import add_options, read_listing, read_tables
 from compat.cli.output import emit_json
 from compat.cli.screen import show
 from compat.errors import Exit
+from compat.ordering import same
 from compat.rows import wording
+from compat.rows.wording import joined, listed
 from compat.versions import PSEUDO
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("specs", nargs="+", metavar="SPEC", help='what you want, such as "transformers>=5"')
+    parser.add_argument(
+        "specs",
+        nargs="+",
+        metavar="SPEC",
+        help='what you want: "transformers>=5", or trl for its newest that works',
+    )
     add_options(parser)
     parser.add_argument(
         "--offline",
         action="store_true",
         default=os.environ.get("UV_OFFLINE", "").lower() in ("1", "true"),
-        help="do not ask the package index what your other packages require",
+        help="do not ask the package index what your other packages require, nor have uv resolve the plan",
     )
 
 
 def execute(args: argparse.Namespace) -> Exit:
     wanted, listing = ask(args.specs, on=args.on), read_listing(args)
-    now, tables, today = ask([], listing, args.on), read_tables(args), datetime.date.today()
-    upgrade, blocking = plan(wanted, now, tables, today), []
-    unread: Collection[str] = ()
-    if upgrade and any(map(now.has, upgrade.moves)):
-        others = other_packages(Knowledge(now, tables), offline=args.offline)
-        unread, after = others.unread, Knowledge(upgrade.knowledge.question, tables, others.declared)
-        conflicts = after.conflicts(after.question.pins)
-        blocking = [each for each in conflicts if each["when"].keys() & upgrade.moves.keys()]
-        if blocking and (careful := plan(wanted, now, tables, today, others.declared)):
-            upgrade, blocking = careful, []
-    if upgrade is None:
-        return _refuse(args, wanted, now, run_command(ask(args.specs, listing, args.on), tables), tables)
+    now, tables = ask([], listing, args.on), read_tables(args)
 
-    warnings = [f"{each['reason']}, so it must move too." for each in blocking] + list(upgrade.warnings)
-    lines = [*_lines(upgrade, unread), *(f"Warning: {text}" for text in warnings), *listing.notes]
+    def refuse(reasons: Iterable[str]) -> Exit:
+        return _refuse(args, list(reasons), run_command(ask(args.specs, listing, args.on), tables))
+
+    planner = Planner(wanted, now, tables)
+    upgrade = planner.plan()
+    if upgrade is None:
+        return refuse(planner.obstacles())
+    unread, warnings = set(package_index.other_packages(planner.before)), []
+    if upgrade.moves and args.offline:
+        warnings.append(
+            "uv has not resolved this plan, so packages that the table does not know may move too."
+        )
+    elif upgrade.moves:
+        declared = package_index.read_requirements(planner.before)
+        unread -= declared.keys()
+        careful = Planner(wanted, now, tables, declared)
+        plan = careful.plan()
+        # Where one of their other packages forbids every way, uv may find a release of it that does not.
+        planner, upgrade = (careful, plan) if plan else (planner, upgrade)
+        resolved, complaint = _as_resolved(upgrade, planner, {*declared, *tables.declared})
+        if not resolved and not plan:
+            return refuse(careful.obstacles())
+        if not resolved and _resolves_now(upgrade, {*declared, *tables.declared}):
+            return refuse(
+                [f"The table's plan is {' '.join(evidence.specs_of(upgrade.moves))}, but: {complaint}"]
+            )
+        upgrade = resolved or upgrade
+        warnings += (
+            [] if resolved else [f"uv could not confirm this plan, nor your present pins: {complaint}"]
+        )
+    _report(args, upgrade, unread, [*upgrade.warnings(datetime.date.today()), *warnings], listing.notes)
+    return Exit.YES
+
+
+def _as_resolved(upgrade: Upgrade, planner: Planner, readable: Collection[str]) -> tuple[Upgrade | None, str]:
+    """Return the plan with the further moves that uv makes, or else what uv complains of."""
+    question, model = upgrade.after.question, upgrade.after.assessment.model
+    packages = [name for name in question.versions if name in readable or name in upgrade.moves]
+    held = {*upgrade.moves, *model.chosen, *upgrade.after.tables.declared}
+    found = package_index.resolve(question, [name for name in packages if name not in PSEUDO], held)
+    if not found.versions:
+        return None, found.complaint
+    theirs = upgrade.before.question.versions
+    more = {
+        n: v
+        for n, v in found.versions.items()
+        if n in theirs and not same(v, upgrade.moves.get(n, theirs[n]))
+    }
+    why = dict.fromkeys(more, "uv moves it to fit the others") | {
+        each.package: each.why for each in upgrade.changes
+    }
+    return planner.moving(upgrade.moves | more, why), ""
+
+
+def _resolves_now(upgrade: Upgrade, readable: Collection[str]) -> bool:
+    question = upgrade.before.question
+    packages = [
+        name for name in {*question.versions, *question.ranges} - {*question.unreleased} if name in readable
+    ]
+    return bool(package_index.resolve(question, packages, ()).versions)
+
+
+def _report(
+    args: argparse.Namespace,
+    upgrade: Upgrade,
+    unread: Collection[str],
+    warnings: list[str],
+    notes: Iterable[str],
+) -> None:
+    tables, row = upgrade.after.tables, upgrade.row
+    lines = [*_lines(upgrade, unread), *(f"Warning: {text}" for text in warnings), *notes]
     packages = {name: version for name, version in upgrade.moves.items() if name not in PSEUDO}
     file = str(args.file) if args.file and str(args.file) != "-" else None
     command = try_command(packages, file) if packages else None
     closing = command and f"To prove it on your own lock: {command}"
-    details = list(evidence.describe(upgrade.row, tables)) if upgrade.row else []
-    if upgrade.row and (args.json or args.verbose):
-        details += evidence.files(upgrade.row, tables)
+    details = list(evidence.describe(row, tables)) if row else []
+    if row and (args.json or args.verbose):
+        details += evidence.files(row, tables)
     if args.json:
         reasons = [*lines, *details, *filter(None, [closing])]
         more = {
@@ -69,79 +130,60 @@ def execute(args: argparse.Namespace) -> Exit:
         emit_json(_document(upgrade) | more)
     else:
         show(lines, closing, details, verbose=args.verbose)
-    return Exit.YES
 
 
 def _lines(upgrade: Upgrade, unread: Collection[str]) -> Iterator[str]:
-    knowledge, prediction, row = upgrade.knowledge, upgrade.prediction, upgrade.row
+    after, row = upgrade.after.assessment, upgrade.row
     size = (
         f"Move {wording.count(len(upgrade.changes), 'package')}" if upgrade.changes else "Nothing has to move"
     )
-    unrun = sorted(upgrade.moves.keys() - knowledge.tables.named - {*PSEUDO})
-    without = f", but without {evidence.joined(unrun)}," if unrun else ""
-    yield f"{size}. " + (
-        f"A stack with these{without} was {evidence.standing(row)}." if row else "That is likely to work."
-    )
-    for change in upgrade.changes:
+    if breaks := upgrade.after.breaks:
+        outlook = f"Even then, {evidence.failure(breaks[0], after.stack)}"
+    elif row:
+        outlook = f"A stack with these was {evidence.standing(row)}"
+    elif doubted := after.with_outcome("unknown"):
+        outlook = f"No break is known there, but {doubt(after, doubted, is_all=False)}"
+    else:
+        outlook = "That is likely to work" + " on CPU; no GPU has run it" * upgrade.after.is_other_hardware
+    yield f"{size}. {'; '.join([outlook, *uncovered_clause(after)])}."
+    told = upgrade.changes if len(upgrade.changes) <= 6 else upgrade.changes[:5]
+    for change in told:
         yield f"{change.package} {change.before or 'none'} -> {change.after or 'none'}: {change.why}"
-    pins = knowledge.question.pins
-    if held := [
-        f"{name} {pins[name]} ({', '.join(exact)})"
-        for name in sorted(
-            pins.keys() & knowledge.declared.keys() - knowledge.maps.packages - upgrade.moves.keys()
-        )
-        if (
-            exact := [
-                n + s
-                for n, s in knowledge.requirements(name, pins[name]).items()
-                if n in pins and s.startswith("==")
-            ]
-        )
-    ]:
-        yield f"Staying, with what they require: {listed(held, 3)}."
-    unseen = [
-        n
-        for n in knowledge.tables.chosen.difference(PSEUDO)
-        if row and knowledge.question.has(n) and n not in row["versions"]
-    ]
-    yield from untested_line(list(dict.fromkeys([*sorted(unseen), *prediction.untested])), pins, knowledge)
+    if others := upgrade.changes[len(told) :]:
+        yield f"With them: {', '.join(f'{each.package} {each.after}' for each in others)}."
+    if after.limits:
+        yield f"Keep {joined(name + limit for name, limit in after.limits.items())}: the newest may fail."
     if unread:
-        yield f"Not considered, for want of their metadata: what {listed(unread, 4)} may require."
+        yield f"Not considered, for want of their metadata: what {listed(sorted(unread), 4)} may require."
     if not row:
-        yield from basis(knowledge, pins)
+        yield from basis(after)
 
 
 def _document(upgrade: Upgrade) -> dict[str, object]:
     """A prediction has no row, so its `target` has no id or lock."""
-    tables, question, row = upgrade.knowledge.tables, upgrade.knowledge.question, upgrade.row
-    install = shlex.join(
-        ["pip", "install", *evidence.specs_of({n: v for n, v in upgrade.moves.items() if n not in PSEUDO})]
-    )
+    tables, question, row = upgrade.after.tables, upgrade.after.question, upgrade.row
+    packages = {name: version for name, version in upgrade.moves.items() if name not in PSEUDO}
+    install = shlex.join(["pip", "install", *evidence.specs_of(packages)])
     versions = {name: version for name, version in question.versions.items() if name in tables.named}
     adds_nothing = row and not any(map(question.lacks, row["versions"]))
     return {
         "target": evidence.summary(row, tables) if row else evidence.predicted_summary(versions),
-        "predicted": None if row else "good",
+        "predicted": upgrade.after.predicted,
+        "parts": upgrade.after.parts,
         "changes": [
             {"package": change.package, "from": change.before, "to": change.after, "why": change.why}
             for change in upgrade.changes
         ],
         "added": {},
         "install": tables.install(row) if row and adds_nothing else install if upgrade.moves else None,
-        "untested": list(upgrade.prediction.untested),
+        "untested": upgrade.after.assessment.untested,
     }
 
 
-def _refuse(
-    args: argparse.Namespace, wanted: Question, now: Question, command: str | None, tables: Tables
-) -> Exit:
-    headline = f"No stack that is known or likely to work meets {' '.join(args.specs)}" + (
-        f" on {args.on}" if args.on else ""
-    )
-    knowledge = Knowledge(now, tables)
-    pins = {**now.pins, **wanted.pins}
-    conflicts = [each["text"] for each in knowledge.conflicts(pins) if each["when"].keys() & wanted.explicit]
-    lines, closing = [headline, *conflicts, *obstacles(wanted, tables)], command and f"To test it: {command}"
+def _refuse(args: argparse.Namespace, reasons: list[str], command: str | None) -> Exit:
+    where = f" on {args.on}" if args.on else ""
+    lines = [f"No stack that is known or likely to work meets {' '.join(args.specs)}{where}", *reasons]
+    closing = command and f"To test it: {command}"
     if args.json:
         reasons = [*lines, *filter(None, [closing])]
         emit_json({"target": None, "changes": [], "warnings": [], "command": command, "reasons": reasons})

@@ -23,16 +23,17 @@ def declared_requirements(
 ) -> dict[tuple[str, str], dict[str, str]]:
     """For example {("vllm", "0.10.0"): {"torch": "==2.7.1", "requests": ""}}.
 
-    A package has "" if it is required at any version, or is not in `about`.
+    A name may have one extra: "trl[vllm]". A package has "" if it is required at any version, or is not in `about`.
     A release is left out if it has no wheel, or the index does not give it.
     """
 
     def read(release: tuple[str, str]) -> dict[str, str] | None:
         with suppress(MachineError, ValueError):
-            for file in Target(python).fitting(index.files(*release)):
+            name, _, extra = release[0].removesuffix("]").partition("[")
+            for file in Target(python).fitting(index.files(name, release[1])):
                 if file.is_wheel:
                     lines = parse_email(index.archives.metadata(file))[0].get("requires_dist", [])
-                    return _limits(lines, python, about)
+                    return _limits(lines, python, about, extra)
         return None
 
     releases = list(releases)
@@ -51,9 +52,9 @@ def python_limit(files: Sequence[File]) -> str:
     return ",".join(oldest + newest)
 
 
-def _limits(lines: Iterable[str], python: str, about: Collection[str]) -> dict[str, str]:
-    """Those that hold on Linux, with no extra chosen."""
-    machine = {"python_version": python, "python_full_version": f"{python}.0", "extra": ""}
+def _limits(lines: Iterable[str], python: str, about: Collection[str], extra: str) -> dict[str, str]:
+    """Return the requirements that hold on Linux."""
+    machine = {"python_version": python, "python_full_version": f"{python}.0", "extra": extra}
     machine |= {"sys_platform": "linux", "platform_system": "Linux", "os_name": "posix"}
     limits: dict[str, SpecifierSet] = {}
     for line in lines:

@@ -42,7 +42,7 @@ class Uv:
         command: list[str | Path] = [_binary(), *arguments]
         if "--offline" in arguments or not any(arguments[: len(words)] == words for words in _FETCHING):
             return processes.run(command, env=variables or self.variables, text=text, keep=keep)
-        variables = _system_certificates() | dict(variables or self.variables)
+        variables = system_certificates() | dict(variables or self.variables)
         failures: Counter[frozenset[str]] = Counter()
         blamed: frozenset[str] = frozenset()
         while True:
@@ -81,7 +81,7 @@ class Uv:
         raise MachineError(f"this machine has no Python {version}. Install it: uv python install {version}")
 
 
-def _system_certificates() -> dict[str, str]:
+def system_certificates() -> dict[str, str]:
     """pip trusts them, and uv only if told to. Told so on a machine that has none, it would trust nothing."""
     import ssl
 

@@ -5,8 +5,6 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from pydantic import TypeAdapter
-
 from compat.digest import digest
 from compat.errors import InputError
 from compat.files import write_atomic
@@ -48,6 +46,8 @@ def _files(folder: Path) -> list[Path]:
 
 def _read(path: Path) -> Scope | None:
     """None if another run has just joined it to its own."""
+    from pydantic import TypeAdapter  # here, since `compat check` needs `Scope` and not this
+
     try:
         fields = json.loads(path.read_bytes())
         if fields["format"] > _FORMAT:

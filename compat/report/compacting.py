@@ -20,7 +20,7 @@ from compat.rows.recommended import recommended
 from compat.rows.schema import Result, Table
 
 # No answer rests on these, and `check` would take twice as long to read them. The packs keep them.
-_DETAILS = ("measurements", "loaded", "seconds", "reused_from", "date")
+_DETAILS = ("measurements", "loaded", "used", "seconds", "reused_from", "date")
 
 
 def refuse_as_compact(folder: Path, out: Path) -> None:

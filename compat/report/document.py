@@ -21,6 +21,8 @@ def as_json(table: Table, rows: Sequence[str]) -> str:
         parts.append(f'"checks_digest":{compact(table["checks_digest"])}')
     if "incompatibilities" in table:
         parts.append(_array("incompatibilities", [compact(known) for known in table["incompatibilities"]]))
+    if "evidence" in table:
+        parts.append(_array("evidence", list(map(compact, table["evidence"]))))
     if "maps" in table:
         parts.append(_array("maps", list(map(compact, table["maps"]))))
     if "declared" in table:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from compat.model.publishing import add_model
 from compat.records.ownership import refuse_if_foreign
 from compat.records.packing import drop_logs, pack_old_records, remove_packed, unpack
 from compat.records.scopes import add_scopes, read_scopes
@@ -15,7 +16,6 @@ from compat.rows.facts import checks_digest
 from compat.rows.links import linked_files, without_logs
 from compat.rows.lock_index import LockIndex
 from compat.rows.schema import FORMAT, Table
-from compat.table.findings import add_findings
 
 
 def publish_folder(store: Store, drop_logs_before: str | None = None) -> Table:
@@ -31,7 +31,7 @@ def publish_folder(store: Store, drop_logs_before: str | None = None) -> Table:
         without_logs(rows, unpack(store, linked))
         table: Table = {"format": FORMAT, "checks_digest": checks_digest(), "rows": rows}
         add_scopes(store.folder)
-        add_findings(table, read_scopes(store.folder), pins := pins_in(store))
+        add_model(table, pins := pins_in(store), read_scopes(store.folder).values())
         publish(table, store.folder, pins)
         remove_packed(store, linked)
         if drop_logs_before:

@@ -7,11 +7,11 @@ from collections.abc import Iterator, Sequence
 from tabulate import tabulate
 
 from compat.planning.stack import in_order
+from compat.report.known_breaks import break_blocks, coverage_blocks
 from compat.report.recommended import markdown_blocks
-from compat.report.survey import is_on_map, survey_blocks
 from compat.report.text import escaped, fenced, link, shorten
 from compat.rows import facts, layout, wording
-from compat.rows.schema import Incompatibility, Result, Row, Table
+from compat.rows.schema import Result, Row, Table
 from compat.rows.wording import count
 
 _MOST_COLUMNS = 9
@@ -43,15 +43,20 @@ def _blocks(table: Table, has_files: bool) -> Iterator[str]:
         return
     yield escaped(wording.scope(rows))
     yield f"{count(len(rows), 'row')}: {wording.tally(rows)}."
+    results = [result for row in rows for result in row["results"]]
+    if earlier := sum(bool(result.get("earlier_version")) for result in results):
+        yield (
+            f"{earlier:,} of the {count(len(results), 'result')} are from an earlier version of their check. "
+            "They count for the parts that they ran."
+        )
     yield from markdown_blocks(rows, is_shipped=not has_files)
     yield from _headlines(rows, has_files)
     surveys = [each for each in table.get("maps", ()) if each["surveyed"]]
-    statements = table.get("incompatibilities", [])
-    yield from survey_blocks(surveys, [each for each in statements if "fix" in each])
+    yield from break_blocks(table.get("incompatibilities", []))
+    yield from coverage_blocks(surveys)
     if surveys and len(rows) > _MOST_ROWS:
-        rows = [row for row in rows if not any(is_on_map(row, each) for each in surveys)]
-        yield "## Other stacks"
-        yield "The stacks behind the maps are too many to list here. `compat check` answers for any of them."
+        yield "The stacks are too many to list here. `compat check` and index.html answer for any of them."
+        return
     families = layout.arranged(rows)
     yield _LEGEND + (_LINKS if has_files else "")
     for title, statuses in _SECTIONS.items():
@@ -62,12 +67,8 @@ def _blocks(table: Table, has_files: bool) -> Iterator[str]:
                 groups[suite == "imports only", row["device"] == "cpu", wording.hardware(row), suite] += (
                     family
                 )
-        known = [each for each in statements if "fix" not in each] if title == "Broken" else []
-        if groups or known:
+        if groups:
             yield f"## {title}"
-        if known:
-            yield "### Known incompatibilities"
-            yield "\n".join(map(_incompatibility, known))
         for (*_, hardware, suite), members in sorted(groups.items()):
             yield f"### {escaped(hardware)}: {escaped(suite)}"
             yield from _group(members, has_files)
@@ -99,11 +100,6 @@ def _headlines(rows: Sequence[Row], has_files: bool) -> Iterator[str]:
         yield "No stack is known to be good."
     elif all(row["device"] == "cpu" for row in best):
         yield "No stack here is known to be good on a GPU."
-
-
-def _incompatibility(known: Incompatibility) -> str:
-    device = "GPU" if known["device"] == "cuda" else "CPU"
-    return f"- {escaped(known['text'])} ({count(len(known['stacks']), 'stack')}, on {device})"
 
 
 def _group(rows: list[Row], has_files: bool) -> Iterator[str]:

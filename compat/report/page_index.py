@@ -10,8 +10,7 @@ from compat.planning.stack import MAIN_PACKAGES, in_order
 from compat.report.document import compact
 from compat.report.text import plain
 from compat.rows import facts, layout, wording
-from compat.rows.schema import Incompatibility, Row, Table
-from compat.table.faults import concerns, held, is_sure
+from compat.rows.schema import Row, Table
 from compat.versions import PSEUDO
 
 _MOST_COLUMNS = 8
@@ -31,7 +30,11 @@ def page_index(table: Table, earlier: Sequence[Row], pins: facts.PinReader) -> d
             repairs[_key(row, row["repair"]["of"])].append(_key(row))
 
     def entry(row: Row) -> dict[str, object]:
-        locked = pins(row) if row["lock"] else {name: held(row, name) or "" for name in facts.named(row)}
+        locked = (
+            pins(row)
+            if row["lock"]
+            else {name: facts.named_version(row, name) or "" for name in facts.named(row)}
+        )
         hidden = named - row["versions"].keys() if row["lock"] else named
         return _summary(row) | {
             "line": line_of[facts.identity(row), row["lock"]],
@@ -60,7 +63,8 @@ def page_index(table: Table, earlier: Sequence[Row], pins: facts.PinReader) -> d
             for row in layout.headlines(rows)
         ],
         "entries": [entry(row) for family in (*layout.arranged(rows), earlier) for row in family],
-        "incompatibilities": [_statement(each, every) for each in table.get("incompatibilities", ())],
+        "incompatibilities": table.get("incompatibilities", []),
+        "evidence": table.get("evidence", []),
         "maps": table.get("maps", []),
         "declared": table.get("declared", {}),
         "companions": sorted(facts.undeclared_needs()),
@@ -77,15 +81,6 @@ def page_index(table: Table, earlier: Sequence[Row], pins: facts.PinReader) -> d
 
 def _newest_first(rows: Sequence[Row], package: str) -> list[str]:
     return sorted({wording.version(row, package) for row in rows}, key=version_key, reverse=True)
-
-
-def _statement(statement: Incompatibility, rows: Sequence[Row]) -> dict[str, object]:
-    return {
-        "checks": [],
-        **statement,
-        "reason": wording.reason_of(statement),
-        "sure": is_sure(statement, rows),
-    }
 
 
 def _key(row: Row, stack_id: str | None = None) -> str:
@@ -120,7 +115,6 @@ def _summary(row: Row) -> dict[str, object]:
         "forces_nccl": row.get("axes", {}).get("nccl", "default") != "default",
         "passed": _parts(row, "pass"),
         "failed": _parts(row, *facts.FAILED),
-        "concerns": list(map(sorted, concerns(row))) if row["status"] in ("broken", "unresolvable") else [],
         "problems": [
             {"where": problem.where, "reason": plain(problem.reason), "log": problem.log}
             for problem in wording.problems(row)

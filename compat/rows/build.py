@@ -1,7 +1,7 @@
 """Rows from records: one for each stack, workload and kind of hardware."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from compat.checks.catalog import specs
@@ -231,7 +231,7 @@ def _on_one_lock(
     record = records[-1]
     found = evidence_for_lock(records, whole_row, evidence, commands)
     suite = _suite(record, found)
-    results = _results(found, evidence)
+    results = _results(found, evidence, record.versions)
     status, reason = _status(record, results, found)
     real = [each for each in found.cells if not each.slot.is_rehearsal]
     # If every verdict comes from earlier runs, the row must not claim the runner that gave none.
@@ -300,7 +300,7 @@ def _suite(record: StackRecord, found: LockEvidence) -> SuiteInfo:
     }
 
 
-def _results(found: LockEvidence, evidence: Evidence) -> list[Result]:
+def _results(found: LockEvidence, evidence: Evidence, named: Collection[str]) -> list[Result]:
     results = []
     imports: list[Answered] = []
     for each in found.cells:
@@ -309,10 +309,10 @@ def _results(found: LockEvidence, evidence: Evidence) -> list[Result]:
         elif each.slot.check == IMPORTS:
             imports.append(each)
         elif each.records:
-            results.append(result_of([each.records], evidence))
+            results.append(result_of([each.records], evidence, named=named))
     unloaded = [skip for skip in found.skips if skip.check == IMPORTS and skip.part]
     if ran := [each.records for each in imports if each.records]:
-        result = result_of(ran, evidence, unloaded)
+        result = result_of(ran, evidence, unloaded, named)
         # While some package is still to be imported, the check has not passed.
         results += [result] if len(ran) == len(imports) or result["outcome"] != "pass" else []
     results += [skipped(skip) for skip in found.skips if not (ran and skip in unloaded)]

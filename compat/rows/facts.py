@@ -12,6 +12,7 @@ from packaging.utils import canonicalize_name
 from compat import checks
 from compat.checks.catalog import specs
 from compat.digest import tree_digest
+from compat.ordering import ABSENT
 from compat.rows.schema import Result, Row
 
 IMPORTS = "imports"
@@ -58,6 +59,18 @@ def parts_of(cell: Cell) -> set[str]:
     }
 
 
+def is_about_a_family(part: str) -> bool:
+    """A fault of one model family is nothing to someone who trains another."""
+    return part.partition("/")[0] == "models"
+
+
+def needs_of_part(name: str) -> tuple[str, ...]:
+    """Return what a part such as "finetune/lora" needs beyond what its check does."""
+    check, _, part = name.partition("/")
+    parts = specs()[check].parts if check in specs() else ()
+    return next((each.needs for each in parts if each.name == part), ())
+
+
 def position(check: str, part: str | None = None) -> tuple[int, str, int]:
     """Built-in checks and their parts as the catalog has them, and then the others by name."""
     known = specs()
@@ -65,6 +78,10 @@ def position(check: str, part: str | None = None) -> tuple[int, str, int]:
         return len(known), check, 0
     parts = [each.name for each in known[check].parts]
     return list(known).index(check), check, parts.index(part) if part in parts else -1
+
+
+def in_catalog_order(parts: Iterable[str]) -> list[str]:
+    return sorted(parts, key=lambda name: (position(*name.split("/", 1)), name))
 
 
 @cache
@@ -83,6 +100,7 @@ def has_loader(package: str) -> bool:
     )
 
 
+@cache
 def undeclared_needs() -> set[tuple[str, str]]:
     """Who needs whom without declaring it."""
     import tomllib  # here, since few answers need it
@@ -126,6 +144,22 @@ def named(row: Row) -> set[str]:
     """The packages that somebody chose for this stack."""
     requirements = [*row.get("extra", []), *(row["repair"]["pins"] if "repair" in row else [])]
     return {*(row.get("axes") or row["versions"]), *filter(None, map(requirement_name, requirements))}
+
+
+def named_version(row: Row, package: str) -> str | None:
+    """Return the version that a row names, without reading its lock. An unresolvable row has only what it asked."""
+    version = row["versions"].get(package)
+    if version is None and row["lock"] is None:
+        pins = (requirement.partition("==") for requirement in row.get("extra", ()))
+        asked = {requirement_name(name): pinned.strip() for name, _, pinned in pins}
+        version = row.get("axes", {}).get(package) or asked.get(package)
+    return None if version in ("", "default", ABSENT) else version
+
+
+def versions_of(row: Row, packages: Iterable[str], pins: PinReader) -> dict[str, str]:
+    """Return the row's version of each package, or `ABSENT`."""
+    locked = pins(row)
+    return {name: named_version(row, name) or locked.get(name, ABSENT) for name in packages}
 
 
 def loaded(row: Row) -> set[str]:

@@ -1,7 +1,8 @@
 """One result of a row, from the records that speak for it."""
 
-from collections.abc import Sequence
-from dataclasses import asdict
+import re
+from collections.abc import Collection, Sequence
+from dataclasses import asdict, replace
 from typing import cast
 
 from compat.records.evidence import Evidence, is_mixed
@@ -21,6 +22,15 @@ _REHEARSALS: dict[ResultOutcome | None, str] = {
 }
 
 
+_OLD_SYSTEM_LIBRARY = re.compile(r"version .(GLIBC|GLIBCXX|CXXABI)_[\d.]+' not found")
+
+
+def _blamed_as_today(record: CheckRecord) -> CheckRecord:
+    """Earlier releases stored a system library that is too old as the stack's failure. It is the machine's error."""
+    is_machines = record.outcome == "fail" and _OLD_SYSTEM_LIBRARY.search(record.reason or "")
+    return replace(record, outcome="error") if is_machines else record
+
+
 def outcome_of(records: Sequence[CheckRecord]) -> ResultOutcome:
     return "flaky" if is_mixed(records) else records[-1].outcome
 
@@ -31,9 +41,13 @@ def _shown(records: Sequence[CheckRecord]) -> CheckRecord:
 
 
 def result_of(
-    parts: Sequence[Sequence[CheckRecord]], evidence: Evidence, unloaded: Sequence[Skip] = ()
+    parts: Sequence[Sequence[CheckRecord]],
+    evidence: Evidence,
+    unloaded: Sequence[Skip] = (),
+    named: Collection[str] = (),
 ) -> Result:
     """Each of `parts` is what `Evidence.standing` gave. Only `imports` has several: one for each package."""
+    parts = [list(map(_blamed_as_today, part)) for part in parts]
     worst = min(
         parts, key=lambda part: (_WORST_FIRST.index(outcome_of(part)), part[-1].reused_from is not None)
     )
@@ -73,6 +87,8 @@ def result_of(
         result["notes"] = notes
     if loaded := {name: version for record in origins for name, version in record.loaded.items()}:
         result["loaded"] = loaded
+    if named and all(record.used is not None for record in origins):
+        result["used"] = [name for name in named if any(name in (each.used or ()) for each in origins)]
     if measured := {name: value for name, value in asdict(origin.measurements).items() if value}:
         if "losses" in measured:
             measured["losses"] = {phase: list(curve) for phase, curve in measured["losses"].items()}

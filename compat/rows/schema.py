@@ -79,6 +79,7 @@ class Result(TypedDict):
     passes: NotRequired[int]
     reused_from: NotRequired[str]  # the record of the run behind it: records/....json
     loaded: NotRequired[dict[str, str]]
+    used: NotRequired[list[str]]  # those of the row's `versions` that the check loaded, if it was traced
     measurements: NotRequired[Measured]
     signalled_by: NotRequired[str]
     transport: NotRequired[str]
@@ -170,18 +171,58 @@ class Row(TypedDict):
     is_earlier_lock: NotRequired[bool]  # never stored: `facts.earlier_locks` made this row from `history`
 
 
-class Incompatibility(TypedDict):
-    """A statement that explains failures, with runs for it and none against it."""
+class WorksWith(TypedDict):
+    """A release that is predicted to work in place of those in a range."""
 
-    text: str  # "lm-eval 0.4.9.2 with transformers 5.0.0 to 5.27.1: ..."
+    package: str
+    version: str
+    only_with: dict[str, list[str]]  # the partner's releases, unless it holds for all of those in the range
+
+
+class Range(TypedDict):
+    """Releases with which some parts fail, or are skipped. No run inside it has passed one of them."""
+
     when: dict[str, list[str]]  # for each package, the lowest and highest version; ["none", "none"] if absent
+    checks: list[str]  # ["finetune/resume"]; empty if the releases do not resolve
+    reason: str  # the error
+    failed: str  # the stacks that gave it, as a set like those of `Evidence`
+    example: str  # the id of a row that shows it
+    ranks: int  # how many that took
+    reproduce: NotRequired[str]  # the `compat run` that shows it
+    works_with: NotRequired[list[WorksWith]]
+
+
+class Incompatibility(Range):
+    """A known break: one error. Its own `when` and `checks` are those of the range with the most failures."""
+
+    id: str  # stays the same while the error and its packages do
+    text: str  # "lm-eval 0.4.9.2 with transformers 5.0.0 to 5.27.1: ..."
+    also: list[Range]  # its other ranges
     cause: str | None
     device: Literal["cpu", "cuda"]
-    checks: NotRequired[list[str]]  # that fail: ["finetune/resume"]
+    gpu: str | None
     stacks: list[str]  # the ids of the rows that it rests on
-    reason: NotRequired[str]  # the error, as the end of `text`
-    fix: NotRequired[str | None]  # "transformers 4.52.1 or peft 0.17.1": the nearest releases that work
-    comes_along: NotRequired[list[str]]  # absent packages that other stacks of these releases got unasked
+    is_guess: bool  # it rests on one failure that names no packages, so it predicts nothing
+    comes_along: list[str]  # absent packages that other stacks of these releases got unasked
+    fix: NotRequired[str | None]  # `works_with` in words: "transformers 4.52.1 or peft 0.17.1"
+
+
+class Evidence(TypedDict):
+    """The passes on one kind of hardware and workload. A set of stacks is a hexadecimal number with a bit for each."""
+
+    device: Literal["cpu", "cuda"]
+    gpu: str | None
+    stacks: int  # how many were run
+    size: int  # the number of bits, which counts refused stacks too
+    chosen: list[str]  # the packages that the stacks name. The others only came along in their locks
+    used: list[str]  # every package that some check loaded
+    releases: dict[str, dict[str, str]]  # for each package and version, the stacks that have it
+    passed: dict[str, str]  # for each part, the stacks that passed it
+    loads: dict[str, list[str]]  # for each part, the packages that it loads
+    ignores: dict[str, list[str]]  # for each part, the packages that it has had at hand and never loaded
+    needs: dict[str, list[str]]  # for each check of the user's, the packages without which it does not apply
+    pairs: dict[str, list[str]]  # "peft transformers": the checks that a survey ran for this pair
+    skips: list[Range]
 
 
 class Layer(TypedDict):
@@ -220,5 +261,6 @@ class Table(TypedDict):
     checks_digest: NotRequired[str]  # of the built-in checks' files, in the compat that wrote the table
     rows: list[Row]
     incompatibilities: NotRequired[list[Incompatibility]]
+    evidence: NotRequired[list[Evidence]]
     maps: NotRequired[list[Map]]
     declared: NotRequired[Declared]

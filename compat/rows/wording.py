@@ -17,7 +17,7 @@ from compat.rows.facts import (
     position,
     with_outcome,
 )
-from compat.rows.schema import Failure, Incompatibility, Note, Result, Row
+from compat.rows.schema import Failure, Note, Range, Result, Row
 
 # A status, with good split by what it is evidence for. In the order in which they are listed.
 KINDS = {
@@ -307,6 +307,8 @@ def activities(parts: Collection[str]) -> list[str]:
             words += dict.fromkeys(part for part in parts if part.partition("/")[0] == check)
         elif check in parts or all(f"{check}/{p.name}" in parts or p.rehearsed_on_cpu for p in spec.parts):
             words.append(spec.activity or check)
+        elif sum(part.startswith(f"{check}/") for part in parts) > max(3, len(spec.parts) // 2):
+            words.append(f"most of {spec.activity or check}")
         else:
             words += [p.activity or f"{check}/{p.name}" for p in spec.parts if f"{check}/{p.name}" in parts]
     return words
@@ -321,8 +323,33 @@ def releases_text(when: Mapping[str, Sequence[str]]) -> str:
     return text + (f" without {' or '.join(absent)}" if absent else "")
 
 
-def reason_of(statement: Incompatibility) -> str:
-    return statement.get("reason") or statement["text"].partition(": ")[2]
+def fails(parts: Collection[str], cause: str | None = None) -> str:
+    """ "SFT and DPO fail", or for a silent fault, "SFT gives wrong results"."""
+    words = activities(parts) or ["installing"]
+    verb = "give" if cause == "wrong-result" else "fail"
+    return f"{joined(words, 4)} {verb}{'' if words[1:] else 's'}{' wrong results' if verb == 'give' else ''}"
+
+
+def works_with(found: Range) -> str:
+    """ "peft 0.13.2, or transformers 4.43.4 (with peft 0.14.0 to 0.15.2)"."""
+    ways = []
+    for each in found.get("works_with", ()):
+        partners = " and ".join(f"{name} {span_text(*ends)}" for name, ends in each["only_with"].items())
+        ways.append(f"{each['package']} {each['version']}" + (f" (with {partners})" if partners else ""))
+    return " or ".join(ways)
+
+
+def listed(items: Iterable[str], most: int = 8) -> str:
+    every = list(items)
+    return ", ".join(every[:most]) + (f" and {len(every) - most} more" if every[most:] else "")
+
+
+def joined(items: Iterable[str], most: int = 6) -> str:
+    """ "SFT, DPO and GRPO"."""
+    every = list(items)
+    if every[most:]:
+        return listed(every, most)
+    return " and ".join(filter(None, [", ".join(every[:-1]), *every[-1:]]))
 
 
 def span_text(lowest: str, highest: str) -> str:

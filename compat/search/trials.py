@@ -6,6 +6,7 @@ from compat.environments.manifests import Manifests, wheel_id
 from compat.errors import MachineError
 from compat.harness import probes
 from compat.locking.lockfile import Lock
+from compat.model.errors import error_of
 from compat.records.evidence import is_mixed
 from compat.records.model import CheckRecord, Slot
 from compat.records.store import Store
@@ -13,7 +14,7 @@ from compat.rows.facts import IMPORTS, Cell
 from compat.rows.standing import cell_of
 from compat.running.engine import Engine
 from compat.running.environments import LockedStack
-from compat.search.faults import Symptom, gist
+from compat.search.faults import Symptom
 
 FLAKY = Symptom("flaky", "", "it both passes and fails")
 NOT_RUN = Symptom("skipped", "", "the check does not apply")
@@ -64,7 +65,7 @@ class Trials:
         trace = store.trace(origin.trace) if origin.trace else None
         reason = last.reason or ""
         return Symptom(
-            last.cause, gist(reason), reason, last.packages, frozenset(trace) if trace else None, last.log
+            last.cause, error_of(reason), reason, last.packages, frozenset(trace) if trace else None, last.log
         )
 
     def touches(self, fault: Symptom, name: str, locks: Iterable[Lock]) -> bool:

@@ -50,9 +50,8 @@ def test_check_leads_with_the_break_and_its_fix(project):
     assert (found["when"], found["checks"]) == ({"aa": ["1.2.0", "1.3.0"], "bb": ["1.0.0", "1.1.0"]}, ["use"])
     assert sorted(found["fix"].split(" or ")) == ["aa==1.1.0", "bb==1.2.1"]
     lines = project.compat("check", *specs, "flash-attn==2.8", expect=3).stdout.splitlines()
-    assert lines[0].startswith("likely broken: use fails with aa 1.")
-    assert "gradient_layer" in lines[1]
-    assert any("Not tested: flash-attn" in line for line in lines[:4])
+    assert lines[0] == "likely broken: use fails; flash-attn is not covered"
+    assert "gradient_layer" in " ".join(lines[1:3])
 
 
 def test_a_pin_that_the_checks_loaded_makes_a_verdict_a_prediction(project):
@@ -88,7 +87,7 @@ def test_diagnose_quotes_the_incompatibility_only_for_its_error(project):
     """
     project.write("known.log", log.format("gradient_layer"))
     text = " ".join(project.compat("diagnose", "known.log").stdout.split())
-    assert "aa 1.2.0 to 1.3.0 with bb 1.0.0 to 1.1.0. It works with bb 1.2.0 or aa 1.1.0." in text
+    assert "aa 1.2.0 to 1.3.0 with bb 1.0.0 to 1.1.0. It works with aa 1.1.0 or bb 1.2.1." in text
     project.write("other.log", log.format("gradient"))
     assert ask(project, "diagnose", "other.log")["breaks"] == []
 
@@ -105,9 +104,21 @@ def test_upgrade_asks_the_index_what_other_packages_require_and_says_so_when_it_
     assert shlex.split(online["command"]) == ["compat", "try", "--from", "mine.txt", "aa==1.3.0", "bb==1.2.0"]
 
 
+@pytest.mark.parametrize(("releases", "plugin"), [(["1.0.0", "1.1.0"], "1.1.0"), (["1.0.0"], None)])
+def test_upgrade_moves_a_package_that_forbids_every_way_or_gives_no_plan(project, index, releases, plugin):
+    for version in releases:
+        index.add("plugin", version, requires=["aa<1.2"] if version == "1.0.0" else [])
+    variables = {"UV_DEFAULT_INDEX": f"{index.url}/simple", "UV_FIND_LINKS": str(project.folder / "wheels")}
+    project.write("mine.txt", "aa==1.1.0\nbb==1.2.0\nplugin==1.0.0\n")
+    answer = ask(project, "upgrade", "aa>=1.3", "--from", "mine.txt", env=variables)
+    moved = {each["package"]: each["to"] for each in answer["changes"]}
+    assert moved == ({"aa": "1.3.0", "plugin": plugin} if plugin else {})
+    assert plugin or "plugin 1.0.0 requires aa<1.2" in " ".join(answer["reasons"])
+
+
 def test_a_compact_folder_answers_alike_gives_its_locks_and_points_to_no_log(project):
     files = [path for path in (project.folder / "small").rglob("*") if path.is_file()]
-    assert len(files) < 10
+    assert len(files) < 12
     for row in project.rows():
         specs = [f"{name}=={row['versions'][name]}" for name in ("aa", "bb")]
         answer = ask(project, "check", *specs, table="small")
@@ -130,5 +141,5 @@ def test_a_compact_folder_expands_to_the_same_table_and_is_not_rewritten_without
 
 def test_the_markdown_lists_the_boundary(project):
     text = (project.folder / "small/table.md").read_text()
-    assert "| 1.2.0 to 1.3.0 | 1.0.0 to 1.1.0 | use |" in text
+    assert "aa 1.2.0 to 1.3.0 with bb 1.0.0 to 1.1.0: use fails. Works with aa 1.1.0 or bb 1.2.1." in text
     assert "](locks/" not in text

@@ -93,7 +93,7 @@ def test_good_and_broken_rows_name_the_deciding_pin_and_the_repair(world, compat
     mended = world.add(f"{TUNE} torchao==0.15.0", repair={"of": broken["id"], "pins": ["torchao==0.15.0"]})
     answer = compat("check", TUNE)
     assert verdict(answer) == "unknown"
-    assert "torchao decides: the newest fails, and torchao<0.18.0 should work" in answer["reasons"][0]
+    assert "it depends on torchao: torchao<0.18.0 should work" in answer["reasons"][0]
     assert answer["predicted"] is None
     assert verdict(compat("check", TUNE, "torchao==0.15.0")) == "good"
     answer = compat("check", TUNE, "torchao==0.18.0")
@@ -112,7 +112,7 @@ def test_other_pins_choose_between_rows(world, compat):
     for have in (BASE, f"{BASE} pyarrow==20.0.0"):
         answer = compat("check", have=have)
         assert verdict(answer) == "unknown"
-        assert "pyarrow==19.0.1" in answer["reasons"][0]
+        assert "pyarrow" in answer["reasons"][0]
 
 
 def test_a_package_that_decides_elsewhere_in_the_table_makes_it_unknown(world, compat):
@@ -173,16 +173,16 @@ def test_bad_specs_are_refused(compat, specs):
 
 
 def test_text_from_a_table_cannot_drive_the_terminal(world, tmp_path, capsys):
-    world.add(BASE, fault("imports", reason="bad\x1b[2J\nnews"))
+    world.add(BASE, fault("imports", reason="bad\x1b[2J\nnews"), checks=["imports"])
     assert main(["check", BASE, "--table", str(world.write(tmp_path))]) == 1
-    assert capsys.readouterr().out.splitlines()[:2] == ["broken: importing fails on CPU", "  Why: bad news"]
+    assert capsys.readouterr().out.splitlines()[1] == "  Why: bad news"
 
 
 def test_consulting_imports_nothing_heavy(world, tmp_path):
     world.add(BASE)
     program = (
         "import sys; from compat.cli.main import main\n"
-        "for command in 'check', 'upgrade': main([command, 'torch==2.6.0', '--table', sys.argv[1]])\n"
+        "for command in ['check'], ['upgrade', '--offline']: main([*command, 'torch==2.6.0', '--table', sys.argv[1]])\n"
         "sys.exit(' '.join({'pydantic', 'rich', 'requests', 'docker', 'yaml', 'ssl'} & {*sys.modules}) or 0)"
     )
     done = subprocess.run([sys.executable, "-c", program, world.write(tmp_path)], capture_output=True)

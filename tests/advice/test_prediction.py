@@ -1,7 +1,6 @@
 import pytest
 
-from compat.advice.knowledge import Knowledge
-from compat.advice.prediction import predict
+from compat.advice.answer import answer as answer_to
 from compat.advice.question import ask
 from compat.advice.tables import Tables
 from compat.envfiles.listing import Listing
@@ -15,8 +14,8 @@ def test_most_unseen_stacks_are_predicted_and_rightly(seed, diagnosed, tmp_path)
     tables = Tables.load([str(world.write(tmp_path))])
     right = []
     for stack in (unseen() for _ in range(30)):
-        if (prediction := predict(Knowledge(ask([], Listing(stack, complete=True)), tables))).outcome:
-            right.append(prediction.outcome == ("broken" if true_faults(stack) else "good"))
+        if predicted := answer_to(ask([], Listing(stack, complete=True)), tables).predicted:
+            right.append(predicted == ("broken" if true_faults(stack) else "good"))
     assert len(right) >= 24
     assert sum(right) >= 0.9 * len(right)
 
@@ -35,7 +34,8 @@ def test_a_prediction_stands_beside_unknown_with_its_runs(world, compat):
     ("specs", "predicted"),
     [
         ("torch==2.5.1 transformers==4.46.0", "good"),
-        ("torch==2.5.0 transformers==4.46.3 python==3.13 flash-attn==2.7", "good"),
+        ("torch==2.5.0 transformers==4.46.3 python==3.13", "good"),
+        ("torch==2.5.1 transformers==4.46.0 flash-attn==2.7", None),
         ("torch==2.5.1 transformers==4.48.0", None),  # no release of its series has run
         ("torch==2.9.1 transformers==4.46.0", None),
         ("torch==2.5.1 transformers>=4.46", None),

@@ -1,8 +1,6 @@
-from datetime import date
-
 from compat.advice.question import Question
 from compat.advice.tables import Tables
-from compat.advice.upgrade import plan
+from compat.advice.upgrade import Planner
 from tests.advice.world import fault
 
 MINE = "torch==2.6.0 transformers==4.51.3 lm-eval==0.4.8"
@@ -31,11 +29,11 @@ def test_the_fewest_changes_each_with_its_reason(world, compat):
 
 def test_a_pin_that_the_target_rules_out_moves_with_it(world, tmp_path):
     world.add("torch==2.6.0 transformers==5.0.0", locked="huggingface-hub==1.3.0")
-    declared = {"transformers": {"5.0.0": {"huggingface-hub": ">=1.0"}}, "huggingface-hub": {}}
+    declared = {"transformers": {"5.0.0": {"huggingface-hub": ">=1.0"}}, "huggingface-hub": {"1.3.0": {}}}
     tables = Tables.load([str(world.write(tmp_path, declared=declared))])
     mine = Question({"torch": "2.6.0", "transformers": "4.51.3", "huggingface-hub": "0.30.2"})
     wanted = Question({}, ranges={"transformers": ">=5"}, explicit=frozenset({"transformers"}))
-    assert plan(wanted, mine, tables, date.today()).moves == {
+    assert Planner(wanted, mine, tables).plan().moves == {
         "transformers": "5.0.0",
         "huggingface-hub": "1.3.0",
     }
@@ -51,7 +49,7 @@ def test_a_stack_without_one_of_the_packages_or_with_a_smaller_suite_is_the_last
     world.add("torch==2.6.0 transformers==5.0.0 lm-eval==0.4.8", checks=["imports"])
     assert "Only its imports" in compat("upgrade", "transformers>=5", have=MINE)["text"]
     world.add("torch==2.6.0 transformers==5.0.0")
-    assert "Not tested: lm-eval 0.4.8" in compat("upgrade", "transformers>=5", have=MINE)["text"]
+    assert "lm-eval is not covered" in compat("upgrade", "transformers>=5", have=MINE)["text"]
     whole = world.add("torch==2.9.1 transformers==5.0.0 lm-eval==0.4.13")
     assert compat("upgrade", "transformers>=5", have=MINE)["target"]["id"] == whole["id"]
 
@@ -84,5 +82,5 @@ def test_with_no_target_it_says_what_blocks_it(world, compat):
     assert (answer["exit"], answer["target"], answer["changes"]) == (3, None, [])
     assert "AutoModelForVision2Seq" in answer["text"]
     answer = compat("upgrade", "torch>=2", "--on", "cuda", have=MINE)
-    assert answer["exit"] == 3
-    assert "only on other hardware: CPU" in answer["text"]
+    assert (answer["target"]["id"], answer["predicted"]) == (None, None)
+    assert "no GPU has run it" in answer["reasons"][0]

@@ -83,5 +83,5 @@ def test_table_imports_no_resolver_or_runner(project):
     program = "import sys; from compat.cli.main import main; main(['table', 'old']); print(*sys.modules)"
     output = subprocess.check_output([sys.executable, "-c", program], cwd=project.folder, text=True)
     loaded = set(output.splitlines()[-1].split())
-    assert "compat.table.build" in loaded
+    assert "compat.report.folder" in loaded
     assert not loaded & {"compat.locking.resolvers", "compat.running", "docker", "submitit", "requests"}

@@ -26,6 +26,7 @@ def frozen(project):
 @pytest.fixture
 def ask(frozen, capsys, monkeypatch):
     monkeypatch.chdir(frozen.folder)
+    monkeypatch.setenv("UV_OFFLINE", "1")
 
     def command(*arguments):
         code = main([*arguments, "--json"])
@@ -93,9 +94,9 @@ def test_check_and_upgrade_answer_from_them(ask, republished):
         f"built-in/{next(r for r in released_rows('built-in') if r['versions']['torch'] == '2.6.0')['lock']}"
     )
     assert ask("upgrade", "trl", "--from", lock, "--table", "suites")["exit"] == 3
-    for command in (["check"], ["upgrade", "transformers>=5"]):
-        answer = ask(*command, "--from", lock, "--table", "built-in")
-        assert (answer["exit"], "earlier version of the check" in " ".join(answer["reasons"])) == (0, True)
+    answer = ask("check", "--from", lock, "--table", "built-in")
+    assert (answer["exit"], "earlier version of the check" in " ".join(answer["reasons"])) == (0, True)
+    assert ask("upgrade", "transformers>=5", "--from", lock, "--table", "built-in")["exit"] == 0
 
 
 def test_a_folder_that_names_an_unknown_runner_opens(frozen, ask):

@@ -60,14 +60,7 @@ def survey(size):
         [H100, {}],
     )
     rows = [_surveyed(number, *choice) for number, choice in enumerate(itertools.islice(axes, size))]
-    known = {
-        "text": "torch 2.4.1 with transformers 5.5.4 to 5.27.1: torch has no attribute 'accelerator'",
-        "when": {"torch": ["2.4.1", "2.4.1"], "transformers": ["5.5.4", "5.27.1"]},
-        "cause": "api-mismatch",
-        "device": "cpu",
-        "stacks": [r["id"] for r in rows if r["status"] == "broken" and r["device"] == "cpu"],
-    }
-    return table(*rows, incompatibilities=[known])
+    return table(*rows)
 
 
 def _surveyed(number, lm_eval, torchtune, transformers, torch, hardware):

@@ -99,11 +99,18 @@ def test_an_nccl_override_on_cpu_shows_only_that_it_loads():
 
 def test_a_repair_stands_under_the_stack_it_mends_and_incompatibilities_above_both():
     mended = row("mended", versions={"torchao": "0.15.0"}, repair={"of": "bad", "pins": ["torchao==0.15.0"]})
-    known = {"text": "a with b: no", "when": {}, "cause": None, "device": "cpu", "stacks": ["bad"]}
+    known = {
+        "text": "a with b: no",
+        "when": {"a": ["1", "2"]},
+        "cause": None,
+        "device": "cpu",
+        "stacks": ["bad"],
+    }
+    known |= {"id": "a-1", "reason": "no", "checks": ["use"], "also": [], "is_guess": False}
     text = markdown(mended, row("other", "broken"), row("bad", "broken"), incompatibilities=[known])
     lines = text.splitlines()
     assert "good with torchao==0.15.0" in lines[lines.index(line_of(text, "bad")) + 1]
-    assert text.index("## Broken") < text.index("a with b: no (1 stack, on CPU)") < text.index("<sub>other")
+    assert text.index("**no** (a-1; 1 stack on CPU)") < text.index("## Broken") < text.index("<sub>other")
 
 
 def test_any_package_is_an_axis_and_too_many_spill_into_the_details():

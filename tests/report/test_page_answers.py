@@ -16,8 +16,8 @@ from compat.advice.question import ask
 from compat.advice.tables import Tables
 from compat.cuda_facts import SHIPPED
 from compat.envfiles.reader import read_environment
+from compat.model.publishing import add_model
 from compat.report.publish import publish
-from compat.table.findings import add_findings
 from tests.advice import world as worlds
 
 pytestmark = pytest.mark.browser
@@ -123,7 +123,7 @@ def test_the_page_and_check_give_the_same_answers_from_the_survey(page, survey):
 def test_the_page_and_check_give_the_same_answers_from_a_plain_matrix(page):
     world, _ = worlds.survey(3)
     table = {"format": 1, "rows": world.rows}
-    add_findings(table, {}, world.pins)
+    add_model(table, world.pins)
     publish(table, world.write(page.folder), world.pins)
     page.visit((page.folder / "index.html").as_uri())
     compare(page, Tables.load([str(page.folder)]), page.folder)

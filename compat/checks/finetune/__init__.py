@@ -17,7 +17,7 @@ SPEC = Spec(
     companions=("torch", "peft", "accelerate", "datasets"),
     optional=("peft", "accelerate", "datasets"),
     imports_part="transformers",
-    activity="Trainer",
+    activity="training",
     memory_per_rank=900 * MIB,
     uses_workload=True,
 )

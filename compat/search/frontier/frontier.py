@@ -18,7 +18,7 @@ from compat.planning.selection import Selection
 from compat.planning.stack import Stack
 from compat.rows.schema import Declared
 from compat.running.packages import Packages
-from compat.table.suspects import Names
+from compat.search.frontier.survey import Names
 from compat.versions import PSEUDO
 
 
@@ -32,15 +32,6 @@ class MapArea:
     ]  # for each package: its releases, oldest first, and their times
     pairs: Sequence[Names]
     declared: Declared  # with "" for a package that is required at any version
-
-    @property
-    def uses(self) -> set[Names]:
-        """Pairs of which the first package is built on the second. transformers does not declare torch."""
-        required = ((name, limits) for name, each in self.declared.items() for limits in each.values())
-        on_torch = {(name, "torch") for name in self.uploads}
-        return on_torch | {
-            (name, other) for name, limits in required for other in limits if other in self.uploads
-        }
 
     @property
     def fixed(self) -> dict[str, str]:
@@ -93,10 +84,12 @@ def _declared(packages: Packages, python: str, mapped: Mapping[str, Iterable[str
     for wanted in map(Requirement, packages.matrix.metadata_only):
         name: str = canonicalize_name(wanted.name)
         available = packages.index.available(name, Target(python))
-        releases.setdefault(name, [version.public for version in wanted.specifier.filter(available)])
+        versions = [version.public for version in wanted.specifier.filter(available)]
+        for key in [f"{name}[{extra}]" for extra in sorted(wanted.extras)] or [name]:
+            releases.setdefault(key, versions)
     every = ((name, version) for name, versions in releases.items() for version in versions)
     declared: Declared = {}
     for (name, version), limits in declared_requirements(packages.index, every, python, releases).items():
-        pythons = python_limit(packages.index.files(name, version))
+        pythons = python_limit(packages.index.files(name.partition("[")[0], version))
         declared.setdefault(name, {})[version] = limits | ({"python": pythons} if pythons else {})
     return declared

@@ -13,8 +13,7 @@ from compat.running.engine import Tested
 from compat.running.run import Run
 from compat.search.frontier.frontier import MapArea
 from compat.search.frontier.planner import Planner, StackPins, by_torch
-from compat.search.frontier.survey import Survey, meetings, months_of
-from compat.table.suspects import Names
+from compat.search.frontier.survey import Names, Survey, meetings, months_of
 
 
 @dataclass(frozen=True)
@@ -39,8 +38,9 @@ class MapLedger:
             if all(value in rule[axis] for axis, value in fixed if axis in rule)
         ]
         found = meetings(area.pairs, area.uploads, run.checklist.checks.values())
-        self._survey = Survey(months_of(area.uploads), found, rules, area.declared, area.uses)
-        self._planner = Planner(self._survey, pins_in(store))
+        self._survey = Survey(months_of(area.uploads), found, rules, area.declared)
+        self._pins = pins_in(store)
+        self._outdated: dict[str, Row] = {}  # that lack a result of today's checks
         self._last: list[StackPins] = []
         self.tested: dict[str, Tested] = {}
         for _, records in sorted(store.stacks.items()):
@@ -53,12 +53,12 @@ class MapLedger:
                 stack, has_results = Stack.recorded(record), _has_results_there if like else _has_results_here
                 if self.holds(stack) and has_results(run, record, self.checks(stack)):
                     self.note(run.engine.tested(stack, record))
+                elif self.holds(stack) and record.state == "locked":
+                    self._outdated[stack.id] = run.engine.tested(stack, record).row
 
     @property
     def scope(self) -> Scope:
-        pairs = {" ".join(sorted(meeting.pair)): list(meeting.checks) for meeting in self._survey.meetings}
-        releases = {name: list(versions) for name, versions in self._area.uploads.items()}
-        return Scope(self._area.fixed["python"], pairs, releases, self._area.declared)
+        return self._survey.scope(self._area.fixed["python"])
 
     def holds(self, stack: Stack) -> bool:
         """Whether it is like the stacks of this map. A refusal counts whatever date it was found under."""
@@ -73,6 +73,7 @@ class MapLedger:
     def note(self, tested: Tested) -> None:
         if self.holds(tested.stack):
             self.tested[tested.stack.id] = tested
+            self._outdated.pop(tested.stack.id, None)
 
     def hindered(self) -> list[Stack]:
         """The stacks on which the machine kept some part from running."""
@@ -80,15 +81,19 @@ class MapLedger:
         return [each.stack for each in erred]
 
     def next_stacks(self, most: int | None) -> list[Stack]:
-        self._last = by_torch(self._planner.next_stacks(self._rows(), most), self._last)
+        self._last = by_torch(self._planner().next_stacks(most), self._last)
         return list(map(self._area.stack, self._last))
 
     def coverage(self) -> list[PairCoverage]:
-        known, python = self._planner.round(self._rows()), self._area.fixed["python"]
-        return [PairCoverage(m.pair, python, **vars(known.shares(m))) for m in self._survey.meetings]
+        python, shares = self._area.fixed["python"], self._planner().coverage()
+        return [
+            PairCoverage(meeting.pair, python, each["g"], each["b"], each["."]) for meeting, each in shares
+        ]
 
-    def _rows(self) -> list[Row]:
-        return [each.row for each in self.tested.values()]
+    def _planner(self) -> Planner:
+        outdated = list(self._outdated.values())
+        rows = [*(each.row for each in self.tested.values()), *outdated]
+        return Planner(self._survey, rows, self._pins, {row["id"] for row in outdated})
 
 
 def _has_results_here(run: Run, record: StackRecord, checks: Collection[str] | None) -> bool:

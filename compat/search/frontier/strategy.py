@@ -7,7 +7,6 @@ from itertools import chain
 
 from tabulate import tabulate
 
-from compat.planning.space import Rule, breaks
 from compat.planning.stack import Stack
 from compat.records.model import StackRecord
 from compat.records.scopes import add_scopes
@@ -19,7 +18,6 @@ from compat.running.run import Run
 from compat.search.frontier.frontier import Frontier
 from compat.search.frontier.ledger import MapLedger, PairCoverage
 from compat.search.frontier.planner import BATCH
-from compat.search.pairwise.refusals import refused_part
 
 _HOPELESS = 2 * BATCH  # stacks in a row without any verdict, after which the machine is taken to be at fault
 
@@ -69,7 +67,6 @@ class AlongFrontier:
         self._stacks = stacks
         self._ledgers: list[MapLedger] = []
         self._tested: dict[str, Tested] = {}
-        self._refused: list[Rule] = []
         self._without_verdict = 0
         self._coverage: MapCoverage | None = None
 
@@ -142,28 +139,6 @@ class AlongFrontier:
         self._progress.expect(stacks)
         # Two at once, so that one is installed while the other runs. More would only overrun a budget.
         await budget.spend(stacks, test, run.width if budget.is_limited else 2 * run.width)
-        for stack in stacks:
-            if stack.id in self._tested and self._tested[stack.id].row["status"] == "unresolvable":
-                await self._record_refusal(run, stack)
-
-    async def _record_refusal(self, run: Run, stack: Stack) -> None:
-        """Gives the one or two packages that the resolver refuses a row of their own, which the map can read."""
-        if len(stack.packages) <= 2 or not any(ledger.holds(stack) for ledger in self._ledgers):
-            return
-        if any(breaks(stack.axes, rule) for rule in self._refused):
-            return
-        rule = await asyncio.to_thread(refused_part, stack, self._frontier.packages.lock)
-        if not rule:
-            return
-        self._refused.append(rule)
-        axes = {axis: v for axis, v in stack.axes.items() if axis in rule or axis not in stack.packages}
-        if "torch" not in axes:
-            axes = {axis: v for axis, v in axes.items() if axis not in ("cuda", "nccl")}
-        smaller = Stack.of(
-            axes, stack.extra, "latest" if stack.as_of == "release" else stack.as_of, base=stack.base
-        )
-        if 0 < len(smaller.packages) <= 2:
-            self._note(await run.engine.test(smaller, checks=()))
 
     def _checks(self, stack: Stack) -> Collection[str] | None:
         """They follow from the stack alone, so a plan need not list them."""

@@ -10,10 +10,12 @@ from compat.locking.companions import companion_names
 from compat.ordering import series_of
 from compat.planning.space import Rule
 from compat.planning.stack import Stack, in_order
+from compat.records.scopes import Scope
 from compat.rows.facts import IMPORTS
 from compat.rows.schema import Declared
 from compat.running.check import Check
-from compat.table.suspects import Names
+
+Names = tuple[str, str]  # a pair of packages
 
 _MOST_STEPS = 48  # that stand in for months, where no release has a date
 _HOME_BUILDS = 4  # of torch, which fit into the cache together
@@ -36,7 +38,12 @@ class Survey:
     meetings: Sequence[Meeting]  # the most wanted first
     rules: Sequence[Rule] = ()  # the excludes
     declared: Declared | None = None
-    uses: Collection[Names] = ()  # pairs of which the first package is built on the second
+
+    def scope(self, python: str) -> Scope:
+        pairs = {" ".join(sorted(meeting.pair)): list(meeting.checks) for meeting in self.meetings}
+        return Scope(
+            python, pairs, {name: list(each) for name, each in self.months.items()}, self.declared or {}
+        )
 
     @cached_property
     def calendar(self) -> list[dict[str, str]]:

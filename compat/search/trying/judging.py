@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from compat.checks.common.findings import some
+from compat.model.errors import lasting_words
 from compat.records.evidence import Evidence, is_mixed
 from compat.records.model import CheckRecord, Finding, FurtherFailure, Slot, Tests
 from compat.rows.facts import Cell
-from compat.search.faults import gist
 from compat.search.trying.answer import Failure, Score
 
 CHANGED_SCORE = "changed-score"  # the cause of such a regression
@@ -27,7 +27,7 @@ class Result:
     used: tuple[str, ...] = ()  # the packages that it is known to have loaded
     faults: Mapping[str, str] = field(
         default_factory=dict
-    )  # the reason of each, by its gist. A part may have several
+    )  # the reason of each, by its lasting_words. A part may have several
 
     @classmethod
     def of(cls, slot: Slot, records: Sequence[CheckRecord], evidence: Evidence) -> "Result":
@@ -47,7 +47,11 @@ class Result:
             {name: value for name, value in scores.items() if not name.startswith(_OUR_TASKS)},
             runs[-1].findings,
             runs[-1].seen if slot.is_own else runs[-1].used or (),
-            {gist(each.reason or ""): each.reason or "" for each in faults if last.outcome == "fail"},
+            {
+                lasting_words(each.reason or ""): each.reason or ""
+                for each in faults
+                if last.outcome == "fail"
+            },
         )
 
 
@@ -149,7 +153,11 @@ class Baseline:
         if lost := self._no_longer_run(was, now):
             return f"it no longer runs {some(lost)}."
         before = was.tests.failed
-        other = [name for name, text in now.tests.failed.items() if gist(text) != gist(before.get(name, ""))]
+        other = [
+            name
+            for name, text in now.tests.failed.items()
+            if lasting_words(text) != lasting_words(before.get(name, ""))
+        ]
         return f"these tests fail in another way than before: {some(other)}." if other else None
 
     def _compare_scores(self, cell: Cell, was: Result, now: Result, found: Difference) -> None:

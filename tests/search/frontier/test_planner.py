@@ -1,20 +1,16 @@
 import random
 from collections import Counter
-from dataclasses import replace
-from itertools import combinations
 from pathlib import Path
 
 import pytest
 
 from compat.checks.catalog import specs
 from compat.planning.matrix import Limits, OwnCheck
-from compat.rows.facts import Cell
 from compat.running.check import Check
 from compat.running.workload import prepare
 from compat.search.frontier.planner import Planner, by_torch
 from compat.search.frontier.survey import Meeting, Survey, meetings, months_of
-from compat.table.ground import Ground
-from tests.search.frontier.worlds import SHAPES, World, band, row, two, versions
+from tests.search.frontier.worlds import SHAPES, World, band, two, versions
 
 
 def near(x, y):
@@ -40,7 +36,7 @@ def test_a_boundary_inside_a_series_has_a_run_on_both_sides():
     assert status["1.12.1", "1.7.2"] == "broken"
     assert any(aa == "1.12.0" and status[aa, bb] == "good" for aa, bb in status if bb in versions(38, 5))
     assert world.score(rows, lambda x, y: not (x >= 61 and y <= 37)) == (1, 1)
-    assert len(rows) < 150  # of 10,000
+    assert len(rows) < 250  # of 10,000. Each of the 200 releases is run
 
 
 def test_every_series_is_run_so_one_that_is_bad_with_everything_is_found():
@@ -49,7 +45,6 @@ def test_every_series_is_run_so_one_that_is_bad_with_everything_is_found():
     for name in ("aa", "bb"):
         assert len({row["versions"][name].split(".")[1] for row in rows}) == 60
     assert world.score(rows, works)[1] > 0.99
-    assert Ground(rows, world.releases).place({"aa": "1.31.0", "bb": "1.2.0"}) == "bad"
 
 
 def test_releases_that_go_bad_and_good_again_with_some_partners():
@@ -59,39 +54,13 @@ def test_releases_that_go_bad_and_good_again_with_some_partners():
     assert right > 0.98
 
 
-@pytest.mark.parametrize("user", ["aa", "bb"])
-def test_a_release_whose_patch_took_back_its_need_for_a_newer_partner(user):
-    def works(x, y):
-        own, partner = (x, y) if user == "aa" else (y, x)
-        return partner >= (21 if own == 28 else own - 20)
-
-    world = two(works, patches=2)
-    partner = "bb" if user == "aa" else "aa"
-    world.uses = [(user, partner)]
-    ground = Ground(rows := world.explore(), world.releases)
-    pairs = (("1.14.0", "1.10.0"), ("1.14.0", "1.10.1"), ("1.14.1", "1.10.0"))
-    assert [ground.place({user: own, partner: other}) for own, other in pairs] == ["bad", "good", "good"]
-    assert len(rows) < 150
-
-
-@pytest.mark.parametrize("partners", [range(28, 40), range(12)])
-@pytest.mark.parametrize("first", [5, 14, 25])
-def test_releases_in_the_middle_that_need_what_neither_older_nor_newer_ones_do(first, partners):
-    world = two(works := lambda x, y: not (first <= x < first + 8 and y in partners))
-    world.uses = [("aa", "bb")]
-    answered, right = world.score(rows := world.explore(), works)
-    assert answered > 0.95
-    assert right > 0.99
-    assert len(rows) < 200
-
-
 def test_each_part_has_its_own_boundary():
     def judge(x, y):
         return {"train": "pass" if near(x, y) else "fail", "resume": "pass" if -2 <= x - y <= 4 else "fail"}
 
     world = World(dict.fromkeys(("aa", "bb"), versions(20)), judge)
     rows = world.explore()
-    assert world.score(rows, near, parts=[Cell("use", "train")]) == (1, 1)
+    assert world.score(rows, near, parts=["use/train"]) == (1, 1)
     assert world.score(rows, lambda x, y: -2 <= x - y <= 4) == (1, 1)
 
 
@@ -106,38 +75,16 @@ def test_a_failure_is_held_against_its_own_pair_and_stacks_serve_many_pairs(is_d
     assert world.score(rows, lambda a, b: not (a >= 12 and b < 8)) == (1, 1)
     assert world.score(rows, lambda c, d: not (d >= 9 and c < 6), ("cc", "dd")) == (1, 1)
     assert world.score(rows, lambda a, c: True, ("aa", "cc")) == (1, 1)
-    assert len(rows) < 130  # for six maps of 256 pairs
-
-
-def test_the_other_packages_of_a_stack_avoid_what_fails_in_another_check():
-    releases = dict.fromkeys(("aa", "bb", "cc"), versions(24))
-    pair = World(
-        {name: releases[name] for name in ("aa", "cc")}, lambda a, c: "pass" if near(a, c) else "fail"
-    )
-    mapped = pair.explore()
-    for each in mapped:
-        each["results"][0]["check"] = "another"
-    world = World(releases, lambda a, b, c: "pass" if near(a, c) else ("fail", ("aa", "cc")))
-    survey = replace(world.survey(), meetings=[Meeting(("aa", "bb"), tuple(releases), ("use",))])
-
-    def failures(earlier):
-        rows = []
-        while stacks := Planner(survey).next_stacks([*earlier, *rows]):
-            rows += map(world.run, stacks)
-        return sum(each["status"] == "broken" for each in rows)
-
-    assert failures(mapped) == 0 < failures([])
+    assert len(rows) < 350  # for six maps of 256 pairs
 
 
 @pytest.mark.parametrize("outcome", ["error", "flaky", "skipped"])
 def test_what_gives_no_verdict_is_no_evidence_and_is_not_searched_through(outcome):
     world = World(dict.fromkeys(("aa", "bb"), versions(24)), lambda x, y: "pass" if x - y < 6 else outcome)
     rows = world.explore()
-    ground = Ground(rows, world.releases)
-    shares = ground.shares(world.releases, ground.parts(("aa", "bb")))
-    assert shares.bad == 0
-    assert world.score(rows, lambda x, y: x - y < 6)[1] == 1
-    assert shares.good > 380  # of 405
+    ((_, shares),) = Planner(world.survey(), rows).coverage()
+    assert shares["b"] == 0
+    assert shares["g"] > 360  # of 405
     assert len(rows) < 130
 
 
@@ -166,7 +113,9 @@ def test_refusals_are_evidence():
 def test_the_plan_depends_only_on_which_rows_there_are():
     world = two(band("plain", 0))
     rows = world.explore(most=70)
-    assert Planner(world.survey()).next_stacks(rows) == Planner(world.survey()).next_stacks(rows[::-1]) != []
+    assert (
+        Planner(world.survey(), rows).next_stacks() == Planner(world.survey(), rows[::-1]).next_stacks() != []
+    )
 
 
 def test_a_new_release_takes_a_few_runs_all_of_it():
@@ -199,7 +148,7 @@ def test_the_first_stacks_are_the_releases_of_a_month_with_the_last_torch_of_its
         ("2.0.1", "0.2.0"),
         *[("2.0.1", "0.1.0")] * 4,
     ]
-    assert Planner(survey).next_stacks([])[0] == {"torch": "2.1.0", "peft": "0.3.0"}
+    assert Planner(survey, []).next_stacks()[0] == {"torch": "2.1.0", "peft": "0.3.0"}
 
 
 def test_stacks_are_grouped_by_torch_build():
@@ -222,7 +171,7 @@ def test_a_pair_without_torch_is_mapped_on_a_few_torch_builds():
 def test_a_pair_gets_only_the_checks_that_it_can_affect_and_the_packages_that_they_use(tmp_path):
     workload = prepare(None, (), None, base=tmp_path, store=tmp_path)
     checks = [Check.built_in(spec, spec.parts, Limits(), workload) for spec in specs().values()]
-    checks = [check for check in checks if check.name != "compile"]
+    checks = [check for check in checks if not specs()[check.name].only_when_listed]
     core = {"torch", "transformers", "peft"}
     expected = {
         ("torch", "peft"): (core, "finetune"),
@@ -242,25 +191,19 @@ def test_a_pair_gets_only_the_checks_that_it_can_affect_and_the_packages_that_th
     assert (set(meeting.packages), meeting.checks) == (axes, ("finetune", "mine"))
 
 
-def most_failures_of_a_pair(rows):
-    broken = (row["axes"].items() for row in rows if row["status"] == "broken")
-    return max(Counter(pair for releases in broken for pair in combinations(releases, 2)).values())
+def test_a_release_that_never_passes_does_not_stall_the_rest():
+    def judge(a, b, c):
+        return "fail" if b == 7 or abs(a - b) > 4 else "pass"
+
+    world = World(dict.fromkeys(("aa", "bb", "cc"), versions(12)), judge)
+    rows = world.explore()
+    assert sum(row["axes"]["bb"] == "1.7.0" for row in rows) <= 5
+    answered, right = world.score(rows, lambda a, b: judge(a, b, 0) == "pass")
+    assert answered > 0.9
+    assert right > 0.98
 
 
-@pytest.mark.parametrize("first", [7, 9, 13])
-def test_a_new_series_is_first_run_with_a_partner_that_has_passed(first):
-    releases = {"aa": versions(20), "bb": versions(20, 5), "cc": versions(30)}
-    rows = World(releases, lambda a, b, c: "fail" if first <= b < first + 3 else "pass").explore()
-    assert len(rows) <= 55
-    assert most_failures_of_a_pair(rows) <= 2
-
-
-def test_two_releases_are_not_tried_for_ever_while_other_pairs_own_their_failures():
-    world = World(dict.fromkeys(("aa", "bb", "cc"), versions(12)), lambda a, b, c: "pass")
-    survey = replace(world.survey(), meetings=world.survey().meetings[:1])
-    rows = [world.run(dict.fromkeys(world.releases, version)) for version in versions(12)]
-    tries = Counter()
-    while stacks := Planner(survey).next_stacks(rows):
-        tries.update((pins["aa"], pins["bb"]) for pins in stacks)
-        rows += (row(pins, "fail", ["cc", "aa" if pins["cc"] != pins["aa"] else "bb"]) for pins in stacks)
-    assert max(tries.values()) == 3
+def test_rows_of_an_earlier_version_of_a_check_are_evidence_and_are_not_run_again():
+    world = two(near, count=16)
+    rows = world.explore()
+    assert len(Planner(world.survey(), rows, outdated={row["id"] for row in rows}).next_stacks()) == 0

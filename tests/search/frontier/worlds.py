@@ -4,16 +4,15 @@ import itertools
 import json
 import random
 from dataclasses import dataclass
-from datetime import date
 
 from compat.advice.answer import answer
 from compat.advice.question import Question
 from compat.advice.tables import Tables
+from compat.model.predict import Model
+from compat.model.publishing import add_model
 from compat.records.scopes import Scope
 from compat.search.frontier.planner import Planner
 from compat.search.frontier.survey import Meeting, Survey, months_of
-from compat.table.findings import add_findings
-from compat.table.ground import Ground
 
 SIZE = 40
 SHAPES = {  # half the band's width, its distance from the diagonal, the length of its steps, and dead releases
@@ -59,7 +58,7 @@ def row(pins, outcomes, blamed=()):
             "ranks": 1,
             "outcome": outcome,
             "cause": None,
-            "log": None,
+            "log": "logs/use.log",
             "failures": failures * (outcome == "fail"),
         }
         for part, outcome in parts.items()
@@ -82,49 +81,52 @@ class World:
     releases: dict
     judge: object  # takes each package's release by number; gives `row`'s outcomes, or those and the blamed
     rules: tuple = ()
-    uses: tuple = ()
 
     def survey(self):
         months = months_of({name: dict.fromkeys(each) for name, each in self.releases.items()})
         pairs = itertools.combinations(self.releases, 2)
         meetings = [Meeting(pair, tuple(self.releases), ("use",)) for pair in pairs]
-        return Survey(months, meetings, self.rules, uses=self.uses)
+        return Survey(months, meetings, self.rules)
 
     def run(self, pins):
         said = self.judge(*(each.index(pins[name]) for name, each in self.releases.items()))
         return row(pins, *said) if isinstance(said, tuple) else row(pins, said)
 
     def explore(self, rows=(), most=2000):
-        rows, planner = list(rows), Planner(self.survey())
-        while len(rows) < most and (stacks := planner.next_stacks(rows)):
+        rows = list(rows)
+        while len(rows) < most and (stacks := Planner(self.survey(), rows).next_stacks()):
             rows += map(self.run, stacks)
         return rows[:most]
 
     def score(self, rows, works, names=("aa", "bb"), parts=None):
         """Of the pairs that were not run: the share that is answered, and the share of those that is right."""
-        ground, (first, second) = Ground(rows, self.releases), names
-        parts = parts or ground.parts(names)
+        model, (first, second) = Model(*self.tables(rows).fitted), names
+
+        def outcome(stack):
+            found = set(model.predict(stack, parts or model.parts).values())
+            return next((each for each in ("broken", "unknown", "good") if each in found), "unknown")
+
         ran = {(each["versions"][first], each["versions"][second]) for each in rows}
         answers = [
-            (ground.place({first: one, second: other}, parts), works(x, y))
+            (outcome({first: one, second: other}), works(x, y))
             for (x, one), (y, other) in itertools.product(*(enumerate(self.releases[name]) for name in names))
             if (one, other) not in ran
         ]
-        given = [(place == "good") == truth for place, truth in answers if place != "open"]
+        given = [(place == "good") == truth for place, truth in answers if place != "unknown"]
         return len(given) / len(answers), sum(given) / max(1, len(given))
 
     def tables(self, rows, declared=None):
         """As a frontier run would publish them."""
         pairs = {" ".join(pair): ["use"] for pair in itertools.combinations(sorted(self.releases), 2)}
         table = {"format": 1, "rows": rows}
-        add_findings(table, {"3.12": Scope("3.12", pairs, self.releases, declared or {})}, lambda row: {})
+        add_model(table, lambda row: {}, [Scope("3.12", pairs, self.releases, declared or {})])
         return Tables([(None, json.loads(json.dumps(table)))])
 
     def score_of_check(self, rows, works, every=1):
         """Like `score`, by the answers of `compat check`."""
         tables, ran = self.tables(rows), {tuple(each["axes"].values()) for each in rows}
         answers = [
-            (answer(Question({"aa": one, "bb": other}), tables, date.today()).predicted, works(x, y))
+            (answer(Question({"aa": one, "bb": other}), tables).predicted, works(x, y))
             for (x, one), (y, other) in itertools.product(*map(enumerate, self.releases.values()))
             if (one, other) not in ran and (x * SIZE + y) % every == 0
         ]

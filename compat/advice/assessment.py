@@ -1,0 +1,280 @@
+"""What the model says of one user's packages: the stack that they would get, what fails, and what nobody knows."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import groupby
+
+from compat.advice.question import Question
+from compat.advice.tables import Tables
+from compat.checks.catalog import specs
+from compat.model.errors import CONFLICT, RESOLVING, SILENT
+from compat.model.fixes import Fix, FixSearch
+from compat.model.installing import as_installed
+from compat.model.predict import Model, Objection, Outcome, Stack, outcomes
+from compat.model.runs import members, union
+from compat.ordering import ABSENT, admits, same
+from compat.planning.stack import in_order
+from compat.rows import facts, wording
+from compat.rows.facts import IMPORTS
+from compat.rows.schema import Declared, Incompatibility, Range
+from compat.versions import INSTALLERS, PSEUDO
+
+
+@dataclass(frozen=True)
+class Break:
+    """A known break or a declared conflict, as far as it concerns one stack."""
+
+    id: str
+    when: Mapping[str, Sequence[str]]
+    checks: Sequence[str]  # empty if the releases do not install together
+    cause: str | None
+    reason: str
+    known: Incompatibility | None = None  # None for a declared conflict
+    range: Range | None = None
+
+    @property
+    def text(self) -> str:
+        return f"{wording.releases_text(self.when)}: {self.reason}" if self.known else self.reason
+
+
+class Assessment:
+    def __init__(self, question: Question, tables: Tables, model: Model | None = None) -> None:
+        self.question, self.tables = question, tables
+        self.model = model = model or model_for(question, tables)
+        self.ranges = {
+            name: wanted
+            for name, wanted in question.ranges.items()
+            if name in model.packages and name not in question.unreleased and name not in PSEUDO
+        }
+        absent = dict.fromkeys(filter(question.lacks, model.packages), ABSENT)
+        self.stack = as_installed(model, {**absent, **question.pins}, self.ranges, without=question.ranges)
+        # What their packages bring along, taken at the release that an installer would choose.
+        self.implied = {name for name in self.stack if not question.has(name) and not question.lacks(name)}
+        self.stack |= dict.fromkeys(self._missed(), ABSENT)
+        self.parts = self._parts()
+        self.limits = self._limits()
+        self.objections = [
+            each
+            for each in model.objections(self.stack, self.parts)
+            if each.is_certain or each.kind == "skip" or self.implied.isdisjoint(each.packages)
+        ]
+
+    def _missed(self) -> set[str]:
+        """Return the packages that nothing brings along, and whose absence is a known break."""
+        breaks = self.model.breaks
+        missed = {name for each in breaks for name, (first, _) in each["when"].items() if first == ABSENT}
+        usual = {name for each in breaks for name in each["comes_along"]}
+        required = (self.model.requirements(*release) for release in self.stack.items())
+        theirs = {*self.stack, *self.question.ranges}.union(*required)
+        return missed - usual - theirs - self.model.chosen - {*INSTALLERS}
+
+    def _parts(self) -> list[str]:
+        model, purpose = self.model, self.tables.purpose
+        present = {name for name, version in self.stack.items() if version != ABSENT} | {
+            *self.question.ranges
+        }
+        parts = (part for part in model.parts_for(present, purpose.names) if model.loads[part] & present)
+        return [
+            part
+            for part in parts
+            if purpose.holds(part) and not any(map(self.question.lacks, facts.needs_of_part(part)))
+        ]
+
+    def _limits(self) -> dict[str, str]:
+        """Hold back each implied package whose newest release may fail, and return how far: {"torchao": "<0.16.0"}."""
+        objections = self.model.objections(self.stack, self.parts)
+        failing = [each for each in objections if each.region and each.part in each.region.range["checks"]]
+        failing = [each for each in failing if each.kind != "skip"]
+        held = self.implied.intersection(name for each in failing for name in each.packages)
+        if not held:
+            return {}
+        search = FixSearch(self.model, self.stack, self.parts, fixed=self.stack.keys() - self.implied)
+        search.free = search.implied = self.implied - held
+        search.only_about, search.mends_doubts = held, True
+        for fix in search.best()[:1]:
+            self.stack |= fix.moves
+            later = {name: self.model.releases(name)[at:] for name, at in self.model.point(fix.moves).items()}
+            return {name: f"<{later[name][0]}" for name in in_order(held) if later.get(name)}
+        return {}
+
+    @property
+    def assumed(self) -> dict[str, str]:
+        """Return the release at which each of their ranges was taken."""
+        return {name: self.stack[name] for name in in_order(self.ranges) if name in self.stack}
+
+    @cached_property
+    def unjudged(self) -> list[str]:
+        """Return the model's packages that they have, and of which no known release can be meant."""
+        return in_order(self.model.chosen.intersection(self.question.ranges) - {*self.stack, *PSEUDO})
+
+    @cached_property
+    def lacking(self) -> list[tuple[str, str]]:
+        """Return who needs whom, where the second is absent though no installer would object."""
+        needs = {*facts.undeclared_needs(), ("transformers", "torch")}
+        return sorted(
+            (asker, name) for asker, name in needs if self.question.has(asker) and self.question.lacks(name)
+        )
+
+    @cached_property
+    def outcomes(self) -> dict[str, Outcome]:
+        """Return each part's outcome. `imports` says nothing beside the others, unless it fails or was asked for."""
+        found = outcomes(self.objections, self.parts)
+        if found.get(IMPORTS) != "broken" and IMPORTS not in self.tables.purpose.names:
+            found.pop(IMPORTS, None)
+        doubted = {*self.unjudged, *(asker for asker, _ in self.lacking)}
+        for part, outcome in found.items():
+            if outcome == "good" and doubted & self.model.loads[part]:
+                found[part] = "unknown"
+        return found
+
+    def with_outcome(self, outcome: Outcome) -> list[str]:
+        return [part for part, found in self.outcomes.items() if found == outcome]
+
+    @cached_property
+    def breaks(self) -> list[Break]:
+        """Leave out those of an implied package whose releases the table does not list, since it may get another."""
+        unlisted = self.implied - self.model.declared.keys()
+        theirs = [each for each in self.objections if unlisted.isdisjoint(each.packages)]
+        found = breaks_of(theirs, self.stack, self.model)
+        conflicts = [each for each in found if not each.checks]
+        conflicts.sort(key=lambda each: not self.implied.isdisjoint(each.when))
+        return [*conflicts, *(each for each in found if each.checks)]
+
+    @cached_property
+    def uncovered(self) -> list[str]:
+        """Return their packages that no run covers: those that they name, and those that build on the libraries."""
+        question, model = self.question, self.model
+        judged = {name for part in self.outcomes for name in model.loads[part]}
+        checked = {name for spec in specs().values() for name in spec.needs}
+        found = []
+        for name in in_order(filter(question.has, {*question.pins, *question.ranges} - {*PSEUDO})):
+            is_built_on = name not in model.used and (name in self.tables.declared or facts.has_loader(name))
+            has_run = name in model.used and name not in model.chosen and self._has_passed_with(name)
+            if name not in judged and (
+                name in checked or is_built_on or (name in question.explicit and not has_run)
+            ):
+                found.append(name)
+        return found + ["cuda"] * (not self._has_passed_with("cuda", "torch"))
+
+    @property
+    def untested(self) -> list[str]:
+        """Return the uncovered packages, and those of which their series has not passed."""
+        judged = self.model.chosen & self.question.versions.keys() - {*PSEUDO}
+        never = (name for name in judged if not self.model.has_passed_series(name, self.stack[name]))
+        return list(dict.fromkeys([*self.uncovered, *in_order(never)]))
+
+    def _has_passed_with(self, package: str, partner: str | None = None) -> bool:
+        """Return False if stacks passed with the partner, and none of them had this release of the package."""
+        point = self.model.point(self.stack)
+        if package not in point or (partner and not point.get(partner)):
+            return package in PSEUDO
+        passed = union(self.model.passed.values())
+        if partner and not (passed := self.model.runs.inside({partner: (point[partner],) * 2}, passed)):
+            return True
+        return bool(self.model.runs.inside({package: (point[package],) * 2}, passed))
+
+    def fixes(self) -> list[Fix]:
+        """Return the ways to leave every break behind: within their ranges if that can be done."""
+        if not self.breaks:
+            return []
+        search = FixSearch(self.model, self.stack, self.parts, self.ranges, fixed=("python", "cuda"))
+        search.free = search.implied = self.implied
+        within = FixSearch(**{**vars(search), "fixed": self.question.pins})
+        found = (within.best() if self.ranges else []) or search.best()
+        if not found and self.ranges:
+            search.allowed = {}
+            found = search.best()
+        # Beside a fix that is known to mend all that fails, one that only might is no advice.
+        sure = [fix for fix in found if fix.doubted.isdisjoint(self.with_outcome("broken"))]
+        return [Fix(self.to_do(fix.moves), fix.doubted) for fix in sure or found]
+
+    def to_do(self, moves: Stack) -> dict[str, str]:
+        """Return the moves without those that an installer would make unasked."""
+        forced = set()
+        for name in self.implied & moves.keys():
+            stayed = self.model.objections({**self.stack, **moves, name: self.stack[name]}, ())
+            forced |= {name} & {other for each in stayed if each.is_certain for other in each.packages}
+        return {name: moves[name] for name in in_order(moves.keys() - forced)}
+
+    def in_range(self, package: str) -> int:
+        """Return the positions of the known releases in their range of the package."""
+        releases = enumerate(self.model.releases(package), 1)
+        return union(1 << at for at, version in releases if admits(self.ranges[package], version))
+
+    def range_outcomes(self, package: str) -> tuple[int, int]:
+        """Return the releases in a range that work with their pins and other asked ranges, and those that cannot."""
+        model, pins = self.model, self.model.point(self.question.pins)
+        parts = [part for part in self.parts if self.outcomes.get(part) != "unknown"] or self.parts
+        good, broken = model.line(package, pins, parts)
+        for other in self.question.explicit & self.assumed.keys() - {package}:
+            usable = self.in_range(other) & ~model.line(other, pins, parts).broken
+            fitting = model.line(other, pins, parts).good
+            lines = {at: model.line(package, {other: at}, parts) for at in members(usable)}
+            good &= union(line.good for at, line in lines.items() if fitting >> at & 1)
+            broken |= ~union(~line.broken for line in lines.values())
+        return good & self.in_range(package), broken & self.in_range(package)
+
+    def spans(self, package: str, positions: int) -> list[list[str]]:
+        releases = enumerate(self.model.releases(package), 1)
+        stretches = groupby(releases, key=lambda each: positions >> each[0] & 1)
+        inside = ([version for _, version in alike] for is_inside, alike in stretches if is_inside)
+        return [[versions[0], versions[-1]] for versions in inside]
+
+    def stood_in_for(self) -> dict[str, str]:
+        """Return their releases that were judged by another patch release."""
+        pins = self.question.versions.items()
+        return {
+            name: v
+            for name, v in pins
+            if name in self.model.chosen and not same(self.model.stand_in(name, v), v)
+        }
+
+
+def model_for(
+    question: Question, tables: Tables, more: Declared | None = None, also: Iterable[Stack] = ()
+) -> Model:
+    """Return the model for the question's hardware, or else the CPU's. What fails on a CPU fails on a GPU too."""
+    breaks, evidence = tables.fitted
+    breaks = [each for each in breaks if each["device"] == "cpu" or question.runs_on(each)]
+    here = list(filter(question.runs_on, evidence)) or [each for each in evidence if each["device"] == "cpu"]
+    declared = {**tables.declared}
+    for name, releases in (more or {}).items():
+        declared[name] = declared.get(name, {}) | releases
+    return Model(breaks, here, dict(_binding(declared, question)), [question.pins, *also])
+
+
+def _binding(declared: Declared, question: Question) -> Iterator[tuple[str, dict[str, dict[str, str]]]]:
+    """Return the requirements with those of the user's extras, such as "trl[vllm]", and without what they override."""
+    for name, releases in declared.items():
+        extras = [declared.get(f"{name}[{extra}]", {}) for extra in question.extras.get(name, ())]
+        if extras or question.overridden:
+            releases = {version: dict(limits) for version, limits in releases.items()}
+            for version, limits in releases.items():
+                for needed, wanted in (item for extra in extras for item in extra.get(version, {}).items()):
+                    limits[needed] = ",".join(filter(None, [limits.get(needed), wanted]))
+                limits.update(dict.fromkeys(question.overridden & limits.keys(), ""))
+        if "[" not in name:
+            yield name, releases
+
+
+def breaks_of(objections: Iterable[Objection], stack: Stack, model: Model) -> list[Break]:
+    """Return first what cannot be installed, then silent faults, and then the errors that stop the most."""
+    found, grouped = [], defaultdict(list)
+    for each in objections:
+        if each.region and each.region.known and each.kind == "break":
+            grouped[each.region.known["id"]].append((each.part, each.region.known, each.region.range))
+        elif each.kind == "conflict":
+            asker, name = each.packages
+            wanted = model.requirements(asker, stack[asker])[name]
+            reason = f"{asker} {stack[asker]} requires {name}{wanted}, not {stack[name]}"
+            when = {package: [stack[package]] * 2 for package in each.packages}
+            found.append(Break(f"{asker}-requires-{name}", when, [], CONFLICT, reason))
+    for name, alike in grouped.items():
+        _, known, where = alike[0]
+        parts = facts.in_catalog_order({part for part, _, _ in alike} - {RESOLVING})
+        found.append(Break(name, where["when"], parts, known["cause"], where["reason"], known, where))
+    return sorted(
+        found, key=lambda each: (bool(each.checks), each.cause != SILENT, -len(each.checks), each.id)
+    )

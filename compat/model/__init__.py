@@ -1,0 +1,1 @@
+"""The one model behind every answer: errors, known breaks, predictions and the search for fixes."""

@@ -1,0 +1,361 @@
+"""Says for a stack and a part whether it is likely good, likely broken or unknown.
+
+Broken: the stack lies inside a known break, or a declared requirement forbids it.
+Good: no known break could grow to reach the stack, and the packages that the part loads lie between passes.
+
+`report/assets/model.js` looks the same data up for the page.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cache, cached_property
+from itertools import groupby
+from typing import Literal, NamedTuple
+
+from compat.checks.catalog import specs
+from compat.model.errors import RESOLVING
+from compat.model.runs import Box, Point, Runs, members, span, union
+from compat.ordering import ABSENT, admits, series_of, version_key
+from compat.rows import facts
+from compat.rows.facts import IMPORTS
+from compat.rows.schema import Declared, Evidence, Incompatibility, Range
+from compat.versions import PSEUDO
+
+Outcome = Literal["good", "broken", "unknown"]
+Stack = Mapping[
+    str, str
+]  # a version or `ABSENT` for each package that is known. Nothing is said of the others
+Kind = Literal[
+    "conflict",  # one package declares that it needs another release of the other
+    "break",  # the stack lies inside a known break
+    "skip",  # the part does not run with these releases
+    "near",  # no pass lies between the stack and a known break
+    "gap",  # the releases do not lie between passes
+]
+
+
+@dataclass(frozen=True, eq=False)
+class Region:
+    """One range of a known break, or one in which a part is skipped."""
+
+    range: Range
+    known: Incompatibility | None  # None for a skip
+    box: Box = field(repr=False)
+
+
+class Objection(NamedTuple):
+    """A reason why a part is not likely good. It stands until one of its packages moves."""
+
+    kind: Kind
+    part: str
+    packages: tuple[str, ...]  # of a conflict: who requires, then what
+    region: Region | None = None
+
+    @property
+    def is_certain(self) -> bool:
+        return self.kind in ("conflict", "break")
+
+
+class Line(NamedTuple):
+    """Two sets of positions of one package. The others are unknown."""
+
+    good: int
+    broken: int
+
+
+class Model:
+    def __init__(
+        self,
+        breaks: Sequence[Incompatibility],
+        evidence: Sequence[Evidence],
+        declared: Declared | None = None,
+        asked: Iterable[Stack] = (),
+    ) -> None:
+        """The releases in `asked` get a place among those that the evidence lists."""
+        self.breaks, self.evidence, self.declared = breaks, evidence, declared or {}
+        self.passed: dict[str, int] = defaultdict(int)
+        self.loads: dict[str, set[str]] = defaultdict(set)
+        self._ignores: dict[str, set[str]] = defaultdict(set)
+        self.pairs: dict[tuple[str, ...], set[str]] = defaultdict(set)
+        self.needs = {name: list(spec.needs) for name, spec in specs().items()}
+        columns: dict[str, dict[str, int]] = defaultdict(lambda: defaultdict(int))
+        offset = 0
+        for each in evidence:
+            for name, column in each["releases"].items():
+                for version, stacks in column.items():
+                    columns[name][version] |= int(stacks, 16) << offset
+            for part, stacks in each["passed"].items():
+                self.passed[part] |= int(stacks, 16) << offset
+                self.loads[part].update(each["loads"][part])
+                self._ignores[part].update(each["ignores"][part])
+            for pair, checks in each["pairs"].items():
+                self.pairs[tuple(pair.split())].update(checks)
+            self.needs |= each["needs"]
+            offset += each["size"]
+        self.chosen = {name for each in evidence for name in each["chosen"]}
+        self.deciding = {name for each in breaks for name in each["when"]}
+        self.used = {name for each in evidence for name in each["used"]}
+        self._ranges = [(each, known) for known in breaks for each in (known, *known.get("also", ()))]
+        self._skips = [skip for each in evidence for skip in each["skips"]]
+        named: list[Mapping[str, Collection[str]]] = [each["when"] for each, _ in self._ranges]
+        for releases in (*named, self.declared):
+            for name, versions in releases.items():
+                columns[name].update({version: 0 for version in versions if version not in columns[name]})
+        self.packages = {*columns, "python"}
+        self._listed = {name: {*column} - {ABSENT} for name, column in columns.items()}
+        for name, version in (item for stack in asked for item in stack.items()):
+            columns[name][self.stand_in(name, version)] |= 0
+        self.runs = Runs(columns)
+        self._regions = cache(self._regions_of)
+        self._between = cache(self._between_passes)
+        self._series = cache(self._passed_series)
+        self._reach = cache(self._reach_of)
+        self._refusing = cache(self._releases_that_refuse)
+        self._refused = cache(self._releases_outside)
+        self._requirements = cache(
+            lambda name: {version_key(v): each for v, each in self.declared[name].items()}
+        )
+
+    @cached_property
+    def parts(self) -> list[str]:
+        return facts.in_catalog_order(
+            {*self.passed, *(p for each, _ in self._ranges for p in each["checks"])}
+        )
+
+    def releases(self, package: str) -> Sequence[str]:
+        """Return the package's known releases, oldest first."""
+        return self.runs.releases(package)[1:]
+
+    def count(self, package: str, version: str) -> int:
+        """Return the number of stacks that had this release."""
+        position = self.runs.position(package, version)
+        return self.runs.within(package, position, position).bit_count()
+
+    def covered(self, package: str) -> tuple[str, str]:
+        """Return the oldest and the newest release that any stack had."""
+        run = [version for version in self.releases(package) if self.count(package, version)] or [ABSENT]
+        return run[0], run[-1]
+
+    def has_passed_series(self, package: str, version: str) -> bool:
+        return bool(self._series(None, package) >> self.point({package: version})[package] & 1)
+
+    def requirements(self, package: str, version: str) -> Mapping[str, str]:
+        if package not in self.declared:
+            return {}
+        return self._requirements(package).get(version_key(self.stand_in(package, version)), {})
+
+    def stand_in(self, package: str, version: str) -> str:
+        """Return the release by which a version is judged.
+
+        A patch release beyond those that the table lists of its series is judged by the nearest of them.
+        """
+        listed = self._listed.get(package, ())
+        if version in listed or version == ABSENT or package in PSEUDO:
+            return version
+        series = sorted((each for each in listed if series_of(each) == series_of(version)), key=version_key)
+        return sorted([series[0], version, series[-1]], key=version_key)[1] if series else version
+
+    def point(self, stack: Stack) -> dict[str, int]:
+        known = (name for name in stack if name in self.packages)
+        return {name: self.runs.position(name, self.stand_in(name, stack[name])) for name in known}
+
+    def parts_for(self, packages: Collection[str], listed: Collection[str] = ()) -> list[str]:
+        """Return the parts that apply to someone with these packages. Some apply only if they are `listed`."""
+        found = []
+        for part in self.parts:
+            spec = specs().get(check := part.partition("/")[0])
+            is_wanted = (
+                not (spec and (spec.only_when_listed or spec.compares)) or check in listed or part in listed
+            )
+            if is_wanted and all(name in packages for name in self.needs.get(check, ())):
+                found.append(part)
+        return found
+
+    def objections(self, stack: Stack, parts: Collection[str]) -> list[Objection]:
+        """Return all that speaks against the stack, for these parts and for installing it."""
+        found: list[Objection] = []
+        earlier: dict[str, int] = {}
+        for name, position in self.point(stack).items():
+            found += (each for each, where in self.along(name, earlier, parts) if where >> position & 1)
+            earlier[name] = position
+        return found
+
+    def predict(self, stack: Stack, parts: Collection[str]) -> dict[str, Outcome]:
+        """Return the outcome of each part. One that these releases skip is left out."""
+        return outcomes(self.objections(stack, parts), parts)
+
+    def along(self, package: str, others: Point, parts: Collection[str]) -> Iterator[tuple[Objection, int]]:
+        """Return each objection that involves the package, with the positions of the package at which it holds."""
+        yield from self._conflicts(package, others)
+        given = {package, *others}
+        for part in (RESOLVING, *parts):
+            found = [
+                each
+                for region, kind in self._regions(part, package)
+                if region.box.keys() <= given
+                for each in self._around(region, kind, part, package, others)
+            ]
+            if part != RESOLVING and (package == "nccl" or package in self.chosen & self.loads[part]):
+                found += self._gaps(part, package, others)
+            yield from found
+
+    def line(self, package: str, others: Point, parts: Collection[str]) -> Line:
+        """Return the outcome of every release of one package, beside these others."""
+        broken = unsure = 0
+        for objection, where in self.along(package, others, parts):
+            if objection.is_certain:
+                broken |= where
+            elif objection.kind != "skip":
+                unsure |= where
+        return Line(good=span(1, self.runs.last(package)) & ~broken & ~unsure, broken=broken & ~1)
+
+    def _around(
+        self, region: Region, kind: Kind, part: str, package: str, others: Point
+    ) -> Iterator[tuple[Objection, int]]:
+        rest = tuple((name, others[name]) for name in region.box if name != package)
+        if all(region.box[name][0] <= at <= region.box[name][1] for name, at in rest):
+            yield Objection(kind, part, tuple(region.box), region), span(*region.box[package])
+        is_its_own = region.known and part in region.range["checks"]
+        if is_its_own and (reach := self._reach(region, part, package, rest)):
+            yield Objection("near", part, tuple(region.box), region), reach
+
+    def _reach_of(self, region: Region, part: str, package: str, rest: tuple[tuple[str, int], ...]) -> int:
+        """Return the positions of the package to which the region could grow without taking in a pass."""
+        runs, passed = self.runs, self.passed[part]
+        if IMPORTS in region.range["checks"]:
+            passed |= self.passed[IMPORTS]
+        for name, at in rest:
+            first, last = region.box[name]
+            if (at == 0) != (first == 0):
+                return 0
+            passed &= runs.within(name, min(first, at), max(last, at))
+        first, last = region.box[package]
+        if passed & runs.within(package, first, last):
+            return 0
+        if first == 0:
+            return 1
+        return span(runs.previous_used(passed, package, first) + 1, runs.next_used(passed, package, last) - 1)
+
+    def _gaps(self, part: str, package: str, others: Point) -> Iterator[tuple[Objection, int]]:
+        """A part must have passed itself with its own packages, and on the pairs that it was surveyed for.
+
+        For the rest, a pass of any part will do: DeepSpeed's check need not show that datasets suits pyarrow.
+        """
+        check, installed = part.partition("/")[0], span(1, self.runs.last(package))
+        if package != "nccl":
+            judge = part if package in self.needs.get(check, ()) else None
+            yield Objection("gap", part, (package,)), installed & ~self._series(judge, package)
+        for other, at in others.items():
+            pair = (package, other) if package < other else (other, package)
+            if at and pair in self.pairs and self._is_loaded(other, part):
+                is_own = check in self.pairs[pair] or not (self.pairs[pair] or "nccl" in pair)
+                between = self._between(part if is_own else None, package, other, at)
+                yield Objection("gap", part, pair), installed & ~between
+
+    def _is_loaded(self, package: str, part: str) -> bool:
+        """Take a package that no stack chose, such as triton, to be loaded with the one that brought it."""
+        return package in self.loads[part] or package in PSEUDO or package not in self.chosen
+
+    def _passes(self, part: str | None, *packages: str) -> int:
+        """Return the stacks that passed the part. For None, those that passed any part which loads the packages."""
+        if part not in (None, IMPORTS):
+            return self.passed[part]
+        return union(
+            stacks for each, stacks in self.passed.items() if self.loads[each] >= {*packages} - {"nccl"}
+        )
+
+    def _between_passes(self, part: str | None, package: str, other: str, at: int) -> int:
+        """Return the releases that lie between two passes: an older one with a newer partner, and the reverse."""
+        runs, passed = self.runs, self._passes(part, package, other)
+        oldest = runs.next_used(passed & runs.within(other, at, runs.last(other)), package, 1)
+        newest = runs.previous_used(passed & runs.within(other, 1, at), package, runs.last(package))
+        return span(oldest, newest)
+
+    def _passed_series(self, part: str | None, package: str) -> int:
+        """Return the releases of each series in which some release has passed."""
+        passed, found = self._passes(part, package), 0
+        for _, alike in groupby(enumerate(self.releases(package), 1), key=lambda each: series_of(each[1])):
+            positions = [position for position, _ in alike]
+            if passed & self.runs.within(package, positions[0], positions[-1]):
+                found |= span(positions[0], positions[-1])
+        return found
+
+    @cached_property
+    def _by_package(self) -> dict[str, list[Region]]:
+        found = defaultdict(list)
+        for each, known in (*self._ranges, *((skip, None) for skip in self._skips)):
+            when = each["when"].items()
+            box = {
+                name: (self.runs.position(name, ends[0]), self.runs.position(name, ends[1]))
+                for name, ends in when
+            }
+            region = Region(each, known, box)
+            for name in box:
+                found[name].append(region)
+        return found
+
+    def _regions_of(self, part: str, package: str) -> list[tuple[Region, Kind]]:
+        """Return the regions that matter to a part. Where another part breaks, only a pass clears this one."""
+        found: list[tuple[Region, Kind]] = []
+        for region in self._by_package.get(package, ()):
+            known, stopped = region.known, region.range["checks"] or [RESOLVING]
+            if part in stopped:
+                found.append((region, "skip" if not known else "near" if known["is_guess"] else "break"))
+            elif (
+                known and RESOLVING not in (part, *stopped) and not all(map(facts.is_about_a_family, stopped))
+            ):
+                is_exposed = all(self._is_loaded(name, part) for name in region.box)
+                if IMPORTS in stopped:  # libraries import one another where they find them
+                    is_exposed = self._ignores[part].isdisjoint(region.box)
+                if is_exposed and not self.runs.inside(region.box, self._passes(part)):
+                    found.append((region, "near"))
+        return found
+
+    def _conflicts(self, package: str, others: Point) -> Iterator[tuple[Objection, int]]:
+        for other, at in others.items():
+            if not at:
+                continue
+            version = self.runs.releases(other)[at]
+            if wanted := self.requirements(other, version).get(package):
+                yield Objection("conflict", RESOLVING, (other, package)), self._refused(package, wanted)
+            if package in self.declared and (refusing := self._refusing(package, other, version)):
+                yield Objection("conflict", RESOLVING, (package, other)), refusing
+
+    def accepted_by_any(self, asker: str, package: str) -> int:
+        """Return the positions of the package that some release of the asker accepts. vllm takes only some torches."""
+        limits = {each.get(package, "") for each in self.declared.get(asker, {}).values()}
+        return -1 if "" in limits else union(~self._refused(package, wanted) for wanted in limits)
+
+    def predating_limit(self, package: str, other: str, at: int) -> int:
+        """Return the releases from before one that refuses the other package as too new, if their series never passed.
+
+        vllm 0.11.2 requires transformers<5. That 0.11.0 has no such limit says only that 5 was not yet out.
+        """
+        if package not in self.declared or not at:
+            return 0
+        for position in reversed([*members(self._refusing(package, other, self.runs.releases(other)[at]))]):
+            wanted = self.requirements(package, self.runs.releases(package)[position])[other]
+            if span(1, at) & ~self._refused(other, wanted):
+                return span(1, position) & ~self._series(None, package)
+        return 0
+
+    def _releases_outside(self, package: str, wanted: str) -> int:
+        return union(1 << at for at, each in enumerate(self.releases(package), 1) if not admits(wanted, each))
+
+    def _releases_that_refuse(self, package: str, other: str, version: str) -> int:
+        limits = (self.requirements(package, each).get(other) for each in self.releases(package))
+        return union(1 << at for at, wanted in enumerate(limits, 1) if wanted and not admits(wanted, version))
+
+
+def outcomes(objections: Sequence[Objection], parts: Collection[str]) -> dict[str, Outcome]:
+    kinds = defaultdict(set)
+    for each in objections:
+        kinds[each.part].add(each.kind)
+    found: dict[str, Outcome] = {}
+    for part in parts:
+        if "break" in kinds[part] or kinds[RESOLVING] & {"conflict", "break"}:
+            found[part] = "broken"
+        elif "skip" not in kinds[part]:
+            found[part] = "unknown" if kinds[part] else "good"
+    return found

@@ -1,1 +1,0 @@
-"""The known-good table, computed from records alone."""

@@ -1,0 +1,210 @@
+"""Questions that people really ask, put to the table that ships."""
+
+import json
+from collections import Counter
+
+import pytest
+
+from compat.advice.assessment import Assessment
+from compat.advice.question import ask
+from compat.advice.tables import Tables
+from compat.cli.main import main
+from compat.cuda_facts import SHIPPED
+from compat.model.errors import SILENT, error_of
+from compat.model.predict import Model
+from compat.ordering import admits, between, version_key
+
+TABLES = Tables.load([str(SHIPPED[1])])
+BREAKS, EVIDENCE = TABLES.fitted
+MODEL = Model(BREAKS, EVIDENCE, {name: each for name, each in TABLES.declared.items() if "[" not in name})
+RANGES = [each for known in BREAKS for each in (known, *known["also"])]
+COMMIT = "git+https://example.com/transformers.git@0123456789abcdef0123456789abcdef01234567"
+
+
+@pytest.fixture
+def compat(tmp_path, capsys, monkeypatch):
+    """Runs a command. `have` holds the lines of a requirements file, and `files` any others."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("UV_OFFLINE", "1")
+    monkeypatch.setattr(Tables, "load", lambda *_: TABLES)
+
+    def run(*arguments, have=None, files=()):
+        for name, text in dict(files).items():
+            (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / name).write_text(text)
+        if have:
+            (tmp_path / "mine.txt").write_text("\n".join(have.split() if isinstance(have, str) else have))
+            arguments += ("--from", "mine.txt")
+        code = main([*arguments, "--json"])
+        found = json.loads(capsys.readouterr().out)
+        return found | {"exit": code, "first": [*found.get("reasons", ()), ""][0]}
+
+    return run
+
+
+def outcome(answer):
+    return answer["predicted"] or answer["verdict"]
+
+
+def moves(answer):
+    return {change["package"]: change["to"] for change in answer["changes"]}
+
+
+def test_a_post_release_equals_itself(compat):
+    answer = compat("check", have="torch==2.6.0 vllm==0.8.5 xformers==0.0.29.post2 transformers==4.51.3")
+    assert answer["breaks"] == []
+
+
+def test_a_package_that_aborts_on_import_is_not_good(compat):
+    answer = compat("check", "torch==2.9.1", "torchao==0.12.0", "transformers==4.57.6")
+    assert outcome(answer) != "good"
+    assert "bad_alloc" in " ".join(answer["reasons"][:3])
+
+
+def test_a_silent_fault_comes_before_loud_ones(compat):
+    answer = compat("check", "torch==2.6.0", "transformers==5.8.0", "trl==0.24.0", "peft==0.18.1")
+    assert "trl/sft" in answer["breaks"][0]["checks"]
+    assert answer["first"].index("wrong results") < answer["first"].index("DPO")
+
+
+def test_old_grpo_fails_on_a_newer_trainer(compat):
+    answer = compat("check", "torch==2.6.0", "transformers==4.52.4", "trl==0.16.1")
+    assert answer["parts"]["trl/grpo"] == "broken"
+    assert "_get_train_sampler" in answer["breaks"][0]["text"]
+
+
+def test_the_first_line_says_what_works_beside_what_fails(compat):
+    answer = compat(
+        "check", have="accelerate==1.8.1 datasets==4.0.0 torch==2.5.1 transformers==4.53.0 trl==0.19.0"
+    )
+    works, fails = answer["first"].split("; ")[:2]
+    assert "training" in works
+    assert fails.startswith("resuming a checkpoint fails")
+    assert [part for part, found in answer["parts"].items() if found == "broken"] == ["finetune/resume"]
+
+
+@pytest.mark.parametrize("pin", ["unsloth==2025.3.17", "flash-attn==2.5.7", "verl==0.2.0"])
+def test_the_first_line_names_what_builds_on_the_libraries_and_is_not_covered(compat, pin):
+    answer = compat("check", have=f"{pin} transformers==4.50.0 absl-py==2.1.0")
+    assert answer["untested"] == [pin.partition("==")[0]]
+    assert f"{answer['untested'][0]} is not covered" in answer["first"]
+
+
+def test_a_package_that_is_asked_about_by_name_needs_evidence(compat):
+    assert outcome(compat("check", "torch==2.6.0", "transformers==4.50.3")) == "good"
+    assert outcome(compat("check", "torch==2.6.0", "transformers==4.50.3", "absl-py==2.1.0")) == "unknown"
+
+
+@pytest.mark.parametrize("line", [f"transformers @ {COMMIT}", COMMIT])
+def test_a_commit_is_not_the_newest_release(compat, line):
+    answer = compat("check", have=["torch>=2.5", line, "peft>=0.15"])
+    assert outcome(answer) == "unknown"
+    assert "transformers is a commit" in answer["first"]
+
+
+def test_an_old_trl_is_good_only_with_a_cap_on_transformers(compat):
+    answer = compat("check", have="torch==2.10.0 trl==0.18 vllm")
+    assert outcome(answer) == "unknown"
+    assert "transformers<" in answer["first"]
+
+
+def test_a_dockerfile_is_judged_with_the_requirements_that_it_copies(compat):
+    dockerfile = (
+        "FROM debian\nRUN pip install torch==2.10.0\nCOPY reqs.txt /tmp/\nRUN pip install -r /tmp/reqs.txt\n"
+    )
+    asked = ("check", "--from", "docker/Dockerfile")
+    assert outcome(compat(*asked, files={"docker/Dockerfile": dockerfile})) == "unknown"
+    assert outcome(compat(*asked, files={"reqs.txt": "transformers==5.3.0\npeft==0.18.1\n"})) == "broken"
+
+
+@pytest.mark.parametrize(
+    "project",
+    [
+        'dependencies = ["torch==2.6.0", "transformers==4.51.3", "peft==0.15.2"]\n'
+        '[tool.uv]\noverride-dependencies = ["peft==0.18.0"]',
+        'dynamic = ["dependencies"]\n[tool.setuptools.dynamic]\ndependencies = {file = ["reqs.txt"]}',
+    ],
+)
+def test_a_project_is_judged_by_what_would_be_installed(compat, project):
+    files = {
+        "pyproject.toml": f'[project]\nname = "d"\n{project}\n',
+        "reqs.txt": "torch==2.6.0\ntransformers==4.51.3\npeft==0.18.0\n",
+    }
+    assert outcome(compat("check", "--from", "pyproject.toml", files=files)) == "broken"
+
+
+def test_upgrade_says_which_cap_must_go(compat):
+    answer = compat("upgrade", "transformers>=5", have="transformers>=4.53 huggingface-hub<1.0")
+    assert answer["exit"] == 3
+    assert "huggingface-hub<1.0 must go" in answer["reasons"][1]
+
+
+def test_upgrade_moves_nothing_down_without_need(compat):
+    moved = moves(compat("upgrade", "transformers>=5", have="torch==2.6.0 transformers==4.54.0 peft==0.16.0"))
+    assert moved.keys() == {"transformers", "peft"}
+    assert version_key(moved["peft"]) > version_key("0.16.0")
+
+
+def test_upgrade_keeps_to_what_an_extra_requires_and_lists_every_move(compat):
+    have = "torch==2.6.0 transformers==4.52.3 trl[vllm]==0.18.0 vllm==0.8.5.post1"
+    moved = moves(compat("upgrade", "transformers>=5", have=have))
+    assert admits(TABLES.declared["trl[vllm]"][moved["trl"]]["vllm"], moved["vllm"])
+    assert admits(TABLES.declared["vllm"][moved["vllm"]]["torch"], moved["torch"])
+
+
+def test_diagnose_offers_the_fixes_that_check_does(compat):
+    log = (
+        "Traceback (most recent call last):\n"
+        '  File "/opt/env/lib/python3.11/site-packages/peft/peft_model.py", line 100, in <module>\n'
+        "ImportError: cannot import name 'EncoderDecoderCache' from 'transformers'\n"
+    )
+    (known,) = compat("diagnose", "peft.log", files={"peft.log": log})["breaks"]
+    offered = [{each["package"]: each["version"]} for each in known["works_with"]]
+    fixes = compat("check", "transformers==4.42.4", "peft==0.14.0")["fixes"]
+    assert len(fixes) == 2
+    assert all(fix in offered for fix in fixes)
+
+
+def test_no_error_that_is_raised_takes_more_than_three_known_breaks():
+    counts = Counter(error_of(each["reason"]) for each in BREAKS if each["cause"] != SILENT)
+    assert max(counts.values()) <= 3
+
+
+def test_a_fault_of_the_surveys_machine_is_no_known_break():
+    assert [each["id"] for each in BREAKS if "GLIBC" in each["reason"]] == []
+
+
+def test_no_works_with_is_broken_with_any_partner_that_it_claims():
+    asked = 0
+    for found, way in ((each, way) for each in RANGES for way in each["works_with"]):
+        spans = {
+            name: ends for name, ends in (found["when"] | way["only_with"]).items() if name != way["package"]
+        }
+        stacks = [{way["package"]: way["version"]}]
+        for name, ends in spans.items():
+            versions = [version for version in MODEL.runs.releases(name) if between(version, *ends)]
+            stacks = [stack | {name: version} for stack in stacks for version in versions]
+        for stack in stacks:
+            general = [part for part in found["checks"] if not part.startswith("models/")]
+            parts = {*MODEL.parts_for({*stack, "torch", "transformers"}), *(general or found["checks"])}
+            assert [each for each in MODEL.objections(stack, parts) if each.is_certain] == [], (
+                found["reason"],
+                stack,
+            )
+            asked += 1
+    assert asked > 1000
+
+
+def test_no_fix_for_a_known_break_leads_into_another():
+    """Asks about the run behind each range. What the search returns is judged afresh, as `check` would judge it."""
+    rows, fixed = {row["id"]: row for row in TABLES.rows}, 0
+    for found in RANGES:
+        pins = {
+            name: version for name, version in rows[found["example"]]["axes"].items() if version != "default"
+        }
+        asked = Assessment(ask([f"{name}=={version}" for name, version in pins.items()]), TABLES, MODEL)
+        for fix in asked.fixes():
+            after = Assessment(ask([f"{n}=={v}" for n, v in (pins | fix.moves).items()]), TABLES, MODEL)
+            assert after.breaks == [], (pins, fix)
+            fixed += 1
+    assert fixed > len(RANGES) / 2
