@@ -6,7 +6,8 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
 
 from compat import processes
-from compat.errors import MachineError
+from compat.advice.tables import Tables
+from compat.errors import CompatError, MachineError
 from compat.locking.lockfile import Lock, changes
 from compat.locking.resolvers import Unresolvable
 from compat.planning.stack import in_order
@@ -20,7 +21,7 @@ from compat.running.comparison import Base, Comparison
 from compat.running.environments import LockedStack
 from compat.running.progress import Progress
 from compat.running.run import open_run
-from compat.search.trying import coverage, definitions, hardware
+from compat.search.trying import coverage, definitions, hardware, known_breaks
 from compat.search.trying.answer import Answer
 from compat.search.trying.bench import Bench
 from compat.search.trying.commands import overstepped
@@ -140,6 +141,7 @@ class Trial:
             self.on_news()
         self.progress.finished = 2
         self._note_doubts(bench, tested, found)
+        await asyncio.to_thread(self._ask_the_table, bench, tested, candidate)
         await self._note_remarks(bench, tested, found)
         self.on_news()
         way_out = WayOut(bench, answer)
@@ -190,6 +192,23 @@ class Trial:
         if not (found.worked or found.regressions or answer.doubts):
             answer.doubts.append("No check passes. Add a [[check]] that runs your code to compat.toml.")
         answer.doubts = list(dict.fromkeys(answer.doubts))
+
+    def _ask_the_table(self, bench: Bench, tested: LockedStack, candidate: Lock) -> None:
+        if coverage.main_packages().isdisjoint(candidate.pins):
+            return
+        matrix, answer = self.sides.packages.matrix, self.answer
+        most_ranks = max(matrix.ranks) * max(matrix.nodes)
+        reach = known_breaks.Reach(
+            bench.results(tested), answer.not_run, bench.run.hardware.device, most_ranks
+        )
+        try:
+            tables = Tables.load()
+        except CompatError as error:
+            answer.doubts.append(f"The table could not be asked about what was not run here: {error}")
+            return
+        answer.ruled_out += known_breaks.entered(
+            bench.base, candidate, tables, self.sides.question.gpu.card, reach
+        )
 
     async def _note_remarks(self, bench: Bench, tested: LockedStack, found: Difference) -> None:
         answer = self.answer
