@@ -151,8 +151,11 @@ class FixSearch:
         for objection, positions in self.model.along(package, others, self.parts):
             if not self._is_ignored(objection):
                 where[Obstacle.of(objection)] |= positions
+        unproven = ~self.model.passed_series(package)
         for other, at in others.items():
-            where[Obstacle(frozenset([package]))] |= self.model.predating_limit(package, other, at)
+            where[Obstacle(frozenset([package]))] |= (
+                self.model.limits.predating_limit(package, other, at) & unproven
+            )
         moved = {*plan.moves, package}
         hopeless = union(
             at for each, at in where.items() if not each.doubted_part and not self._movable(each, moved)
@@ -162,7 +165,9 @@ class FixSearch:
             return
         # Releases that meet the same obstacles are alike, so the nearest stands for them, and the farthest in case.
         groups = [self._allowed(package) & ~hopeless]
-        wanted = (self.model.accepted_by_any(name, package) for name in others if name not in plan.moves)
+        wanted = (
+            self.model.limits.accepted_by_any(name, package) for name in others if name not in plan.moves
+        )
         older = span(1, self._start.get(package, 0) - 1)
         for positions in {older, *where.values(), *wanted}:
             groups = [half for group in groups for half in (group & positions, group & ~positions) if half]

@@ -15,17 +15,17 @@ from typing import Literal, NamedTuple
 
 from compat.checks.catalog import specs
 from compat.model.errors import RESOLVING
-from compat.model.runs import Box, Point, Runs, members, span, union
-from compat.ordering import ABSENT, admits, series_of, version_key
+from compat.model.requirements import Requirements
+from compat.model.runs import Box, Point, Runs, span, union
+from compat.ordering import ABSENT, series_of, version_key
 from compat.rows import facts
 from compat.rows.facts import IMPORTS
 from compat.rows.schema import Declared, Evidence, Incompatibility, Range
 from compat.versions import PSEUDO
 
 Outcome = Literal["good", "broken", "unknown"]
-Stack = Mapping[
-    str, str
-]  # a version or `ABSENT` for each package that is known. Nothing is said of the others
+# A version or `ABSENT` for each package that is known. Nothing is said of the others.
+Stack = Mapping[str, str]
 Kind = Literal[
     "conflict",  # one package declares that it needs another release of the other
     "break",  # the stack lies inside a known break
@@ -96,7 +96,7 @@ class Model:
         self.chosen = {name for each in evidence for name in each["chosen"]}
         self.deciding = {name for each in breaks for name in each["when"]}
         self.used = {name for each in evidence for name in each["used"]}
-        self._ranges = [(each, known) for known in breaks for each in (known, *known.get("also", ()))]
+        self._ranges = [(each, known) for known in breaks for each in (known, *known["also"])]
         self._skips = [skip for each in evidence for skip in each["skips"]]
         named: list[Mapping[str, Collection[str]]] = [each["when"] for each, _ in self._ranges]
         for releases in (*named, self.declared):
@@ -111,11 +111,7 @@ class Model:
         self._between = cache(self._between_passes)
         self._series = cache(self._passed_series)
         self._reach = cache(self._reach_of)
-        self._refusing = cache(self._releases_that_refuse)
-        self._refused = cache(self._releases_outside)
-        self._requirements = cache(
-            lambda name: {version_key(v): each for v, each in self.declared[name].items()}
-        )
+        self.limits = Requirements(self.declared, self.runs)
 
     @cached_property
     def parts(self) -> list[str]:
@@ -137,13 +133,15 @@ class Model:
         run = [version for version in self.releases(package) if self.count(package, version)] or [ABSENT]
         return run[0], run[-1]
 
+    def passed_series(self, package: str) -> int:
+        """Return the positions of each series in which some release has passed some part."""
+        return self._series(None, package)
+
     def has_passed_series(self, package: str, version: str) -> bool:
-        return bool(self._series(None, package) >> self.point({package: version})[package] & 1)
+        return bool(self.passed_series(package) >> self.point({package: version})[package] & 1)
 
     def requirements(self, package: str, version: str) -> Mapping[str, str]:
-        if package not in self.declared:
-            return {}
-        return self._requirements(package).get(version_key(self.stand_in(package, version)), {})
+        return self.limits.of(package, self.stand_in(package, version))
 
     def stand_in(self, package: str, version: str) -> str:
         """Return the release by which a version is judged.
@@ -164,10 +162,10 @@ class Model:
         """Return the parts that apply to someone with these packages. Some apply only if they are `listed`."""
         found = []
         for part in self.parts:
-            spec = specs().get(check := part.partition("/")[0])
-            is_wanted = (
-                not (spec and (spec.only_when_listed or spec.compares)) or check in listed or part in listed
-            )
+            check = part.partition("/")[0]
+            spec = specs().get(check)
+            is_optional = spec and (spec.only_when_listed or spec.compares)
+            is_wanted = not is_optional or check in listed or part in listed
             if is_wanted and all(name in packages for name in self.needs.get(check, ())):
                 found.append(part)
         return found
@@ -187,18 +185,16 @@ class Model:
 
     def along(self, package: str, others: Point, parts: Collection[str]) -> Iterator[tuple[Objection, int]]:
         """Return each objection that involves the package, with the positions of the package at which it holds."""
-        yield from self._conflicts(package, others)
+        for packages, where in self.limits.conflicts(package, others):
+            yield Objection("conflict", RESOLVING, packages), where
         given = {package, *others}
         for part in (RESOLVING, *parts):
-            found = [
-                each
-                for region, kind in self._regions(part, package)
-                if region.box.keys() <= given
-                for each in self._around(region, kind, part, package, others)
-            ]
-            if part != RESOLVING and (package == "nccl" or package in self.chosen & self.loads[part]):
-                found += self._gaps(part, package, others)
-            yield from found
+            for region, kind in self._regions(part, package):
+                if region.box.keys() <= given:
+                    yield from self._around(region, kind, part, package, others)
+            is_judged = package == "nccl" or (package in self.chosen and package in self.loads[part])
+            if is_judged and part != RESOLVING:
+                yield from self._gaps(part, package, others)
 
     def line(self, package: str, others: Point, parts: Collection[str]) -> Line:
         """Return the outcome of every release of one package, beside these others."""
@@ -302,50 +298,20 @@ class Model:
             known, stopped = region.known, region.range["checks"] or [RESOLVING]
             if part in stopped:
                 found.append((region, "skip" if not known else "near" if known["is_guess"] else "break"))
-            elif (
-                known and RESOLVING not in (part, *stopped) and not all(map(facts.is_about_a_family, stopped))
-            ):
-                is_exposed = all(self._is_loaded(name, part) for name in region.box)
-                if IMPORTS in stopped:  # libraries import one another where they find them
-                    is_exposed = self._ignores[part].isdisjoint(region.box)
-                if is_exposed and not self.runs.inside(region.box, self._passes(part)):
-                    found.append((region, "near"))
+            elif known and self._is_exposed(part, region):
+                found.append((region, "near"))
         return found
 
-    def _conflicts(self, package: str, others: Point) -> Iterator[tuple[Objection, int]]:
-        for other, at in others.items():
-            if not at:
-                continue
-            version = self.runs.releases(other)[at]
-            if wanted := self.requirements(other, version).get(package):
-                yield Objection("conflict", RESOLVING, (other, package)), self._refused(package, wanted)
-            if package in self.declared and (refusing := self._refusing(package, other, version)):
-                yield Objection("conflict", RESOLVING, (package, other)), refusing
-
-    def accepted_by_any(self, asker: str, package: str) -> int:
-        """Return the positions of the package that some release of the asker accepts. vllm takes only some torches."""
-        limits = {each.get(package, "") for each in self.declared.get(asker, {}).values()}
-        return -1 if "" in limits else union(~self._refused(package, wanted) for wanted in limits)
-
-    def predating_limit(self, package: str, other: str, at: int) -> int:
-        """Return the releases from before one that refuses the other package as too new, if their series never passed.
-
-        vllm 0.11.2 requires transformers<5. That 0.11.0 has no such limit says only that 5 was not yet out.
-        """
-        if package not in self.declared or not at:
-            return 0
-        for position in reversed([*members(self._refusing(package, other, self.runs.releases(other)[at]))]):
-            wanted = self.requirements(package, self.runs.releases(package)[position])[other]
-            if span(1, at) & ~self._refused(other, wanted):
-                return span(1, position) & ~self._series(None, package)
-        return 0
-
-    def _releases_outside(self, package: str, wanted: str) -> int:
-        return union(1 << at for at, each in enumerate(self.releases(package), 1) if not admits(wanted, each))
-
-    def _releases_that_refuse(self, package: str, other: str, version: str) -> int:
-        limits = (self.requirements(package, each).get(other) for each in self.releases(package))
-        return union(1 << at for at, wanted in enumerate(limits, 1) if wanted and not admits(wanted, version))
+    def _is_exposed(self, part: str, region: Region) -> bool:
+        """Return whether a break of other parts may stop this one too."""
+        stopped = region.range["checks"]
+        if part == RESOLVING or all(map(facts.is_about_a_family, stopped)):
+            return False
+        if IMPORTS in stopped:  # libraries import one another where they find them
+            loads_them = self._ignores[part].isdisjoint(region.box)
+        else:
+            loads_them = all(self._is_loaded(name, part) for name in region.box)
+        return loads_them and not self.runs.inside(region.box, self._passes(part))
 
 
 def outcomes(objections: Sequence[Objection], parts: Collection[str]) -> dict[str, Outcome]:

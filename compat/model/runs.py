@@ -52,10 +52,6 @@ def hull(one: Box, other: Box) -> Box:
     }
 
 
-def holds(box: Box, point: Point) -> bool:
-    return all(first <= point[name] <= last for name, (first, last) in box.items())
-
-
 class Runs:
     def __init__(self, columns: Columns) -> None:
         self._columns = columns
