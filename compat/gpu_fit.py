@@ -4,7 +4,7 @@ Such a fact can rule a stack out. It never says that the stack trains rightly on
 """
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from compat.cuda_facts import Build, cards, driver_floor, find_build, known_builds, numbers, oldest_capability
@@ -17,29 +17,57 @@ class Fit:
     can_run: bool | None  # None if the facts do not settle it
     reason: str  # a sentence without its full stop
     cause: str | None = None  # "driver-too-old" or "gpu-arch-unsupported"
-    nearest: tuple[
-        Build, ...
-    ] = ()  # the nearest build that can run, then the nearest on PyPI if that differs
+    # The nearest build that can run, then the nearest on PyPI if that is another.
+    nearest: tuple[Build, ...] = ()
+    moves_others: bool = False  # none of those that can run goes with the rest of the stack
 
     def advice(self) -> Iterator[str]:
         for number, build in enumerate(self.nearest):
             which = "The nearest on PyPI" if number else "The nearest build that can run"
-            yield f"{which} is {build}: {build.install}"
+            yield f"{which} is {build}{', and other packages must move with it' * self.moves_others}: {build.install}"
 
 
-def fit(versions: Mapping[str, str], gpu: Gpu, builds: Sequence[Build] | None = None) -> Fit:
+def fit(
+    versions: Mapping[str, str],
+    gpu: Gpu,
+    builds: Sequence[Build] | None = None,
+    suits: Callable[[str], bool] = lambda release: True,
+) -> Fit:
     """Hold a stack's torch against a card, a driver or both.
 
     `versions` has "torch", such as "2.16.0" or "2.6.0+cu126", and may have "cuda". With neither a label nor
     "cuda", the build is the one on PyPI. `builds` are the wheels to go by; by default, all that are known.
+    `suits` says whether a release of torch goes with the rest of the stack. Those that do are advised first.
     """
     builds = known_builds() if builds is None else builds
     found = _fit(versions, gpu, builds)
-    return (
-        found
-        if found.can_run is not False
-        else replace(found, nearest=_nearest(versions["torch"], gpu, builds))
-    )
+    if found.can_run is not False:
+        return found
+    able = _nearest_first(versions["torch"], gpu, builds)
+    suiting = [build for build in able if suits(build.release)]
+    best = suiting or able
+    nearest = dict.fromkeys([*best[:1], *[build for build in best if build.is_default][:1]])
+    return replace(found, nearest=tuple(nearest), moves_others=bool(able and not suiting))
+
+
+def default_releases(gpu: Gpu, builds: Sequence[Build]) -> str | None:
+    """Return the specifier that keeps pip from a torch that cannot run there: ">=2.8,<2.11".
+
+    It is empty if no release is ruled out, and None if all are.
+    """
+    runs = {
+        numbers(build.release)[:2]: _fit({"torch": build.torch}, gpu, builds).can_run is not False
+        for build in builds
+        if build.is_default
+    }
+    able = [series for series in runs if runs[series]]
+    if not able:
+        return None
+    later = [series for series in runs if series > able[-1]]
+    clauses = [(">=", able[0], "")] if able[0] > min(runs) else []
+    clauses += [("!=", series, ".*") for series in runs if able[0] < series < able[-1] and not runs[series]]
+    clauses += [("<", series, "") for series in later[:1]]
+    return ",".join(f"{sign}{major}.{minor}{tail}" for sign, (major, minor), tail in clauses)
 
 
 def cuda_of(versions: Mapping[str, str], builds: Sequence[Build] | None = None) -> str | None:
@@ -95,7 +123,7 @@ def _has_code(build: Build | None, cuda: str, capability: str) -> bool | None:
     return False if numbers(capability) < oldest_capability(cuda) else None
 
 
-def _nearest(torch: str, gpu: Gpu, builds: Sequence[Build]) -> tuple[Build, ...]:
+def _nearest_first(torch: str, gpu: Gpu, builds: Sequence[Build]) -> list[Build]:
     ours = numbers(torch)
     known = Gpu(None, gpu.capability, gpu.driver)
     able = [b for b in builds if _fit({"torch": b.torch, "cuda": b.cuda}, known, builds).can_run]
@@ -111,8 +139,7 @@ def _nearest(torch: str, gpu: Gpu, builds: Sequence[Build]) -> tuple[Build, ...]
             [-number for number in numbers(build.cuda)],
         )
 
-    able.sort(key=distance)
-    return tuple(dict.fromkeys([*able[:1], *[build for build in able if build.is_default][:1]]))
+    return sorted(able, key=distance)
 
 
 def raised_needs(before: Mapping[str, str], after: Mapping[str, str]) -> list[str]:

@@ -34,7 +34,8 @@ class Answer:
     @property
     def row(self) -> Row | None:
         """Return the run behind a good or broken verdict."""
-        return None if self.verdict.answer == "unknown" else self.verdict.evidence[0].row
+        has_run = self.verdict.answer != "unknown" and not self.verdict.ruled_out
+        return self.verdict.evidence[0].row if has_run else None
 
     @cached_property
     def breaks(self) -> Sequence[Break]:
@@ -80,6 +81,10 @@ class Answer:
     def parts(self) -> dict[str, Outcome]:
         """Return each part's outcome: from the run behind a verdict if that has it, and otherwise as predicted."""
         found = dict(self.assessment.outcomes)
+        if self.verdict.ruled_out:
+            return dict.fromkeys(facts.in_catalog_order(found), "broken")
+        if not self.row and any(fact.about == "nccl" for fact in self.assessment.wheels):
+            found["distributed"] = "unknown"
         stopped = {part for each in self.breaks for part in each.checks or found}
         for part, outcome in found.items():
             is_undecided = (
@@ -112,6 +117,8 @@ class Answer:
 
     @cached_property
     def fixes(self) -> list[Fix]:
+        if ruled_out := self.verdict.ruled_out:
+            return [Fix(dict(moves), frozenset()) for moves in ruled_out[0].fixes]
         return self.assessment.fixes() if self.breaks else []
 
     @property

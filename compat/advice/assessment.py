@@ -3,11 +3,12 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import groupby
 
 from compat.advice.question import Question
 from compat.advice.tables import Tables
+from compat.advice.wheels import WheelFact, wheel_facts
 from compat.checks.catalog import specs
 from compat.model.errors import CONFLICT, RESOLVING, SILENT
 from compat.model.fixes import Fix, FixSearch
@@ -141,6 +142,17 @@ class Assessment:
         conflicts = [each for each in found if not each.checks]
         conflicts.sort(key=lambda each: not self.implied.isdisjoint(each.when))
         return [*conflicts, *(each for each in found if each.checks)]
+
+    @cached_property
+    def wheels(self) -> list[WheelFact]:
+        """Return what the wheels settle about the card, the driver, NCCL and compiled extensions."""
+        pins = {name: v for name, v in self.question.pins.items() if name not in ("cuda", "nccl", "triton")}
+
+        def suits(torch: str) -> bool:
+            objections = self.model.objections(pins | {"torch": torch}, self.parts)
+            return not any(each.is_certain and "torch" in each.packages for each in objections)
+
+        return wheel_facts(self.question, self.tables.rows, cache(suits))
 
     @cached_property
     def uncovered(self) -> list[str]:

@@ -8,6 +8,7 @@ from compat.advice import evidence
 from compat.advice.answer import Answer
 from compat.advice.assessment import Assessment
 from compat.advice.matching import named_differences
+from compat.advice.wheels import WheelFact
 from compat.model.errors import MISSING, SILENT, message_of
 from compat.model.fixes import Fix
 from compat.model.predict import Objection
@@ -21,15 +22,22 @@ _MOST_BREAKS = 3
 
 def brief(found: Answer, today: datetime.date) -> list[str]:
     """Return the most needed lines first, since the terminal drops lines from the end."""
+    if found.verdict.ruled_out:
+        return [*_ruled_out(found)]
     is_broken = "broken" in (found.verdict.answer, found.predicted)
     clauses = list(_outcomes(found) if is_broken or found.row or found.predicted else _unknown(found))
     clauses += uncovered_clause(found.assessment)
+    wheels = found.assessment.wheels
+    if (nccl := [fact.text for fact in wheels if fact.about == "nccl"]) and not is_broken and not found.row:
+        clauses = nccl if found.parts.keys() <= {"distributed"} else [*nccl, *clauses]
+        wheels = [fact for fact in wheels if fact.about != "nccl"]
     label = f"likely {found.predicted}" if found.predicted else found.verdict.answer
     if found.predicted == "broken" and _working(found.with_outcome("good"), found.parts):
         label += " in part"
     lines = [f"{label}: {'; '.join(clauses)}"]
     if is_broken:
         lines += [*_breaks(found), *_fix(found)]
+    lines += [line for fact in wheels for line in _wheel_lines(fact, found)]
     lines += _open_ends(found)
     if found.row:
         lines += _of_the_run(found, today)
@@ -41,6 +49,24 @@ def brief(found: Answer, today: datetime.date) -> list[str]:
         *lines,
         *(f"Warning: {text}" for text in evidence.warnings_for(found.question, found.verdict, found.tables)),
     ]
+
+
+def _ruled_out(found: Answer) -> Iterator[str]:
+    for number, fact in enumerate(found.verdict.ruled_out):
+        yield f"{'Also' if number else 'broken'}: {fact.text}"
+        yield from fact.advice
+    for each in [each for each in found.breaks if "nccl" not in each.when][:1]:
+        yield f"Also likely: {evidence.told(each, found.assessment.stack)}"
+    yield "This rests on facts of the wheels, and on no run on a GPU."
+
+
+def _wheel_lines(fact: WheelFact, found: Answer) -> Iterator[str]:
+    has_run = found.row and found.row["device"] == "cuda"
+    if fact.about != "gpu" or not fact.holds:
+        yield f"Note: {fact.text}."
+    elif not has_run:
+        yield f"By its wheel, {fact.text}. No GPU has run this stack."
+    yield from fact.advice
 
 
 def _working(good: Collection[str], every: Collection[str]) -> list[str]:

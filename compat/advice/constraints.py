@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from compat.advice.assessment import Assessment, Break, breaks_of
+from compat.advice.wheels import torch_limit
 from compat.model.errors import RESOLVING
 from compat.model.runs import members, span, union
 from compat.ordering import ABSENT
@@ -21,7 +22,16 @@ class Constraint:
 
 def constraints(found: Assessment) -> list[Constraint]:
     names = {name for each in found.model.breaks for name in each["when"]} - {*PSEUDO}
-    return [constraint for name in in_order(names) for constraint in _constraints_on(name, found)]
+    return [
+        *_for_the_gpu(found),
+        *(each for name in in_order(names) for each in _constraints_on(name, found)),
+    ]
+
+
+def _for_the_gpu(found: Assessment) -> Iterator[Constraint]:
+    if limit := torch_limit(found.question, found.tables.rows):
+        reason = f"other releases on PyPI cannot run on {found.question.gpu}"
+        yield Constraint("torch", limit, Break("gpu", {}, [], None, reason))
 
 
 def _constraints_on(package: str, found: Assessment) -> Iterator[Constraint]:

@@ -7,8 +7,10 @@ from functools import cache
 
 from packaging.requirements import InvalidRequirement, Requirement
 
+from compat.cuda_facts import capability_of
 from compat.envfiles.listing import Claims, Listing, Trust, combine, normalise, refuse_endless_numbers
 from compat.errors import InputError
+from compat.gpu_text import Gpu, given_gpu
 from compat.ordering import ABSENT, admits, version_key
 from compat.rows.schema import Evidence, Incompatibility, Row
 from compat.versions import INSTALLERS, cuda_of_build
@@ -26,7 +28,9 @@ class Question:
     complete: bool = False
     build: str | None = None
     on: str | None = None  # "cpu", "cuda" or part of a GPU's name
+    gpu: Gpu = field(default_factory=Gpu)  # from --on and --driver, or from a pasted report
     # These are as in `Listing`.
+    labels: Mapping[str, str] = field(default_factory=dict)
     unreleased: Mapping[str, str] = field(default_factory=dict)
     extras: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     overridden: frozenset[str] = frozenset()
@@ -53,7 +57,9 @@ class Question:
         )
 
 
-def ask(specs: Sequence[str], listing: Listing | None = None, on: str | None = None) -> Question:
+def ask(
+    specs: Sequence[str], listing: Listing | None = None, on: str | None = None, driver: str | None = None
+) -> Question:
     """Specs replace what the listing says of the same packages."""
     given, absent = _parse(specs)
     listing = listing or Listing({})
@@ -63,7 +69,10 @@ def ask(specs: Sequence[str], listing: Listing | None = None, on: str | None = N
     keeps_build = same_torch and not given.build and "cuda" not in explicit
     if not keeps_build:  # these come with torch
         replaced |= {"cuda", "nccl", "triton", *(n for n in listing.versions if n.startswith("nvidia-"))}
-    on = on.strip().lower() if on else None
+    gpu = given_gpu(on, driver)
+    on = on.strip().lower() if on else "cuda" if driver else None
+    if on != "cpu":
+        gpu |= Gpu(listing.gpu, capability_of(listing.gpu or ""), listing.driver)
     return Question(
         pins={n: v for n, v in listing.versions.items() if n not in replaced} | {**given.versions, **absent},
         ranges={n: r for n, r in listing.ranges.items() if n not in replaced} | dict(given.ranges),
@@ -71,6 +80,8 @@ def ask(specs: Sequence[str], listing: Listing | None = None, on: str | None = N
         complete=listing.complete,
         build=listing.build if keeps_build else given.build,
         on="cuda" if on == "gpu" else on,
+        gpu=gpu,
+        labels={n: label for n, label in listing.labels.items() if n not in replaced} | {**given.labels},
         unreleased={n: kind for n, kind in listing.unreleased.items() if n not in replaced}
         | {**given.unreleased},
         extras={**listing.extras, **given.extras},

@@ -11,12 +11,15 @@ from compat.advice.assessment import Assessment, breaks_of, model_for
 from compat.advice.question import Question
 from compat.advice.tables import Tables
 from compat.advice.verdict import judge
-from compat.gpu_fit import raised_needs
+from compat.advice.wheels import torch_limit
+from compat.gpu_fit import fit, raised_needs
 from compat.model.fixes import FixSearch
 from compat.model.predict import Stack
 from compat.ordering import ABSENT, admits, same
 from compat.planning.stack import in_order
 from compat.rows import facts, wording
+from compat.rows.builds import builds_of
+from compat.rows.recommended import recommended
 from compat.rows.schema import Declared, Row
 from compat.versions import PSEUDO
 
@@ -48,8 +51,7 @@ class Upgrade:
         tables, row = self.after.tables, self.row
         stacks = [self.before.stack, self.after.assessment.stack]
         if "torch" in self.moves or "cuda" in self.moves:
-            before, after = (_with_cuda(stack, tables) for stack in stacks)
-            yield from raised_needs(before, after)
+            yield from raised_needs(*stacks)
         if not row:
             return
         if facts.imports_only(row):
@@ -114,7 +116,7 @@ class Planner:
                 if name not in ("cuda", "nccl") or name in changed
             },
             start.parts,
-            allowed={**caps, **wanted.ranges},
+            allowed=self._allowed(caps),
             fixed={*wanted.pins, *PSEUDO},
             free={*start.implied, *caps},
             implied=start.implied,
@@ -130,6 +132,29 @@ class Planner:
                 for name, v in after.items()
                 if not same(v, self.before.stack.get(name, ABSENT)) or name in changed
             }
+        return None
+
+    def _allowed(self, caps: Mapping[str, str]) -> dict[str, str]:
+        allowed = {**caps, **self._wanted.ranges}
+        now = replace(self._now, build=None) if "torch" in self._wanted.explicit else self._now
+        if "torch" not in self._wanted.pins and (limit := torch_limit(now, self._tables.rows)):
+            allowed["torch"] = ",".join(filter(None, [allowed.get("torch"), limit]))
+        return allowed
+
+    def recommended(self) -> Row | None:
+        """Return the newest recommended stack that has what they ask for, and that their card and driver can run."""
+        wanted, builds = self._wanted, builds_of(self._tables.rows)
+        for row in recommended(self._tables.published):
+            versions = row["versions"]
+            if (
+                all(same(versions.get(name, ABSENT), pin) for name, pin in wanted.pins.items())
+                and all(
+                    name in versions and admits(each, versions[name]) for name, each in wanted.ranges.items()
+                )
+                and (row["device"] == "cpu" or self._now.runs_on(row))
+                and fit({**versions, "torch": row["build"]["torch"]}, self._now.gpu, builds).can_run
+            ):
+                return row
         return None
 
     def moving(self, moves: Stack, why: Mapping[str, str] | None = None) -> Upgrade:
@@ -155,6 +180,8 @@ class Planner:
         """Return what would fail if this one package stayed."""
         if package in self._wanted.explicit:
             return "you asked for it"
+        if package == "torch" and not admits(self._allowed({}).get("torch", ""), self._start.stack["torch"]):
+            return f"torch {self._start.stack['torch']} on PyPI cannot run on {self._now.gpu}"
         stayed = {
             name: v
             for name, v in after.stack.items()
@@ -173,6 +200,17 @@ class Planner:
         if not self._tables.rows:
             yield "There is no table to ask. Give --table, or make one with `compat run`."
             return
+        for fact in Assessment(replace(wanted, gpu=self._now.gpu), self._tables).wheels:
+            if fact.holds is False:
+                yield from (f"{fact.text}.", *fact.advice)
+                return
+        if (
+            limit := self._allowed({})
+            .get("torch", "")
+            .removeprefix(wanted.ranges.get("torch", ""))
+            .strip(",")
+        ):
+            yield f"Of torch's builds on PyPI, only torch{limit} can run on {self._now.gpu}."
         if self._caps and (moves := self._search({})) is not None:
             after = self.moving(moves).after.assessment
             for name, cap in self._caps.items():
@@ -203,12 +241,3 @@ def _moved(pins: Stack, moves: Stack) -> dict[str, str]:
         name for name in pins if is_new_torch and (name in ("cuda", "nccl") or name.startswith("nvidia-"))
     ]
     return {name: version for name, version in {**pins, **moves}.items() if name in moves or name not in gone}
-
-
-def _with_cuda(stack: Stack, tables: Tables) -> dict[str, str]:
-    """Where no CUDA is given, add that of this torch's default build."""
-    usual = (r["versions"] for r in tables.rows if r.get("axes", {}).get("cuda", "default") == "default")
-    built = next(
-        (v for v in usual if "cuda" in v and same(v.get("torch", ""), stack.get("torch", ABSENT))), {}
-    )
-    return {name: built[name] for name in ("cuda",) if built} | dict(stack)

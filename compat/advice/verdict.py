@@ -1,4 +1,4 @@
-"""The one rule for a verdict: it needs a run that loaded the user's own releases. Anything else is a prediction."""
+"""The one rule for a verdict: a run that loaded the user's own releases, or a wheel that rules them out."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,6 +6,7 @@ from typing import Literal
 
 from compat.advice.assessment import Assessment
 from compat.advice.matching import Match, matches
+from compat.advice.wheels import WheelFact
 from compat.model.errors import RESOLVING, Failure, failures
 from compat.model.observations import chosen_in
 from compat.rows import facts
@@ -19,9 +20,20 @@ class Verdict:
     evidence: Sequence[Match] = ()  # the best first
     failed: Sequence[Failure] = ()  # the failures of the first row that the user would meet too
     is_mixed: bool = False  # these very releases have both passed and failed, so nothing is predicted either
+    ruled_out: Sequence[WheelFact] = ()  # a "broken" that rests on these facts of the wheels, and on no run
 
 
 def judge(found: Assessment) -> Verdict:
+    if ruled_out := [fact for fact in found.wheels if fact.holds is False]:
+        return Verdict("broken", ruled_out=ruled_out)
+    verdict = _by_runs(found)
+    is_on_cpu = verdict.answer == "good" and verdict.evidence[0].row["device"] == "cpu"
+    if is_on_cpu and any(fact.about == "nccl" for fact in found.wheels):  # a CPU only loads another NCCL
+        return Verdict("unknown", verdict.evidence)
+    return verdict
+
+
+def _by_runs(found: Assessment) -> Verdict:
     question, tables = found.question, found.tables
     every = _best_first(list(matches(question, tables, found.model.deciding)))
     is_pinned = not any(

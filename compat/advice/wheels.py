@@ -3,12 +3,13 @@
 These facts can rule a stack out. None of them says that it trains rightly.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+from compat.advice.question import Question
 from compat.cuda_facts import Build, find_build, numbers
-from compat.gpu_fit import cuda_of, fit
-from compat.gpu_text import Gpu, read_label
+from compat.gpu_fit import cuda_of, default_releases, fit
+from compat.gpu_text import read_label
 from compat.rows.builds import builds_of, extension_cuda, nccl_range
 from compat.rows.schema import Row
 from compat.versions import NCCL_PACKAGE
@@ -16,7 +17,7 @@ from compat.versions import NCCL_PACKAGE
 
 @dataclass(frozen=True)
 class WheelFact:
-    about: str  # "gpu", "nccl", or the name of an extension's package
+    about: str  # "gpu", "nccl", "nccl-packages", or the name of an extension's package
     holds: bool | None  # False rules the stack out. None means that the facts do not settle it
     text: str  # a sentence without its full stop
     advice: tuple[str, ...] = ()
@@ -24,26 +25,55 @@ class WheelFact:
 
 
 def wheel_facts(
-    versions: Mapping[str, str], labels: Mapping[str, str], gpu: Gpu, rows: Sequence[Row]
+    question: Question, rows: Sequence[Row], suits: Callable[[str], bool] = lambda release: True
 ) -> list[WheelFact]:
-    """List what the wheels say, with those that rule the stack out first.
-
-    `versions` are the stack's pins, and `labels` what follows the "+" in them: {"torch": "cu129"}.
-    """
+    """List what the wheels say. `suits` says whether another release of torch would go with the user's packages."""
+    versions, gpu = question.versions, question.gpu
     if "torch" not in versions:
-        return []
-    builds = builds_of(rows)
-    torch = {"torch": "+".join(filter(None, [versions["torch"], labels.get("torch")]))}
-    torch |= {"cuda": versions["cuda"]} if "cuda" in versions else {}
-    cuda = cuda_of(torch, builds)
-    facts = [*_of_extensions(versions, labels, cuda, rows)]
+        return [*_of_unpinned_torch(question, rows)]
+    builds, torch = builds_of(rows), _torch_of(question)
+    cuda, facts = cuda_of(torch, builds), []
     if gpu:
-        found = fit(torch, gpu, builds)
+        found = fit(torch, gpu, builds, suits)
         fixes = tuple({"torch": build.torch} for build in found.nearest)
-        facts.insert(0, WheelFact("gpu", found.can_run, found.reason, tuple(found.advice()), fixes))
-    if cuda and (build := find_build(versions["torch"], cuda, builds)) and build.nccl:
-        facts += _of_nccl(versions, build, rows)
-    return sorted(facts, key=lambda fact: fact.holds is not False)
+        facts.append(WheelFact("gpu", found.can_run, found.reason, tuple(found.advice()), fixes))
+    facts += _of_extensions(versions, question.labels, cuda, rows)
+    # conda and vendors build torch against an NCCL of their own.
+    is_from_pip = "nccl" in question.explicit or any(map(NCCL_PACKAGE.fullmatch, versions))
+    is_official = not question.build or read_label(question.build).cuda
+    build = find_build(versions["torch"], cuda, builds) if cuda and is_from_pip and is_official else None
+    return [*facts, *(_of_nccl(versions, build, rows) if build and build.nccl else ())]
+
+
+def torch_limit(question: Question, rows: Sequence[Row]) -> str:
+    """Return the specifier for the releases of torch that the user's card and driver can run: "<2.11".
+
+    It speaks of PyPI's builds, so it is empty for someone who has chosen another build.
+    """
+    if not question.gpu:
+        return ""
+    builds = builds_of(rows)
+    if (
+        question.build
+        and "torch" in question.versions
+        and fit(_torch_of(question), question.gpu, builds).can_run
+    ):
+        default = find_build(question.versions["torch"], None, builds)
+        if not default or default.cuda != cuda_of(_torch_of(question), builds):
+            return ""
+    return default_releases(question.gpu, builds) or ""
+
+
+def _torch_of(question: Question) -> dict[str, str]:
+    versions = question.versions
+    torch = "+".join(filter(None, [versions["torch"], question.build]))
+    return {"torch": torch} | ({"cuda": versions["cuda"]} if "cuda" in versions else {})
+
+
+def _of_unpinned_torch(question: Question, rows: Sequence[Row]) -> Iterator[WheelFact]:
+    if not question.lacks("torch") and not question.build and (limit := torch_limit(question, rows)):
+        text = f"torch is not pinned, and of its builds on PyPI only torch{limit} can run on {question.gpu}"
+        yield WheelFact("gpu", None, text)
 
 
 def _of_nccl(versions: Mapping[str, str], build: Build, rows: Sequence[Row]) -> Iterator[WheelFact]:
@@ -65,17 +95,17 @@ def _of_nccl(versions: Mapping[str, str], build: Build, rows: Sequence[Row]) -> 
         )
     elif others and package in listed:
         text = f"{' and '.join(sorted(listed))} install the same file, so {name} loads whichever came last"
-        yield WheelFact("nccl", None, text, (advice,), fixes)
+        yield WheelFact("nccl-packages", None, text, (advice,), fixes)
     elif others:
         text = f"{others[0]} is built for another CUDA than {name}, which is for CUDA {build.cuda}"
-        yield WheelFact("nccl", None, text, (advice,), fixes)
+        yield WheelFact("nccl-packages", None, text, (advice,), fixes)
     elif nccl and numbers(nccl) != numbers(build.nccl or ""):
         if known and numbers(known.oldest) <= numbers(nccl) <= numbers(known.newest):
-            yield WheelFact("nccl", True, f"{name} loads NCCL {nccl}, in place of its own {build.nccl}")
+            text = f"{name} loads NCCL {nccl} in place of its own {build.nccl}; no collective has run with it"
+            yield WheelFact("nccl", True, text)
         else:
-            yield WheelFact(
-                "nccl", None, f"it is not known whether {name} loads NCCL {nccl}", (advice,), fixes
-            )
+            text = f"it is not known whether {name} loads NCCL {nccl}"
+            yield WheelFact("nccl", None, text, (advice,), fixes)
 
 
 def _of_extensions(

@@ -3,6 +3,7 @@
 import argparse
 import datetime
 import sys
+from dataclasses import asdict
 
 from compat.advice import evidence
 from compat.advice.answer import Answer, answer
@@ -29,14 +30,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def execute(args: argparse.Namespace) -> Exit:
     listing = read_listing(args) if args.file or args.python or not args.specs else None
-    question = ask(args.specs, listing, args.on)
+    question = ask(args.specs, listing, args.on, args.driver)
     tables, today = read_tables(args), datetime.date.today()
     found = answer(question, tables)
 
-    command = None
-    if not found.row and not args.specs and not args.file:
+    command, is_open = None, not found.row and not found.verdict.ruled_out
+    if is_open and not args.specs and not args.file:
         command = verify_command(question, args.python or sys.executable)
-    elif not found.row:
+    elif is_open:
         command = run_command(question, tables, [name for each in found.breaks for name in each.when])
     lines = [*brief(found, today), *(listing.notes if listing else ())]
     closing = command and f"To test it: {command}"
@@ -65,6 +66,7 @@ def _document(found: Answer) -> dict[str, object]:
             {"id": each.id, "when": each.when, "checks": each.checks, "text": each.text, "fix": fix}
             for each in found.breaks
         ],
+        "wheels": [asdict(fact) for fact in found.assessment.wheels],
         "fixes": [each.moves for each in found.fixes],
         "ranges": dict(question.ranges),
         "works": found.works,

@@ -28,7 +28,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def execute(args: argparse.Namespace) -> Exit:
     listing = read_listing(args) if args.file or args.python or not args.specs else None
-    question = ask(args.specs, listing, args.on)
+    question = ask(args.specs, listing, args.on, args.driver)
     tables = read_tables(args)
     found = constraints(Assessment(question, tables))
     pins = {name: question.pins[name] for name in in_order(question.versions.keys() & tables.named)}

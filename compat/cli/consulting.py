@@ -57,6 +57,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         help="only what you do, such as trl/sft or finetune,eval (default: every check that applies)",
     )
     hardware = parser.add_argument("--on", metavar="HARDWARE", help="cpu, cuda, or a GPU model such as H100")
+    parser.add_argument("--driver", metavar="VERSION", help="NVIDIA's, such as 535.104.05")
     complete_with(purpose, selectors())
     complete_with(hardware, ("cpu", "cuda"))
     add_tables(parser)

@@ -15,11 +15,9 @@ from compat.errors import Exit, InputError
 from compat.files import write_atomic
 from compat.gpu_fit import fit
 from compat.gpu_text import given_gpu
-from compat.planning.stack import in_order
 from compat.report import recommended as shown
 from compat.report.terminal import WIDTH
 from compat.report.text import plain
-from compat.rows import wording
 from compat.rows.builds import builds_of
 from compat.rows.recommended import name_of, recommended
 from compat.rows.schema import Row
@@ -74,10 +72,7 @@ def _show(stacks: list[Row], tables: list[str]) -> None:
             tabulate([[line[key] for key in _OVERVIEW] for line in lines], _OVERVIEW, disable_numparse=True)
         )
         print()
-    name, versions = lines[0]["name"], wording.stack(stacks[0], in_order(stacks[0]["versions"]))
-    needs = f"Cards: {lines[0]['cards']}. Driver: {lines[0]['oldest driver']} or newer."
-    needs += f" Passed on {lines[0]['passed on']}."
-    print(fill(plain(f"{name} has {versions}. {needs}"), WIDTH, break_on_hyphens=False))
+    print(fill(plain(" ".join(shown.describe(stacks[0]))), WIDTH, break_on_hyphens=False))
     print(fill(shown.basis(stacks), WIDTH))
     # An address may hold a password.
     options = "".join(f" --table {'URL' if '://' in table else shlex.quote(table)}" for table in tables)

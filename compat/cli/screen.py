@@ -32,7 +32,9 @@ def show(
             "  " * bool(number),
             min(_LINES_EACH + 1, 1 + spare) if number < 2 else min(_LINES_EACH, 1 + spare),
         )
-        spare -= len(wrapped) - 1
+        if ": pip " in text:  # a command is never cut
+            wrapped = _command(text)
+        spare = max(0, spare - len(wrapped) + 1)
         print("\n".join(wrapped))
     for line in last:
         print(line)

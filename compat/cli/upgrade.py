@@ -10,15 +10,23 @@ from compat.advice import evidence, package_index
 from compat.advice.brief import basis, doubt, uncovered_clause
 from compat.advice.commands import run_command, try_command
 from compat.advice.question import ask
+from compat.advice.tables import Tables
 from compat.advice.upgrade import Planner, Upgrade
 from compat.cli.consulting import add_options, read_listing, read_tables
 from compat.cli.output import emit_json
 from compat.cli.screen import show
 from compat.errors import Exit
 from compat.ordering import same
+from compat.planning.stack import in_order
+from compat.report.recommended import basis as recommendation_basis
+from compat.report.recommended import describe
 from compat.rows import wording
+from compat.rows.recommended import FULL_STACK, name_of
+from compat.rows.schema import Row
 from compat.rows.wording import joined, listed
 from compat.versions import PSEUDO
+
+_MANY_MOVES = 3  # above which a fresh stack may be less work
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -39,15 +47,23 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def execute(args: argparse.Namespace) -> Exit:
     wanted, listing = ask(args.specs, on=args.on), read_listing(args)
-    now, tables = ask([], listing, args.on), read_tables(args)
+    now, tables = ask([], listing, args.on, args.driver), read_tables(args)
 
     def refuse(reasons: Iterable[str]) -> Exit:
-        return _refuse(args, list(reasons), run_command(ask(args.specs, listing, args.on), tables))
+        return _refuse(
+            args, list(reasons), run_command(ask(args.specs, listing, args.on, args.driver), tables)
+        )
 
     planner = Planner(wanted, now, tables)
+    stack = planner.recommended()
+    if stack and not any(map(now.has, FULL_STACK)):  # they have no stack yet, so nothing has to stay
+        return _recommend(args, stack, tables)
+    offer = (
+        [f"Or start afresh from a recommended stack: compat recommended {name_of(stack)}"] if stack else []
+    )
     upgrade = planner.plan()
     if upgrade is None:
-        return refuse(planner.obstacles())
+        return refuse([*planner.obstacles(), *offer])
     unread, warnings = set(package_index.other_packages(planner.before)), []
     if upgrade.moves and args.offline:
         warnings.append(
@@ -71,7 +87,36 @@ def execute(args: argparse.Namespace) -> Exit:
         warnings += (
             [] if resolved else [f"uv could not confirm this plan, nor your present pins: {complaint}"]
         )
-    _report(args, upgrade, unread, [*upgrade.warnings(datetime.date.today()), *warnings], listing.notes)
+    notes = [*listing.notes, *(offer if len(upgrade.moves) > _MANY_MOVES else ())]
+    _report(args, upgrade, unread, [*upgrade.warnings(datetime.date.today()), *warnings], notes)
+    return Exit.YES
+
+
+def _recommend(args: argparse.Namespace, row: Row, tables: Tables) -> Exit:
+    versions, install = row["versions"], tables.install(row)
+    has, needs = describe(row)
+    lines = [f"Install the recommended stack {has}", needs, recommendation_basis([row])]
+    if not args.json:
+        show(lines, f"In a new environment of Python {versions['python']}: {install}", verbose=args.verbose)
+        return Exit.YES
+    packages = [name for name in in_order(versions) if name not in PSEUDO]
+    emit_json(
+        {
+            "target": evidence.summary(row, tables) | {"recommended": True},
+            "predicted": None,
+            "parts": {},
+            "changes": [
+                {"package": n, "from": None, "to": versions[n], "why": "recommended"} for n in packages
+            ],
+            "added": {},
+            "install": install,
+            "untested": [],
+            "not_considered": [],
+            "warnings": lines[2:],
+            "command": None,
+            "reasons": lines,
+        }
+    )
     return Exit.YES
 
 

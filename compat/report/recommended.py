@@ -35,6 +35,17 @@ def cells(row: Row) -> list[str]:
     ]
 
 
+def describe(row: Row) -> tuple[str, str]:
+    """Say what a stack has, and then what it needs and where it passed."""
+    line = dict(zip(HEADERS, cells(row), strict=True))
+    names = [name for name in ("python", *FULL_STACK, *ADDITIONS, "torchao") if name in row["versions"]]
+    return (
+        f"{line['name']}: {wording.stack(row, names)}.",
+        f"CUDA {line['CUDA']}, for cards from {line['cards']} and driver {line['oldest driver']} or newer. "
+        f"It passed on {line['passed on']}.",
+    )
+
+
 def passed_on(row: Row) -> str:
     left = wording.places(left_for_a_gpu(row))
     return wording.hardware(row) + (f", without {left}" if left else "")

@@ -2,8 +2,8 @@
 
 import pytest
 
+from compat.advice.question import Question
 from compat.advice.wheels import wheel_facts
-from compat.gpu_text import Gpu
 
 BUILD = {"torch": "2.8.0", "cuda": "12.8", "gpu_code": ["8.0"], "nccl": "2.27.3"}
 
@@ -24,7 +24,10 @@ ROWS = [
 
 def facts(labels=None, **versions):
     versions = {"torch": "2.8.0"} | {name.replace("_", "-"): version for name, version in versions.items()}
-    return wheel_facts(versions, labels or {}, Gpu(), ROWS)
+    labels = labels or {}
+    return wheel_facts(
+        Question(versions, explicit=frozenset(versions), build=labels.get("torch"), labels=labels), ROWS
+    )
 
 
 @pytest.mark.parametrize(
