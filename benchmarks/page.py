@@ -9,6 +9,7 @@ from pathlib import Path
 
 from benchmarks.screenshot import chromium, resize, visit
 from compat.cuda_facts import SHIPPED
+from compat.model.publishing import add_model
 from compat.report.publish import publish
 from tests.report.tables import survey
 
@@ -19,8 +20,7 @@ ACTIONS = {
     "filter by status": "#kinds button",
     "ask a question": "#examples button",
     "open a row": "#stacks .summary button",
-    "sort": "#stacks thead button",
-    "next page": "#pager button:last-child",
+    "show more": "#more",
 }
 # Reading a size makes the browser lay the page out, so that this is timed too.
 CLICK = """
@@ -36,6 +36,7 @@ def time_publishing(out: Path) -> None:
     print(f"imports: {statistics.median(imports):.3f} s of CPU")
     for size in SIZES:
         table = survey(size)
+        add_model(table, lambda row: {})
         start = time.process_time()
         publish(table, out)
         seconds = time.process_time() - start

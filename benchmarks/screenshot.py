@@ -45,7 +45,7 @@ def main() -> None:
     parser.add_argument("--width", type=int, default=1280)
     parser.add_argument("--height", type=int, default=1200)
     parser.add_argument("--scale", type=float, default=1)
-    parser.add_argument("--view", default="theme=light", help="the page's URL after the #")
+    parser.add_argument("--view", default="", help="the page's URL after the #")
     args = parser.parse_args()
     page = args.table / "index.html"
     if not page.is_file():

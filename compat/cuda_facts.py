@@ -138,8 +138,12 @@ def cards() -> dict[str, str]:
     return {capability: entry["names"] for capability, entry in _facts()["cards"].items()}
 
 
+def card_patterns() -> dict[str, str]:
+    """Return the pattern of each compute capability's names. The newest is first, as an RTX 8000 Ada is no RTX 8000."""
+    return {capability: entry["pattern"] for capability, entry in reversed(_facts()["cards"].items())}
+
+
 def capability_of(card: str) -> str | None:
     """Return "9.0" for "NVIDIA H100 80GB HBM3", for "8xh100" and for "H100-SXM"."""
     words = " ".join(re.findall(r"[rg]tx|\d+x|[a-z0-9]+", card.lower()))
-    entries = reversed(_facts()["cards"].items())  # newest first, since an RTX 8000 Ada would be no RTX 8000
-    return next((name for name, entry in entries if re.search(rf"\b({entry['pattern']})\b", words)), None)
+    return next((name for name, each in card_patterns().items() if re.search(rf"\b({each})\b", words)), None)

@@ -8,19 +8,19 @@ from compat.cuda_facts import capability_of, driver_floor, numbers
 from compat.errors import InputError
 
 _DRIVER = r"(\d{3}(?:\.\d{1,3}){0,2})(?!\.?\d)"
-_PASTED_DRIVER = re.compile(
+PASTED_DRIVER = re.compile(
     # nvidia-smi and collect_env; /proc/driver/nvidia/version; a line of `nvidia-smi --format=csv`.
     rf"(?:(?:driver|kmd)(?:[ _]version)?[ *`]*[:=][ *`]*|kernel module(?: for \w+)? +|nvidia-smi +){_DRIVER}"
     r"|^(?:[^,\n]{1,80}, ){1,9}(\d{3}\.\d{1,3}(?:\.\d\d)?)(?:,|[ \t\r]*$)",
     re.IGNORECASE | re.MULTILINE,
 )
 # Only what follows a maker's name or a label counts: a processor's "L4 cache" is no card.
-_PASTED_CARD = re.compile(
+PASTED_CARD = re.compile(
     r"(?:\b(?=(?:nvidia|tesla|quadro|geforce|grid) )|\bgpu(?: \d+| type| model|s)?[ *]{0,30}: |^[ >]{0,9}\| +\d+  )"
     r"([^|,(\n]{2,60}?)(?= {2}| (?:on|off)\b|\. |[|,(\r\n]|$)",
     re.IGNORECASE | re.MULTILINE,
 )
-_OFFERED_CUDA = re.compile(r"Driver Version: [\d.]+ +CUDA Version: (\d+)")
+OFFERED_CUDA = re.compile(r"Driver Version: [\d.]+ +CUDA Version: (\d+)")
 _CAPABILITY = re.compile(r"(?:sm_?|compute_)(\d{1,2})(\d)[af]?|(\d{1,2})\.(\d)", re.IGNORECASE)
 
 
@@ -50,11 +50,11 @@ def find_gpu(text: str) -> Gpu:
 
     Of mixed cards it takes the largest group, as a run does.
     """
-    named = Counter(name.strip(" `*") for name in _PASTED_CARD.findall(text))
+    named = Counter(name.strip(" `*") for name in PASTED_CARD.findall(text))
     known = {name: capability for name in named if (capability := capability_of(name))}
     card = max(known, key=lambda name: (named[name], numbers(known[name])), default=None)
-    driver = (found[1] or found[2]) if (found := _PASTED_DRIVER.search(text)) else None
-    offered = _OFFERED_CUDA.search(text)
+    driver = (found[1] or found[2]) if (found := PASTED_DRIVER.search(text)) else None
+    offered = OFFERED_CUDA.search(text)
     if driver and offered and numbers(driver) < numbers(driver_floor(offered[1]) or ""):
         driver = None  # NVIDIA's cuda-compat package is at work, so the driver's version rules nothing out
     return Gpu(card, known.get(card or ""), driver)

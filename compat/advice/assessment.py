@@ -162,7 +162,7 @@ class Assessment:
         checked = {name for spec in specs().values() for name in spec.needs}
         found = []
         for name in in_order(filter(question.has, {*question.pins, *question.ranges} - {*PSEUDO})):
-            is_built_on = name not in model.used and (name in self.tables.declared or facts.has_loader(name))
+            is_built_on = name not in model.used and (name in self.tables.declared or name in facts.loaders())
             has_run = name in model.used and name not in model.chosen and self._has_passed_with(name)
             if name not in judged and (
                 name in checked or is_built_on or (name in question.explicit and not has_run)

@@ -87,18 +87,8 @@ def _verb(names: Sequence[str], one: str, many: str) -> str:
 
 def _outcomes(found: Answer) -> Iterator[str]:
     row, good = found.row, found.with_outcome("good")
-    if row and found.verdict.answer == "good":
-        where = "CPU (no GPU run)" if row["device"] == "cpu" else wording.hardware(row)
-        needed = f", with {', '.join(row['repair']['pins'])}" if "repair" in row else ""
-        if facts.imports_only(row):
-            yield f"imports only, on {where}; nothing was trained or evaluated"
-        else:
-            yield f"passed {listed(wording.passed_checks(row))} on {where}{needed}"
-        if unloaded := wording.unloaded(row):
-            yield f"{listed(unloaded)} not tested"
-        return
-    if row and not row["lock"]:
-        yield f"does not resolve: {row.get('reason')}"
+    if row and (found.verdict.answer == "good" or not row["lock"]):
+        yield wording.headline(row)
         return
     if refused := [each for each in found.breaks if not each.checks and not row]:
         yield evidence.failure(refused[0], found.assessment.stack)

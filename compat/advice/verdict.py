@@ -8,7 +8,7 @@ from compat.advice.assessment import Assessment
 from compat.advice.matching import Match, matches
 from compat.advice.wheels import WheelFact
 from compat.model.errors import RESOLVING, Failure, failures
-from compat.model.observations import chosen_in
+from compat.model.observations import packages_behind
 from compat.rows import facts
 from compat.rows.facts import IMPORTS, Cell
 from compat.rows.schema import Row
@@ -88,11 +88,7 @@ def _would_meet(failure: Failure, match: Match, found: Assessment) -> bool:
     for each in found.breaks:
         if each.known and row["id"] in each.known["stacks"] and failure.part in (each.checks or [RESOLVING]):
             return True
-    chosen = chosen_in(row) - {"python"}
-    blamed = {name for name in failure.blamed if name in row["versions"]}
-    if failure.part == RESOLVING and len(failure.blamed) > 1:
-        chosen = set(failure.blamed)
-    return all(name in question.versions for name in chosen | blamed)
+    return question.versions.keys() >= packages_behind(failure, row)
 
 
 def _contradicts(good: Row, bad: Row) -> bool:
@@ -110,12 +106,4 @@ def _contradicts(good: Row, bad: Row) -> bool:
 
 def _best_first(found: Sequence[Match]) -> list[Match]:
     newest = sorted(found, key=lambda match: match.row.get("date", ""), reverse=True)
-    return sorted(
-        newest,
-        key=lambda match: (
-            len(match.differences),
-            facts.imports_only(match.row),
-            match.row["device"] == "cpu",
-            -len(match.row["results"]),
-        ),
-    )
+    return sorted(newest, key=lambda match: (len(match.differences), facts.weakness(match.row)))

@@ -20,7 +20,7 @@ _BLAME = r"\S+ (needs what \S+ lacks|needs \S+ which is not installed|failed whe
 _PREFACE = re.compile(rf"^({_BLAME}|[\w.]+(?<!Key)Error): ")
 _ASIDE = re.compile(r" \((<env>|/).*|\.? Did you mean.*|(?<=[a-z'`]{2})\. [A-Z].*")
 # Paths, addresses, numbers and versions, and the class of the model or optimizer that happened to be in use.
-_INCIDENTAL = re.compile(r"\S*/\S*|0x[0-9a-f]+|(?<![\w.])v?\d[\w.+]*|'\w+'(?= object has)|\w+ForCausalLM")
+INCIDENTAL = re.compile(r"\S*/\S*|0x[0-9a-f]+|(?<![\w.])v?\d[\w.+]*|'\w+'(?= object has)|\w+ForCausalLM")
 _COMPARED_WORDS = 20  # since reasons are cut short
 
 
@@ -55,7 +55,7 @@ def error_of(reason: str) -> str:
 
 def lasting_words(text: str) -> str:
     """Return the words of a whole text, without its paths and numbers."""
-    return " ".join(re.findall(r"\w+", _INCIDENTAL.sub(" ", text)))
+    return " ".join(re.findall(r"\w+", INCIDENTAL.sub(" ", text)))
 
 
 def failures(row: Row) -> Iterator[Failure]:

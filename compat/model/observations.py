@@ -157,6 +157,13 @@ def chosen_in(row: Row) -> set[str]:
     return {name for name in facts.named(row) if axes.get(name) not in ("default", ABSENT)}
 
 
+def packages_behind(failure: Failure, row: Row) -> set[str]:
+    """Return the packages of which someone must have the row's releases, to be sure of meeting its failure."""
+    if failure.part == RESOLVING and len(failure.blamed) > 1:
+        return set(failure.blamed)
+    return chosen_in(row) - {"python"} | {name for name in failure.blamed if name in row["versions"]}
+
+
 def _has_loaded(result: Result, package: str) -> bool:
     """A trace also counts a package whose metadata was only looked at, so the check's own report comes first."""
     if package in _WATCHED and "loaded" in result:

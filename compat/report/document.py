@@ -15,7 +15,7 @@ def compact(value: object) -> str:
 
 
 def as_json(table: Table, rows: Sequence[str]) -> str:
-    """`rows` are the table's rows, each made `compact`: the page embeds the same lines."""
+    """`rows` are the table's rows, each made `compact`."""
     parts = [f'"format":{table["format"]}', _array("rows", rows)]
     if "checks_digest" in table:
         parts.append(f'"checks_digest":{compact(table["checks_digest"])}')

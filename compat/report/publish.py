@@ -23,7 +23,7 @@ def publish(table: Table, out: Path, pins: PinReader = lambda row: {}) -> None:
     lines = [compact(row) for row in rows]
     write_atomic(out / "table.json", as_json(table, lines))
     write_atomic(out / "table.md", as_markdown(table))
-    write_atomic(out / "index.html", as_page(table, lines, pins))
+    write_atomic(out / "index.html", as_page(table, pins))
     write_atomic(out / "table.csv", as_csv(rows))
     write_atomic(out / "junit.xml", as_junit(rows))
     write_atomic(out / "badge.svg", as_badge(rows))
@@ -32,10 +32,9 @@ def publish(table: Table, out: Path, pins: PinReader = lambda row: {}) -> None:
 def publish_compact(table: Table, out: Path, pins: PinReader) -> None:
     """Its locks and logs are not files of their own, so nothing links to them."""
     rows = table["rows"]
-    lines = [compact(row) for row in rows]
     compact_folder.write_table(out, table)
     builds = ",\n".join(json.dumps(asdict(build)) for build in recorded_builds(rows))
     write_atomic(out / BUILDS, f"[\n{builds}\n]\n")
     write_atomic(out / "table.md", as_markdown(table, has_files=False))
-    write_atomic(out / "index.html", as_page(table, lines, pins, has_files=False))
+    write_atomic(out / "index.html", as_page(table, pins, has_files=False))
     write_atomic(out / "badge.svg", as_badge(rows))

@@ -90,14 +90,11 @@ def checks_digest() -> str:
     return tree_digest(Path(checks.__file__).parent)
 
 
-def has_loader(package: str) -> bool:
-    """Whether `imports` knows which of its classes matter, as it does for the packages that break most."""
-    return (
-        Path(checks.__file__)
-        .with_name("common")
-        .joinpath("loaders", f"{package}.py".replace("-", "_"))
-        .exists()
-    )
+@cache
+def loaders() -> set[str]:
+    """Return the packages of which `imports` knows the classes that matter, as it does for those that break most."""
+    files = Path(checks.__file__).with_name("common").glob("loaders/[!_]*.py")
+    return {file.stem.replace("_", "-") for file in files}
 
 
 @cache
@@ -175,6 +172,11 @@ def with_outcome(row: Row, *outcomes: str) -> list[Result]:
 def imports_only(row: Row) -> bool:
     """Good, but nothing was trained or evaluated."""
     return row["status"] == "good" and {r["check"] for r in with_outcome(row, "pass")} == {IMPORTS}
+
+
+def weakness(row: Row) -> tuple[bool, bool, int]:
+    """Return a key that puts the most telling run of some releases first: more than imports, on a GPU, most results."""
+    return imports_only(row), row["device"] == "cpu", -len(row["results"])
 
 
 def lacks_parts(row: Row) -> bool:

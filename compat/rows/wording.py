@@ -153,6 +153,19 @@ def verdict(row: Row) -> str:
     return f"{words} (imports only)" if imports_only(row) else words
 
 
+def headline(row: Row) -> str:
+    """Return what follows "good:" or "broken:" when a good or an unresolvable row is the answer."""
+    if not row["lock"]:
+        return f"does not resolve: {row.get('reason')}"
+    where = "CPU (no GPU run)" if row["device"] == "cpu" else hardware(row)
+    needed = f", with {', '.join(row['repair']['pins'])}" if "repair" in row else ""
+    if imports_only(row):
+        text = f"imports only, on {where}; nothing was trained or evaluated"
+    else:
+        text = f"passed {listed(passed_checks(row))} on {where}{needed}"
+    return f"{text}; {listed(skipped)} not tested" if (skipped := unloaded(row)) else text
+
+
 def size(result: Result) -> str:
     nodes = result.get("nodes", 1)
     return f"{nodes}×{result['ranks']}" if nodes > 1 else str(result["ranks"])

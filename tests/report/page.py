@@ -12,6 +12,7 @@ from selenium.webdriver.support.select import Select
 from selenium.webdriver.support.wait import WebDriverWait
 
 from benchmarks.screenshot import visit
+from compat.model.publishing import add_model
 from compat.report.publish import publish
 
 
@@ -20,6 +21,8 @@ class Page:
         self.browser, self.folder = browser, folder
 
     def open(self, shown, fragment=""):
+        shown = dict(shown)
+        add_model(shown, lambda row: {})
         publish(shown, self.folder)
         self.visit(f"{(self.folder / 'index.html').as_uri()}#{fragment}")
 

@@ -7,7 +7,10 @@ import pytest
 from selenium.webdriver import Keys
 
 from benchmarks.screenshot import resize
+from compat.records.store import Store
+from compat.rows.compiling import compile_rows
 from tests.report.tables import H100, MARKUP, failed, result, row, survey, table
+from tests.rows.test_recommended import run
 
 pytestmark = pytest.mark.browser
 
@@ -16,32 +19,41 @@ SMALL = table(
     row("new", versions={"torch": "2.10.0"}),
     row("new", versions={"torch": "2.10.0"}, **H100),
     row("bad", "broken", versions={"torch": "2.1.0", "transformers": "5.0.0"}),
-    incompatibilities=[
-        {"text": "x with y", "when": {"x": ["1", "1"]}, "cause": None, "device": "cpu", "stacks": ["bad"]}
-    ],
 )
 
 
 def test_the_newest_good_stack_of_each_hardware_heads_the_page(page):
     page.open(SMALL)
-    assert page.each(".headline h3") == ["NVIDIA H100 80GB HBM3, driver 580.65.06", "CPU"]
-    assert page.each(".headline code") == [f"pip install --no-deps -r {page.folder}/locks/new.txt"] * 2
+    assert page.each("#recommendations td button") == ["NVIDIA H100 80GB HBM3, driver 580.65.06", "CPU"]
+    assert page.each("#recommendations code") == [f"pip install --no-deps -r {page.folder}/locks/new.txt"]
     assert page.browser.execute_script("return performance.getEntriesByType('resource')") == []
+
+
+def test_recommended_stacks_lead_the_page_and_follow_the_card_in_the_box(page):
+    store = Store(page.folder / "out")
+    run(store, "2.8.0", "12.8")
+    run(store, "2.16.0")
+    page.open({"format": 1, "rows": compile_rows(store).rows})
+    assert page.each("main section", "e.id")[0] == "recommended"
+    assert page.each("#recommendations td button") == ["2.16", "2.8"]
+    assert page.each("#recommendations code")[0].startswith("compat recommended 2.16 ")
+    assert page.ask("A100 driver 550") == ["your GPU"]
+    assert page.each("#recommendations .unfit button") == ["2.16"]
+    assert page.each("#recommendations code")[0].startswith("compat recommended 2.8 ")
 
 
 def test_a_cpu_pass_is_never_shown_as_more(page):
     page.open(table(row("a"), row("b", checks=["imports"])))
-    assert "Nothing here was tested on GPU" in page.one(".headline.absent").text
+    assert "None has passed on a GPU" in page.one("#recommendations").text
     assert sorted(page.each("#stacks .verdict")) == ["good on CPU", "good on CPU (imports only)"]
 
 
 def test_filters_are_kept_in_the_url_and_the_history(page):
     page.open(SMALL)
-    page.one("#by-version summary").click()
-    page.choose("v.torch", "2.1.0")
+    page.ask("torch==2.1.0")
     assert page.listed() == ["bad", "old"]
     page.one('[data-focus="status broken"]').click()
-    assert page.fragment() == {"v.torch": ["2.1.0"], "status": ["broken"]}
+    assert page.fragment() == {"q": ["torch==2.1.0"], "status": ["broken"]}
     page.browser.refresh()
     page.until(lambda: page.listed() == ["bad"])
     page.browser.back()
@@ -61,44 +73,19 @@ def test_search_takes_versions_and_error_text(page, query, found):
     assert page.listed() == found
 
 
-def test_an_incompatibility_lists_its_stacks(page):
-    page.open(SMALL, "v.torch=2.10.0")
-    page.one("#incompatibilities button").click()
+def test_a_known_break_lists_its_stacks(page):
+    page.open(SMALL, "q=torch==2.10.0")
+    page.one("#incompatibilities button.link").click()
     assert page.listed() == ["bad"]
 
 
-def test_the_grid_takes_any_two_axes_and_a_cell_filters(page):
-    page.open(SMALL, "y=v.torch")
-    page.choose("x", "hardware")
-    assert page.each("#grid button", "e.ariaLabel") == [
-        "torch 2.10.0, hardware CPU: 1 good on CPU",
-        "torch 2.10.0, hardware NVIDIA H100 80GB HBM3, driver 580.65.06: 1 good on GPU",
-        "torch 2.1.0, hardware CPU: 1 good on CPU, 1 broken",
-    ]
-    page.one("#grid button.mixed").click()
-    assert page.listed() == ["bad", "old"]
-    assert page.each("#grid button", "e.ariaPressed") == ["false", "false", "true"]
-    page.one('[data-focus="status broken"]').click()
-    assert page.each("#grid button") == ["1 broken"]
-
-
-def test_the_keyboard_walks_the_grid_and_opens_rows(page):
-    page.open(SMALL, "y=v.torch")
-    page.one("#grid button").send_keys(Keys.ARROW_DOWN)
-    page.press(Keys.ARROW_LEFT, Keys.ENTER)
-    assert page.listed() == ["bad"]
+def test_the_keyboard_opens_and_closes_a_row(page):
+    page.open(SMALL, "status=broken")
     page.one("#stacks .summary button").send_keys(Keys.ENTER)
     assert page.one(".problem code").text == "no such name"
     page.one(".detail a").send_keys(Keys.ESCAPE)
     assert page.each(".detail") == []
     assert page.focused().get_attribute("title") == "bad"
-
-
-def test_a_column_sorts_by_version(page):
-    page.open(table(*(row(v, versions={"torch": v}) for v in ("2.9", "2.10", "2.1"))))
-    page.one('[data-focus="sort v.torch"]').click()
-    page.one('[data-focus="sort v.torch"]').click()
-    assert page.listed() == ["2.1", "2.9", "2.10"]
 
 
 def test_copy_puts_the_install_command_on_the_clipboard(page):
@@ -149,11 +136,9 @@ def test_the_page_says_what_was_tested_on_which_platform_and_cuda(page):
     page.open(survey(300))
     assert "H100 80GB HBM3, CPU, under Linux x86-64" in page.one("#scope").text
     assert "A stack is good if" in page.one("#scope").text
-    assert "Linux x86-64" in page.one(".headline").text
-    assert "cuda" in page.each(".headline dt") and "cuda" in page.each("#stacks thead th")
-    page.one("#by-version summary").click()
-    page.until(lambda: page.each("#grid th[scope=row] small")[:1] == ["torch"])
-    page.choose("v.cuda", "13.0")
+    assert "Linux x86-64" in page.one("#recommendations").text
+    assert "cuda" in page.each("#recommendations th") and "cuda" in page.each("#stacks thead th")
+    page.ask("cuda==13.0")
     assert set(page.each('#stacks [data-name="torch"]')) == {"2.16.0"}
 
 
@@ -164,22 +149,20 @@ def test_the_pages_own_words_are_explained_and_a_reused_result_links_to_a_log(pa
     assert "was not run again" in page.one(".checks abbr").get_attribute("title")
     assert not any("records/" in href for href in page.each(".detail a", "e.href"))
     assert "log of that run" in page.each(".checks a")
-    assert "left out" in page.each(".detail .versions dd")
-    assert {"reused", "notes", "left out, not chosen"} <= set(page.each("#terms dt"))
+    assert "left out" in page.each(".detail dd")
+    assert {"reused", "notes", "left out"} <= set(page.each("#terms dt"))
 
 
-def test_details_works_every_time_and_keeps_the_theme_and_the_filters(page):
-    page.open(SMALL, "theme=dark&status=broken")
+def test_details_works_every_time_and_keeps_the_filters(page):
+    page.open(SMALL, "status=broken")
     for _ in range(2):
-        page.one(".headline .evidence a:last-of-type").click()
+        page.one("#recommendations a").click()
         assert page.one("#stacks .open button").get_attribute("title") == "new"
-        assert {"theme": ["dark"], "status": ["broken"]}.items() <= page.fragment().items()
+        assert page.fragment()["status"] == ["broken"]
         page.browser.execute_script("scrollTo(0, 0)")
-    assert "status=broken" in page.one(".headline .evidence a:last-of-type").get_attribute("href")
     page.browser.back()
     page.browser.back()
     page.until(lambda: page.listed() == ["bad"])
-    assert page.each("html", "e.dataset.theme") == ["dark"]
 
 
 def test_a_broken_row_names_its_repair_whatever_the_filters(page):
@@ -190,14 +173,13 @@ def test_a_broken_row_names_its_repair_whatever_the_filters(page):
     assert page.one("#stacks .open button").get_attribute("title") == "mended"
 
 
-def test_the_first_row_is_two_keys_away_and_the_grid_is_one_stop(page):
-    page.open(survey(300), "y=v.torch")
+def test_the_first_row_is_two_keys_away(page):
+    page.open(survey(300))
     page.press(Keys.TAB, Keys.ENTER)
     assert page.focused().get_attribute("title") == page.listed()[0]
-    assert page.each("#grid button", "e.tabIndex").count(0) == 1
 
 
-def test_an_exact_resume_lies_on_the_unbroken_curve_and_no_label_is_clipped(page):
+def test_an_exact_resume_lies_on_the_unbroken_curve(page):
     curve = [1234.5, 3.0, 2.0, 1.0, 0.5, 0.05845]
     results = [
         result(part="lora", measurements={"losses": {"lora": curve}}),
@@ -206,23 +188,23 @@ def test_an_exact_resume_lies_on_the_unbroken_curve_and_no_label_is_clipped(page
     page.open(table(row("a", results=results)), "stack=a")
     whole, resumed = page.each(".measured:last-child .chart .curve", "e.getAttribute('d')")
     assert whole.endswith(resumed.replace("M", "L"))
-    assert "0.05845" in page.each(".chart text")
-    assert min(page.each(".chart text", "e.getBBox().x")) >= 0
+    assert "lora-resumed (from step 4): 1 → 0.05845" in page.each("figcaption div")
 
 
-def test_a_deep_link_opens_a_row_on_a_later_page_with_all_its_evidence(page):
+def test_a_deep_link_opens_a_row_from_far_down_with_all_its_evidence(page):
     page.open(survey(300), "status=cpu")
-    page.one("#pager button:last-child").click()
-    assert len(page.listed()) == 50
-    stack = page.listed()[7]
-    page.one("#stacks tbody:nth-of-type(8) .summary td:nth-child(3)").click()
+    page.one("#more").click()
+    assert len(page.listed()) == 100
+    stack = page.listed()[57]
+    page.one("#stacks tbody:nth-of-type(58) .summary td:nth-child(3)").click()
+    assert page.listed()[57] == stack
     page.visit(page.one(".detail .facts a").get_property("href"))
     assert page.one("#stacks .open button").get_attribute("title") == stack
     assert 0 <= page.each("#stacks .open", "e.getBoundingClientRect().top")[0] < 1400
-    assert page.each(".checks th[scope=col]") == ["1 rank", "2 ranks"]
+    assert {"finetune, 1 rank", "finetune, 2 ranks"} <= set(page.each(".checks th"))
     assert len(page.each(".chart .curve")) == 6
     text = page.one(".detail").text
-    assert all(fact in text for fact in ("5,121 tokens/s", "912 MB", "needs a GPU", "2026-12-01", "ON CPU"))
+    assert all(fact in text for fact in ("5,120 tokens/s", "912 MB", "needs a GPU", "2026-12-01", "ON CPU"))
     links = set(page.each(".detail a", "e.getAttribute('href')"))
     assert {f"locks/{stack}.txt", "locks/older.txt", "logs/finetune-2.log"} <= links
 
@@ -251,11 +233,9 @@ def test_each_kind_of_result_has_its_own_shape_and_words(page):
     assert len(set(shapes)) == len(set(page.each("#kinds .mark"))) == 6
 
 
-def test_the_theme_can_be_switched(page):
-    page.open(SMALL, "theme=light")
-    light = page.one("body").value_of_css_property("background-color")
-    page.one("#theme").click()
-    assert page.one("body").value_of_css_property("background-color") != light
+def test_another_nccl_only_loads_on_a_cpu(page):
+    page.open(table(row("a", versions={"nccl": "2.27.3"}), row("b", versions={"nccl": "2.27.3"}, **H100)))
+    assert sorted(page.each("#stacks .verdict")) == ["good on GPU", "loads on CPU"]
 
 
 @pytest.mark.parametrize("width", [360, 820, 1280])

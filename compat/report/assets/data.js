@@ -1,4 +1,4 @@
-// The table. `entries` holds a summary of every row; a whole row is parsed only when it is shown.
+// The table, as compat/report/page_index.py prepares it. A row's detail is parsed only when it is shown.
 
 async function unpacked(id) {
   const bytes = Uint8Array.from(atob(document.getElementById(id).textContent), (letter) => letter.charCodeAt(0));
@@ -10,35 +10,16 @@ const index = JSON.parse(indexText);
 const runs = index.entries; // with the earlier locks that still answer, which the list does not show
 const entries = runs.filter((entry) => !entry.is_earlier_lock);
 const entryByKey = new Map(entries.map((entry) => [entry.key, entry]));
-const statements = index.incompatibilities;
-let rowLines = null;
+const namedPackages = new Set(index.named);
+const knownBreaks = index.breaks;
+for (const known of knownBreaks) known.ranges.forEach((range) => (range.known = known));
 
-function rowOf(entry) {
-  rowLines ??= rowsText.split("\n");
-  return JSON.parse(rowLines[entry.line]);
-}
+const rowLines = cached(() => rowsText.split("\n"));
+const rowOf = (entry) => JSON.parse(rowLines()[entry.line]);
 
-// Package names come from users, and "constructor" must not find what every object inherits.
-const own = (object, key) => (Object.hasOwn(object, key) ? object[key] : undefined);
-const dictionary = (...parts) => Object.assign(Object.create(null), ...parts);
+// For each package of a row's lock, its version and whether a check loaded it.
+const lockOf = cached((entry) => dictionary(...entry.locked.map((number) => ({ [index.pins[number].name]: index.pins[number] }))));
+const testedIn = (entry, name) => lockOf(entry)[name]?.version ?? ABSENT;
 
 // The main packages, and then the others by name.
 const inOrder = (names) => sortedBy([...names], (name) => [[...index.main, name].indexOf(name), name]);
-
-// A dimension is anything that rows can be filtered, sorted and gridded by. `key` names it in the URL.
-function factDimension(key, name = key) {
-  const values = [...new Set(entries.map((entry) => entry[key]))].sort();
-  return { key, name, values, of: (entry) => entry[key] };
-}
-
-const packages = new Map(
-  index.packages.map(({ name, values }, position) => [
-    name,
-    { key: `v.${name}`, name, values, of: (entry) => entry.shown[position] },
-  ]),
-);
-const facts = [factDimension("hardware"), factDimension("suite", "checks"), factDimension("as_of", "resolved as of")];
-const dimensions = new Map([...packages.values(), ...facts].map((dimension) => [dimension.key, dimension]));
-const axes = index.axes.map((name) => packages.get(name));
-
-const valueLabel = (value) => (value === ABSENT ? "left out" : value || "not chosen");

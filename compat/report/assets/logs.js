@@ -1,14 +1,6 @@
 // A log opens in the page. As a plain link it would be downloaded, since few servers know that .log is text.
 
-function logLink(path, label = "log") {
-  const href = insideFolder(path);
-  const onclick = (event) => {
-    if (event.ctrlKey || event.metaKey || event.shiftKey) return;
-    event.preventDefault();
-    showLog(href);
-  };
-  return href && h("a", { href, onclick }, label);
-}
+const logLink = (path, label = "log") => insideFolder(path) && pageLink(insideFolder(path), label, () => showLog(insideFolder(path)));
 
 async function showLog(href) {
   const text = h("pre", { tabindex: 0 }, "Loading…");

@@ -1,34 +1,27 @@
-// Start-up, the theme and the keyboard.
+// Start-up and the keyboard.
 
 const TYPING_PAUSE_MS = 120;
-const prefersDark = matchMedia("(prefers-color-scheme: dark)");
-
-function renderTheme() {
-  const system = prefersDark.matches ? "dark" : "light";
-  const theme = ["light", "dark"].includes(state.get("theme")) ? state.get("theme") : system;
-  const other = theme === "dark" ? "light" : "dark";
-  document.documentElement.dataset.theme = theme;
-  byId("theme").textContent = other === "dark" ? "Dark" : "Light";
-  byId("theme").onclick = () => update({ theme: other === system ? null : other }, { replace: true });
-}
 
 // Rendering replaces the controls, so the one that had the focus is found again by name.
 function render() {
   const focused = document.activeElement?.dataset.focus;
-  readQuestion();
-  renderTheme();
-  renderAnswer();
-  renderChart();
-  renderFilters();
-  renderGrid();
+  const text = state.get("q") ?? "";
+  if (text !== reading.text) {
+    const read = readBox(text);
+    reading = { text, ...read, answer: read.question && answerTo(read.question) };
+    renderAnswer();
+    renderRecommended();
+  }
+  // Drawing takes longest, so the charts are kept until what they show changes.
+  if (reading.pair !== state.get("pair")) renderCharts();
+  reading.pair = state.get("pair");
   renderList();
   if (focused) document.querySelector(`[data-focus="${CSS.escape(focused)}"]`)?.focus();
 }
 
 function followUrl() {
-  readState();
+  state = new URLSearchParams(location.hash.slice(1));
   byId("search").value = state.get("q") ?? "";
-  byId("by-version").open ||= ["x", "y", ...dimensions.keys()].some((key) => state.has(key));
   render();
   showOpenRow();
 }
@@ -46,8 +39,7 @@ byId("clear").addEventListener("click", () => {
   byId("kinds").querySelector("button")?.focus();
 });
 byId("skip").addEventListener("click", () => (document.querySelector("#stacks .summary button") ?? byId("matches")).focus());
-byId("by-version").addEventListener("toggle", renderGrid);
-byId("grid").addEventListener("keydown", moveInGrid);
+byId("pair").addEventListener("change", ({ target }) => update({ pair: target.value }));
 addEventListener("keydown", (event) => {
   if (event.target.matches("textarea, select") || event.ctrlKey || event.metaKey || byId("log").open) return;
   if (event.key === "/") {
@@ -61,10 +53,7 @@ addEventListener("keydown", (event) => {
   }
 });
 addEventListener("hashchange", followUrl);
-prefersDark.addEventListener("change", renderTheme);
 
-readState();
-readQuestion();
 renderOverview();
 followUrl();
 document.body.dataset.ready = Math.round(performance.now());

@@ -1,21 +1,25 @@
-// Versions and specifiers, as PEP 440 and table/ordering.py have them.
+// Versions and specifiers, as PEP 440 and compat/ordering.py have them, and a few tools for lists.
 
 const ABSENT = "none";
 const PSEUDO = ["python", "cuda", "nccl"];
 const INSTALLERS = ["pip", "setuptools", "wheel"]; // `pip freeze` leaves them out
 const VERSION = /^v?(\d+(?:\.\d+)*)(?:[.-]?(a|b|rc)\.?(\d*))?(?:[.-]?post(\d*))?(?:[.-]?dev(\d*))?(?:\+[\w.]+)?$/;
 
+const present = (items) => items.flat(Infinity).filter(Boolean);
+const unique = (items) => [...new Set(items)];
+const overlap = (items, others) => items.some((item) => others.includes(item));
+const sum = (numbers) => numbers.reduce((total, number) => total + number, 0);
+
+// Package names come from users, and "constructor" must not find what every object inherits.
+const own = (object, key) => (Object.hasOwn(object, key) ? object[key] : undefined);
+const dictionary = (...parts) => Object.assign(Object.create(null), ...parts);
+
 // Remembers results in a tree of maps, with a level for each argument.
 function cached(compute) {
-  const root = { next: null, isKnown: false, result: null };
+  const root = new Map();
   return (...values) => {
-    let node = root;
-    for (const value of values) {
-      const next = (node.next ??= new Map());
-      node = next.get(value) ?? next.set(value, { next: null, isKnown: false, result: null }).get(value);
-    }
-    if (!node.isKnown) Object.assign(node, { result: compute(...values), isKnown: true });
-    return node.result;
+    const leaf = values.reduce((node, value) => node.get(value) ?? node.set(value, new Map()).get(value), root);
+    return "result" in leaf ? leaf.result : (leaf.result = compute(...values));
   };
 }
 
@@ -43,7 +47,7 @@ const compareVersions = cached((one, other) => compareLists(versionKey(one), ver
 const same = (one, other) => compareVersions(one, other) === 0;
 const between = (version, [low, high]) => compareVersions(low, version) <= 0 && compareVersions(version, high) <= 0;
 const numbersOf = (version, count) => Array.from({ length: count }, (_, n) => versionKey(version)[0][n] ?? 0);
-const seriesOf = cached((version) => numbersOf(version, 2).join("."));
+const seriesOf = (version) => versionKey(version)[0].concat(0).slice(0, 2).join(".");
 const baseOf = (version) => versionKey(version)[0].join(".");
 
 function meets(version, operator, bound) {

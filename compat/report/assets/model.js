@@ -1,0 +1,196 @@
+// Looks a stack up in the fitted model, by the rule of compat/model/predict.py.
+// A stack gives a version or `ABSENT` for each package. A set of stacks is a BigInt with one bit for each.
+
+const RESOLVING = "resolving"; // stands in for the part, where releases do not install together
+const IMPORTS = "imports";
+
+const isCertain = ({ kind }) => kind === "conflict" || kind === "break";
+const isAboutFamily = (part) => part.startsWith("models/");
+const union = (sets) => sets.reduce((all, stacks) => all | BigInt(stacks), 0n);
+
+class Model {
+  // compat/report/page_model.py prepares what is `fitted`. `extras` are those that the reader asks for, as "trl[vllm]".
+  constructor(fitted, extras) {
+    const breaks = fitted.breaks.map(([id, gpu]) => knownBreaks.find((known) => known.id === id && known.gpu === gpu));
+    Object.assign(this, fitted, { extras, packages: dictionary(fitted.packages) });
+    this.regions = [...breaks.flatMap(({ ranges }) => ranges), ...fitted.skips];
+  }
+
+  releases = (name) => this.packages[name]?.releases ?? []; // oldest first
+  loads = (part, name) => this.parts[part].loads.includes(name);
+
+  // A patch release from outside those that are known of its series is judged by the nearest of them.
+  standIn = cached((name, version) => {
+    const series = this.releases(name).filter((each) => seriesOf(each) === seriesOf(version));
+    if (series.length === 0 || version === ABSENT || PSEUDO.includes(name)) return version;
+    return [series[0], version, series.at(-1)].sort(compareVersions)[1];
+  });
+
+  // What a release requires, as [package, specifier] pairs.
+  requirements = cached((name, version) =>
+    [name, ...this.extras.filter((extra) => extra.startsWith(`${name}[`))].flatMap((declaring) => {
+      const releases = Object.entries(own(index.declared, declaring) ?? {});
+      return Object.entries(releases.find(([each]) => same(each, this.standIn(name, version)))?.[1] ?? {});
+    }),
+  );
+
+  wanted = cached((asker, version, name) =>
+    present(this.requirements(asker, version).map(([needed, specifier]) => needed === name && specifier)).join(","),
+  );
+
+  passed = cached((part) => BigInt(this.parts[part].passed));
+  having = (name, isWanted) => union(this.packages[name].stacks.filter(([version]) => isWanted(version)).map(([, stacks]) => stacks));
+  within = cached((name, ...span) => this.having(name, (version) => between(version, span)));
+
+  // The stacks that passed the part. For null, those that passed any part which loads the packages.
+  passing = cached((part, ...names) => {
+    if (part && part !== IMPORTS) return this.passed(part);
+    const loading = Object.keys(this.parts).filter((each) => names.every((name) => name === "nccl" || this.loads(each, name)));
+    return union(loading.map((each) => this.passed(each)));
+  });
+
+  inside(when, stacks) {
+    return Object.entries(when).reduce((left, [name, span]) => left & this.within(name, ...span), stacks);
+  }
+
+  // A package that no stack chose, such as triton, is taken to be loaded with the one that brought it.
+  isLoaded(name, part) {
+    return this.loads(part, name) || PSEUDO.includes(name) || !this.chosen.includes(name);
+  }
+
+  // How a region bears on a part. Where another part breaks, this one must have passed to be trusted.
+  kindOf = cached((region, part) => {
+    const stopped = region.checks.length > 0 ? region.checks : [RESOLVING];
+    if (stopped.includes(part)) return !region.known ? "skip" : region.known.is_guess ? "near" : "break";
+    if (!region.known || part === RESOLVING || stopped.includes(RESOLVING) || stopped.every(isAboutFamily)) return null;
+    // Libraries import one another where they find them, so a failed import reaches every part that does not ignore it.
+    const isIgnored = (name) => this.parts[part].ignores.includes(name);
+    const isExposed = Object.keys(region.when).every((name) => (stopped.includes(IMPORTS) ? !isIgnored(name) : this.isLoaded(name, part)));
+    return isExposed && !this.inside(region.when, this.passing(part)) ? "near" : null;
+  });
+
+  // Returns all that speaks against a stack, for these parts and for installing it.
+  objections(stack, parts) {
+    const earlier = dictionary();
+    return Object.keys(stack).flatMap((name) => {
+      earlier[name] = stack[name];
+      return this.objectionsTo(name, earlier, parts);
+    });
+  }
+
+  // Returns those objections that involve one package of the stack.
+  objectionsTo(name, stack, parts) {
+    if (!this.packages[name]) return [];
+    const at = (each) => this.standIn(each, stack[each]);
+    const others = Object.keys(stack).filter((other) => other !== name && this.packages[other] && stack[other] !== ABSENT);
+    const found = [];
+    for (const packages of stack[name] === ABSENT ? [] : others.flatMap((other) => [[other, name], [name, other]])) {
+      const wanted = this.wanted(packages[0], at(packages[0]), packages[1]);
+      if (wanted && !admits(wanted, at(packages[1]))) found.push({ kind: "conflict", part: RESOLVING, packages, wanted });
+    }
+    const regions = this.regions.filter(({ when }) => own(when, name) && Object.keys(when).every((each) => each in stack));
+    const holding = regions.filter(({ when }) => Object.keys(when).every((each) => between(at(each), when[each])));
+    for (const part of [RESOLVING, ...parts]) {
+      for (const region of regions) {
+        let kind = this.kindOf(region, part);
+        if (!holding.includes(region)) kind = region.known && region.checks.includes(part) && this.couldReach(region, part, at) && "near";
+        if (kind) found.push({ kind, part, packages: Object.keys(region.when), region });
+      }
+      found.push(...this.gaps(part, name, others, at).map((packages) => ({ kind: "gap", part, packages })));
+    }
+    return found;
+  }
+
+  // Whether a known break could grow to reach the stack without taking in a pass.
+  couldReach({ when, checks }, part, at) {
+    const spans = Object.entries(when);
+    if (spans.some(([name, [first]]) => (first === ABSENT) !== (at(name) === ABSENT))) return false;
+    const grown = spans.map(([name, span]) => [name, [...span, at(name)].sort(compareVersions).toSpliced(1, 1)]);
+    return !this.inside(Object.fromEntries(grown), this.passed(part) | (checks.includes(IMPORTS) ? this.passed(IMPORTS) : 0n));
+  }
+
+  // Returns the package if its series has not passed, and each of its pairs that does not lie between two passes.
+  gaps(part, name, others, at) {
+    if (part === RESOLVING || at(name) === ABSENT) return [];
+    if (name !== "nccl" && !(this.chosen.includes(name) && this.loads(part, name))) return [];
+    const judge = this.parts[part].check_needs.includes(name) ? part : null;
+    const pairs = others.filter((other) => this.isLoaded(other, part)).map((other) => [name, other].sort());
+    const open = pairs.filter((pair) => this.isOpen(part, ...pair, ...pair.map(at)));
+    return name === "nccl" || this.hasPassed(judge, name, seriesOf(at(name))) ? open : [[name], ...open];
+  }
+
+  hasPassed = cached((part, name, series) => {
+    return this.passing(part, name) & this.having(name, (version) => version !== ABSENT && seriesOf(version) === series);
+  });
+
+  // A pair needs a pass with an older first package and a newer second one, and a pass with the reverse.
+  // Those must be passes of the part itself if the pair was surveyed for it. Otherwise any part will do.
+  isOpen(part, first, second, x, y) {
+    const checks = this.pairs[`${first} ${second}`];
+    if (!checks) return false;
+    const isOwn = checks.includes(checkOf(part)) || (checks.length === 0 && ![first, second].includes("nccl"));
+    const passed = this.passing(isOwn ? part : null, first, second);
+    const older = (name, version) => this.within(name, this.releases(name)[0], version);
+    const newer = (name, version) => this.within(name, version, this.releases(name).at(-1));
+    return !(passed & older(first, x) & newer(second, y)) || !(passed & newer(first, x) & older(second, y));
+  }
+}
+
+// A plain search for the moves that leave no known break of the packages that it is `about`, nor of those that move.
+// `choices` gives the releases to which a package may move. It tries every way, so it cannot go as far as `compat check`.
+class MoveSearch {
+  isCutShort = false; // more moves might have helped
+
+  constructor(model, stack, parts, about, choices) {
+    Object.assign(this, { model, stack, parts, about, choices: cached(choices) });
+  }
+
+  // Returns the ways that take no more than so many moves, such as {peft: "0.17.1"}, with the best first.
+  best(most) {
+    return sortedBy([...this.ways(most)], (way) => this.cost(way));
+  }
+
+  *ways(spare, moves = {}) {
+    const stack = dictionary(this.stack, moves);
+    const obstacles = [...this.about, ...Object.keys(moves)]
+      .flatMap((name) => this.model.objectionsTo(name, stack, this.parts).filter(isCertain))
+      .map(({ packages }) => packages.filter((name) => !own(moves, name) && stack[name] !== ABSENT && this.choices(name).length > 0));
+    const [movable] = sortedBy(obstacles, (names) => [names.length]);
+    if (!movable) yield moves;
+    else if (spare === 0) this.isCutShort ||= movable.length > 0;
+    else for (const name of movable) for (const version of this.candidates(name, stack)) yield* this.ways(spare - 1, { ...moves, [name]: version });
+  }
+
+  // Releases that clash with the same packages and leave as many parts in doubt are alike, so the nearest stands for them.
+  candidates(name, stack) {
+    const nearest = sortedBy(this.choices(name), (version) => this.distance(name, version));
+    const alike = Map.groupBy(nearest, (version) => {
+      const found = this.model.objectionsTo(name, dictionary(stack, { [name]: version }), this.parts);
+      return `${unique(found.filter(isCertain).flatMap(({ packages }) => packages)).sort()} ${this.doubted(found).length}`;
+    });
+    return [...alike.values()].map(([first]) => first);
+  }
+
+  doubted(objections) {
+    return unique(objections.filter((each) => !isCertain(each)).map(({ part }) => part));
+  }
+
+  // Counts by series. In another series the last release is the nearest, since it has that series' fixes.
+  distance = cached((name, version) => {
+    const releases = this.model.releases(name);
+    const [low, high] = [this.stack[name], version].map(seriesOf).sort(compareVersions);
+    const series = unique(releases.map(seriesOf));
+    const steps = series.filter((each) => each !== low && between(each, [low, high])).length / series.length;
+    const isLaterPatch = low === high && compareVersions(version, this.stack[name]) >= 0;
+    return [steps, releases.indexOf(version) * (isLaterPatch ? 1 : -1)];
+  });
+
+  // Moving torch comes last, since it takes drivers and kernels along.
+  cost(moves) {
+    const names = Object.keys(moves).sort();
+    const doubted = this.doubted(names.flatMap((name) => this.model.objectionsTo(name, dictionary(this.stack, moves), this.parts)));
+    const distances = names.map((name) => this.distance(name, moves[name]));
+    const movesTorch = this.parts.length > 0 && names.includes("torch");
+    return [doubted.length, +movesTorch, sum(distances.map(([steps]) => steps)), distances, names];
+  }
+}

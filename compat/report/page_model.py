@@ -1,0 +1,111 @@
+"""The fitted model as the page looks it up: its known breaks in words, and its evidence joined for each hardware."""
+
+from collections.abc import Collection, Iterator, Sequence
+
+from compat.model.errors import SILENT, error_of
+from compat.model.predict import Model
+from compat.ordering import ABSENT
+from compat.rows import facts, wording
+from compat.rows.schema import Evidence, Incompatibility, Range
+from compat.versions import INSTALLERS
+
+
+def described_breaks(breaks: Sequence[Incompatibility]) -> list[dict[str, object]]:
+    """Return the known breaks, with silent faults first."""
+    return [
+        {
+            "id": known["id"],
+            "cause": known["cause"],
+            "device": known["device"],
+            "gpu": known["gpu"],
+            "stacks": known["stacks"],
+            "is_guess": known["is_guess"],
+            "error": error_of(known["reason"]),
+            "ranges": [_described(each, known["cause"]) for each in (known, *known["also"])],
+        }
+        for known in sorted(breaks, key=lambda known: known["cause"] != SILENT)
+    ]
+
+
+def _described(found: Range, cause: str | None) -> dict[str, object]:
+    return {
+        "when": found["when"],
+        "checks": found["checks"],
+        "reason": found["reason"],
+        "releases": wording.releases_text(found["when"]),
+        "fails": wording.fails(found["checks"], cause),
+        "works_with": wording.works_with(found),
+        "reproduce": found.get("reproduce"),
+    }
+
+
+def models_by_hardware(whole: Model) -> dict[str, object]:
+    """Return a model for each choice of evidence that a question can make. The key lists its numbers: "0,2".
+
+    The key is empty for a GPU without evidence, which gets the CPU's. What fails on a CPU fails on a GPU too.
+    """
+    found: dict[str, object] = {}
+    on_cpu = [each for each in whole.evidence if each["device"] == "cpu"]
+    for numbers in dict.fromkeys(_choices(whole.evidence)):
+        here = [whole.evidence[number] for number in numbers]
+        gpus = {each["gpu"] for each in here if each["device"] == "cuda"}
+        breaks = [known for known in whole.breaks if known["device"] == "cpu" or known["gpu"] in gpus]
+        found[",".join(map(str, numbers))] = _of_model(Model(breaks, here or on_cpu, whole.declared))
+    return found
+
+
+def _choices(evidence: Sequence[Evidence]) -> Iterator[tuple[int, ...]]:
+    """A question names no hardware, any GPU, or a GPU by one or all of the words in its name."""
+    names = {
+        number: (each["gpu"] or "").split()
+        for number, each in enumerate(evidence)
+        if each["device"] == "cuda"
+    }
+    yield from (tuple(range(len(evidence))), (), tuple(names))
+    for asked in (words for name in names.values() for words in (name, *([word] for word in name))):
+        yield tuple(number for number, name in names.items() if {*asked} <= {*name})
+
+
+def _of_model(model: Model) -> dict[str, object]:
+    missed = {name for known in model.breaks for name, (first, _) in known["when"].items() if first == ABSENT}
+    usual = {name for known in model.breaks for name in known["comes_along"]}
+    unasked = model.parts_for({name for needs in model.needs.values() for name in needs})
+    places = dict.fromkeys(
+        each["gpu"] or "GPUs" if each["device"] == "cuda" else "CPU" for each in model.evidence
+    )
+    where = "CPU (none on a GPU)" if [*places] == ["CPU"] else wording.joined(places)
+    return {
+        "basis": f"{wording.count(sum(each['stacks'] for each in model.evidence), 'other stack')} on {where}",
+        "breaks": [[known["id"], known["gpu"]] for known in model.breaks],
+        "skips": [_described(skip, None) for each in model.evidence for skip in each["skips"]],
+        "packages": {name: _of_package(model, name) for name in sorted(model.packages)},
+        "chosen": sorted(model.chosen),
+        "used": sorted(model.used),
+        "deciding": sorted(model.deciding),
+        "missed": sorted(
+            missed - usual - model.chosen - {*INSTALLERS}
+        ),  # absent, unless something brings them
+        "surveyed": sorted({name for pair, checks in model.pairs.items() if checks for name in pair}),
+        "pairs": {" ".join(pair): sorted(checks) for pair, checks in model.pairs.items()},
+        "parts": {part: _of_part(model, part, unasked) for part in model.parts},
+    }
+
+
+def _of_package(model: Model, name: str) -> dict[str, object]:
+    stacks = (model.runs.within(name, at, at) for at in range(model.runs.last(name) + 1))
+    return {
+        "releases": model.releases(name),
+        "stacks": list(zip(model.runs.releases(name), map(hex, stacks), strict=True)),
+        "covered": model.covered(name),
+    }
+
+
+def _of_part(model: Model, part: str, unasked: Collection[str]) -> dict[str, object]:
+    return {
+        "passed": hex(model.passed.get(part, 0)),
+        "loads": sorted(model.loads.get(part, ())),
+        "ignores": sorted({name for each in model.evidence for name in each["ignores"].get(part, ())}),
+        "check_needs": model.needs.get(part.partition("/")[0], ()),
+        "needs": facts.needs_of_part(part),
+        "is_optional": part not in unasked,
+    }
