@@ -68,3 +68,10 @@ def test_a_part_whose_compiler_failed_shows_the_compilers_message():
     task = Task(Check("trl", (), (), TimeLimits(60, 0, 60)), (Slot("trl", "code", part="sft"),))
     (judged,) = judge(output, task, Lock(""), Secrets({}, ())).values()
     assert judged.outcome == "error" and "Python.h" in judged.reason
+
+
+def test_lock_says_which_driver_a_lock_needs(project):
+    project.wheel("torch", "2.11.0+cu130")
+    project.matrix('checks = []\n[axes]\ntorch = ["2.11.0"]')
+    assert "needs driver 580 or newer" in project.compat("lock").stdout
+    assert project.json("lock")["stacks"][0]["oldest_driver"] == "580"
