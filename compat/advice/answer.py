@@ -94,6 +94,7 @@ class Answer:
                 found[part] = "unknown"
         if self.row and self.question.runs_on(self.row):
             passed = {Cell.of(result).name for result in facts.with_outcome(self.row, "pass")} - stopped
+            passed -= {part for part in passed if facts.is_about_a_family(part)} - {*self.assessment.parts}
             found |= dict.fromkeys(passed.intersection(self.assessment.parts) or passed, "good")
         found |= dict.fromkeys(
             (failure.part for failure in self.verdict.failed if self.row and self.row["lock"]), "broken"

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 from itertools import groupby
 
+from compat.advice.families import assumed_family, type_facts
 from compat.advice.question import Question
 from compat.advice.tables import Tables
 from compat.advice.wheels import WheelFact, wheel_facts
@@ -76,7 +77,8 @@ class Assessment:
         present = {name for name, version in self.stack.items() if version != ABSENT} | {
             *self.question.ranges
         }
-        parts = (part for part in model.parts_for(present, purpose.names) if model.loads[part] & present)
+        listed = purpose.listed or assumed_family(self.stack, model)
+        parts = (part for part in model.parts_for(present, listed) if model.loads[part] & present)
         return [
             part
             for part in parts
@@ -152,7 +154,9 @@ class Assessment:
             objections = self.model.objections(pins | {"torch": torch}, self.parts)
             return not any(each.is_certain and "torch" in each.packages for each in objections)
 
-        return wheel_facts(self.question, self.tables.rows, cache(suits))
+        of_type = type_facts(self.tables.purpose.model, self.stack, self.model, self.parts)
+        is_theirs = self.question.has("transformers")
+        return [*(of_type if is_theirs else ()), *wheel_facts(self.question, self.tables.rows, cache(suits))]
 
     @cached_property
     def uncovered(self) -> list[str]:

@@ -4,7 +4,7 @@ import datetime
 from collections.abc import Collection, Iterator, Sequence
 from difflib import get_close_matches
 
-from compat.advice import evidence
+from compat.advice import evidence, families
 from compat.advice.answer import Answer
 from compat.advice.assessment import Assessment
 from compat.advice.matching import named_differences
@@ -38,6 +38,8 @@ def brief(found: Answer, today: datetime.date) -> list[str]:
     if is_broken:
         lines += [*_breaks(found), *_fix(found)]
     lines += [line for fact in wheels for line in _wheel_lines(fact, found)]
+    if "good" in (found.verdict.answer, found.predicted) and not found.tables.purpose.model:
+        lines += families.about_llama(found.assessment.stack, found.assessment.model, found.parts)
     lines += _open_ends(found)
     if found.row:
         lines += _of_the_run(found, today)
@@ -57,7 +59,8 @@ def _ruled_out(found: Answer) -> Iterator[str]:
         yield from fact.advice
     for each in [each for each in found.breaks if "nccl" not in each.when][:1]:
         yield f"Also likely: {evidence.told(each, found.assessment.stack)}"
-    yield "This rests on facts of the wheels, and on no run on a GPU."
+    is_about_the_model = all(fact.about == "model" for fact in found.verdict.ruled_out)
+    yield f"This rests on facts of the wheels, and on no run{'' if is_about_the_model else ' on a GPU'}."
 
 
 def _wheel_lines(fact: WheelFact, found: Answer) -> Iterator[str]:
@@ -97,7 +100,12 @@ def _outcomes(found: Answer) -> Iterator[str]:
     if hopeless := [name for name in found.asked_ranges if any(name in each.when for each in found.breaks)]:
         yield f"no known release of {joined(name + found.question.ranges[name] for name in hopeless)} works here"
     if working := _working(good, found.parts):
-        yield _verb(working, "works", "work") if broken else f"{joined(working)} should work"
+        is_other_model = not {*found.tables.purpose.family} - {"models/llama"} <= {*good}
+        yield (
+            "with Llama, " * is_other_model + _verb(working, "works", "work")
+            if broken
+            else f"{joined(working)} should work"
+        )
     elif not broken:
         yield f"{joined(activities(good))} should work"
     causes = [(part, each.cause) for each in found.breaks for part in each.checks]
@@ -137,7 +145,12 @@ def _unknown(found: Answer) -> Iterator[str]:
             yield f"{likely} should work"
         yield doubt(assessment, doubted, is_all=not likely)
     elif not purpose.is_met_by(found.parts):
-        yield f"no run of {joined(purpose.names)} covers these releases"
+        if purpose.model and not found.parts.keys() >= {*purpose.family}:
+            yield f"no run covers the {purpose.model.model_type} model" + (
+                f"; with Llama, {likely} should work" if likely else ""
+            )
+        else:
+            yield f"no run of {joined(purpose.names)} covers these releases"
     elif found.is_other_hardware and likely:
         yield f"never run on {evidence.hardware_asked(question)}; on CPU, {likely} should work"
     elif likely:
@@ -227,6 +240,14 @@ def _fix(found: Answer) -> Iterator[str]:
         ways = [*([f"install {joined(missing)} (not tested)"] if missing else []), *ways]
     if ways:
         yield f"Fix: {' or '.join(ways)}."
+        for fix in found.fixes[:1]:
+            release, stack = fix.moves.get("transformers"), {**found.assessment.stack, **fix.moves}
+            if (
+                release
+                and not found.tables.purpose.model
+                and (names := families.failing(stack, found.assessment.model))
+            ):
+                yield f"On transformers {release}, these models are known to fail: {names}. Give yours with --model."
     else:
         yield from _nearest(found)
 

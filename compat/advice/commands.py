@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from compat.advice.evidence import specs_of
 from compat.advice.question import Question
 from compat.advice.tables import Tables
+from compat.checks.catalog import selectors
 from compat.ordering import ABSENT, same
 from compat.planning.stack import in_order
 from compat.versions import PSEUDO
@@ -29,7 +30,10 @@ def run_command(question: Question, tables: Tables, also: Sequence[str] = ()) ->
     wanted = in_order(names & specs.keys())
     if not any(question.has(name) for name in wanted if name not in PSEUDO):
         return None
-    return f"compat run --stack {_quoted(' '.join(name + specs[name] for name in wanted))}{_device(question)}"
+    family = [part for part in tables.purpose.family if part in selectors()]
+    checks = "".join(f" --checks {part}" for part in family)
+    stack = _quoted(" ".join(name + specs[name] for name in wanted))
+    return f"compat run --stack {stack}{checks}{_device(question)}"
 
 
 def verify_command(question: Question, python: str) -> str:

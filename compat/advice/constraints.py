@@ -5,9 +5,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from compat.advice.assessment import Assessment, Break, breaks_of
+from compat.advice.families import transformers_limit
 from compat.advice.wheels import torch_limit
 from compat.model.errors import RESOLVING
 from compat.model.runs import members, span, union
+from compat.model_types import shipped
 from compat.ordering import ABSENT
 from compat.planning.stack import in_order
 from compat.versions import PSEUDO
@@ -24,6 +26,7 @@ def constraints(found: Assessment) -> list[Constraint]:
     names = {name for each in found.model.breaks for name in each["when"]} - {*PSEUDO}
     return [
         *_for_the_gpu(found),
+        *_for_the_model(found),
         *(each for name in in_order(names) for each in _constraints_on(name, found)),
     ]
 
@@ -34,13 +37,20 @@ def _for_the_gpu(found: Assessment) -> Iterator[Constraint]:
         yield Constraint("torch", limit, Break("gpu", {}, [], None, reason))
 
 
+def _for_the_model(found: Assessment) -> Iterator[Constraint]:
+    theirs = found.tables.purpose.model
+    if theirs and (limit := transformers_limit(theirs)):
+        reason = shipped().requirement(theirs.model_type)
+        yield Constraint("transformers", limit, Break("model-type", {}, [], None, reason))
+
+
 def _constraints_on(package: str, found: Assessment) -> Iterator[Constraint]:
     """What the packages declare is left out, since installers know that already."""
     model, question = found.model, found.question
     theirs = {n: v for n, v in found.stack.items() if n != package and (n in question.pins or v == ABSENT)}
     present = {package, *(name for name, version in found.stack.items() if version != ABSENT)}
     present.update(model.requirements(package, model.runs.releases(package)[-1]))
-    parts = list(filter(found.tables.purpose.holds, model.parts_for(present, found.tables.purpose.names)))
+    parts = list(filter(found.tables.purpose.holds, model.parts_for(present, found.tables.purpose.listed)))
     others, releases = model.point(theirs), model.runs.releases(package)
 
     by_region = defaultdict(list)

@@ -6,17 +6,29 @@ from dataclasses import dataclass
 
 from compat.checks.catalog import selectors
 from compat.errors import InputError
-from compat.rows.facts import Cell
+from compat.model_types import Model, find_model
+from compat.rows.facts import Cell, is_about_a_family
 from compat.rows.schema import Row
 
 
 @dataclass(frozen=True)
 class Purpose:
     names: tuple[str, ...] = ()  # of checks and parts; none stands for all
+    model: Model | None = None  # of `--model`
 
     @classmethod
-    def parse(cls, arguments: Iterable[str]) -> "Purpose":
-        return cls(tuple(dict.fromkeys(re.findall(r"[^,\s]+", " ".join(arguments).lower()))))
+    def parse(cls, arguments: Iterable[str], model: str | None = None) -> "Purpose":
+        names = dict.fromkeys(re.findall(r"[^,\s]+", " ".join(arguments).lower()))
+        return cls(tuple(names), None if model is None else find_model(model))
+
+    @property
+    def family(self) -> tuple[str, ...]:
+        """Return the part that answers for the user's model, if they named one."""
+        return (f"models/{self.model.model_type}",) if self.model else ()
+
+    @property
+    def listed(self) -> tuple[str, ...]:
+        return (*self.names, *self.family)
 
     def confirm(self, own_checks: Collection[str]) -> None:
         known = [*selectors(), *(name.lower() for name in own_checks)]
@@ -29,14 +41,16 @@ class Purpose:
                 raise InputError(f'--for: "{name}" is not a check or a part of one. {hint}')
 
     def holds(self, part: str) -> bool:
-        return not self.names or any(_overlap(name, part) for name in self.names)
+        is_open = not self.names and not (self.model and is_about_a_family(part))
+        return is_open or any(_overlap(name, part) for name in self.listed)
 
     def is_met_by(self, parts: Collection[str]) -> bool:
-        return all(any(_overlap(name, part) for part in parts) for name in self.names)
+        return all(any(_overlap(name, part) for part in parts) for name in self.listed)
 
     def narrowed(self, row: Row) -> Row:
         """The row as if only these checks had been asked for."""
-        if not self.names or not row["results"]:
+        has_families = self.model and any(is_about_a_family(each["check"]) for each in row["results"])
+        if not (self.names or has_families) or not row["results"]:
             return row
         results = [result for result in row["results"] if self.holds(Cell.of(result).name)]
         outcomes = {result["outcome"] for result in results}
@@ -52,7 +66,7 @@ class Purpose:
             narrowed["status"] = "good"
         else:
             why = [f": {r['reason']}" for r in results if r["outcome"] == "skipped" and r.get("reason")]
-            narrowed["reason"] = f"it has no result for {', '.join(self.names)}{''.join(why[:1])}"
+            narrowed["reason"] = f"it has no result for {', '.join(self.listed)}{''.join(why[:1])}"
         return narrowed
 
 

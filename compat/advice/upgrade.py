@@ -8,6 +8,7 @@ from functools import cached_property
 from compat.advice import evidence
 from compat.advice.answer import Answer
 from compat.advice.assessment import Assessment, breaks_of, model_for
+from compat.advice.families import transformers_limit
 from compat.advice.question import Question
 from compat.advice.tables import Tables
 from compat.advice.verdict import judge
@@ -139,6 +140,10 @@ class Planner:
         now = replace(self._now, build=None) if "torch" in self._wanted.explicit else self._now
         if "torch" not in self._wanted.pins and (limit := torch_limit(now, self._tables.rows)):
             allowed["torch"] = ",".join(filter(None, [allowed.get("torch"), limit]))
+        if "transformers" not in self._wanted.pins and (
+            limit := transformers_limit(self._tables.purpose.model)
+        ):
+            allowed["transformers"] = ",".join(filter(None, [allowed.get("transformers"), limit]))
         return allowed
 
     def recommended(self) -> Row | None:
@@ -182,6 +187,9 @@ class Planner:
             return "you asked for it"
         if package == "torch" and not admits(self._allowed({}).get("torch", ""), self._start.stack["torch"]):
             return f"torch {self._start.stack['torch']} on PyPI cannot run on {self._now.gpu}"
+        for fact in self._start.wheels:
+            if package == "transformers" and fact.about == "model":
+                return fact.text
         stayed = {
             name: v
             for name, v in after.stack.items()

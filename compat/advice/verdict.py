@@ -76,6 +76,8 @@ def _is_of_use(row: Row, found: Assessment) -> bool:
     """A run of trl's check alone shows nothing to someone without trl, nor a forced NCCL of torch's own."""
     passed = {Cell.of(result).name for result in facts.with_outcome(row, "pass")} - {IMPORTS}
     is_forced = row.get("axes", {}).get("nccl", "default") != "default" and not found.question.has("nccl")
+    if not passed.issuperset(found.tables.purpose.family):  # a Llama pass is not a Gemma pass
+        return False
     has_theirs = row["versions"].keys() >= found.implied & found.tables.main
     return has_theirs and not is_forced and (not passed or not passed.isdisjoint(found.parts))
 

@@ -56,6 +56,11 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         metavar="CHECK",
         help="only what you do, such as trl/sft or finetune,eval (default: every check that applies)",
     )
+    parser.add_argument(
+        "--model",
+        metavar="MODEL",
+        help="a model type such as gemma3, a config.json, its folder, or a hub name",
+    )
     hardware = parser.add_argument("--on", metavar="HARDWARE", help="cpu, cuda, or a GPU model such as H100")
     parser.add_argument("--driver", metavar="VERSION", help="NVIDIA's, such as 535.104.05")
     complete_with(purpose, selectors())
@@ -64,7 +69,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 
 
 def read_tables(args: argparse.Namespace) -> Tables:
-    return Tables.load(args.table, Purpose.parse(args.purpose))
+    return Tables.load(args.table, Purpose.parse(args.purpose, args.model))
 
 
 def read_listing(args: argparse.Namespace) -> Listing:

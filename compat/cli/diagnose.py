@@ -4,9 +4,10 @@ import argparse
 import re
 import textwrap
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
+from compat.advice.families import advice_on_type
 from compat.advice.known_errors import known_errors
 from compat.advice.tables import Tables
 from compat.cli.consulting import add_tables
@@ -16,6 +17,7 @@ from compat.diagnosis.lines import printable
 from compat.diagnosis.model import Diagnosis, QuotedLine
 from compat.diagnosis.rules import rulebook
 from compat.errors import Exit
+from compat.model_types import unrecognised_in
 from compat.rows.schema import Incompatibility
 from compat.rows.wording import releases_text, works_with
 
@@ -35,6 +37,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def execute(args: argparse.Namespace) -> Exit:
     diagnosis = diagnose_files(args.logs)
+    said = "\n".join([diagnosis.summary, *(quote.text for quote in diagnosis.evidence)])
+    if diagnosis.blame != "machine" and (model_type := unrecognised_in(said)):
+        diagnosis = replace(diagnosis, advice=advice_on_type(model_type))
     known = known_errors(diagnosis, Tables.load(args.table).fitted[0])[:_MOST_KNOWN]
     if args.json:
         keys = ("id", "when", "checks", "text", "fix", "works_with", "also")

@@ -18,6 +18,7 @@ SILENT = "wrong-result"
 # What a diagnosis puts before a message, such as "trl needs what peft lacks: ", or else the exception's class.
 _BLAME = r"\S+ (needs what \S+ lacks|needs \S+ which is not installed|failed when \S+ called it)"
 _PREFACE = re.compile(rf"^({_BLAME}|[\w.]+(?<!Key)Error): ")
+_ACTIVITY = re.compile(r"^[A-Z][\w ,]* fails: ")  # what a check with several comparisons was doing
 _ASIDE = re.compile(r" \((<env>|/).*|\.? Did you mean.*|(?<=[a-z'`]{2})\. [A-Z].*")
 # Paths, addresses, numbers and versions, and the class of the model or optimizer that happened to be in use.
 INCIDENTAL = re.compile(r"\S*/\S*|0x[0-9a-f]+|(?<![\w.])v?\d[\w.+]*|'\w+'(?= object has)|\w+ForCausalLM")
@@ -49,7 +50,7 @@ def message_of(reason: str) -> str:
 @cache
 def error_of(reason: str) -> str:
     """Return the words of an error that stay the same from one release, machine and run to the next."""
-    message = _PREFACE.sub("", message_of(reason))
+    message = _PREFACE.sub("", message_of(_ACTIVITY.sub("", reason)))
     return " ".join(lasting_words(message).split()[:_COMPARED_WORDS])
 
 

@@ -1,0 +1,105 @@
+"""What the table that ships answers about a user's model."""
+
+import json
+
+import pytest
+
+from compat.cli.main import main
+
+GEMMA3 = "torch==2.10.0\ntrl==0.27.2\npeft==0.18.1\ndatasets==4.5.0\naccelerate==1.12.0\ntransformers==5.1.0"
+OLD = "torch==2.6.0\ntransformers==4.48.3\npeft==0.14.0\naccelerate==1.3.0"
+LOG = """Traceback (most recent call last):
+  File "/opt/venv/lib/python3.11/site-packages/trl/trainer/sft_trainer.py", line 1, in compute_loss
+  File "/opt/venv/lib/python3.11/site-packages/transformers/models/%s.py", line 1, in run
+ValueError: %s
+"""
+UNKNOWN_TYPE = "The checkpoint has model type `%s` but Transformers does not recognize this architecture."
+
+
+@pytest.fixture
+def ask(tmp_path, monkeypatch, capsys):
+    """Give a command's exit code, and its output on one line. FILE stands for a file with this text."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("COMPAT_CACHE", str(tmp_path / "cache"))
+
+    def run(command, text="pip==25.0"):
+        (tmp_path / "FILE").write_text(text)
+        code = main(command.split())
+        return code, " ".join(capsys.readouterr().out.replace("\\\n", "").split())
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("model", "failing", "working", "words"),
+    [
+        ("gemma3", "4.51.3", "4.57.6", "Gradient accumulation: the update is 2.00 times"),
+        ("gemma3", "4.56.2", "4.57.6", "Gradient accumulation: the update is 2.00 times"),
+        ("gemma3", "5.0.0", "4.57.6", "`token_type_ids` is required"),
+        ("mistral", "4.46.3", "4.48.3", "Gradient accumulation: the update is 2.00 times"),
+        ("gpt2", "4.47.1", "4.48.3", "Gradient accumulation: the update is 2.00 times"),
+        ("gemma2", "4.45.2", "4.52.4", "Generating past the sliding window"),
+        ("gemma2", "4.51.3", "4.52.4", "Generating past the sliding window"),
+    ],
+)
+def test_a_fault_of_one_family_is_a_known_break_for_that_model_alone(ask, model, failing, working, words):
+    def answer(release, model):
+        return json.loads(ask(f"check transformers=={release} --model {model} --json")[1])
+
+    found = answer(failing, model)
+    assert found["parts"][f"models/{model}"] == "broken"
+    assert any(words in each["text"] for each in found["breaks"])
+    assert answer(working, model)["parts"][f"models/{model}"] == "good"
+    other = answer(failing, "qwen2")["parts"]
+    assert {part: other[part] for part in other if part.startswith("models")} == {"models/qwen2": "good"}
+
+
+def test_a_fix_for_the_model_holds(ask):
+    found = json.loads(ask("check --from FILE --model gemma3 --json", GEMMA3)[1])
+    assert found["predicted"] == "broken" and found["reasons"][0].count("with Llama") == 1
+    assert found["command"].endswith("--checks models/gemma3")
+    moves = " ".join(f"{name}=={version}" for name, version in found["fixes"][0].items())
+    after = json.loads(ask(f"check {moves} --from FILE --model gemma3 --json", GEMMA3)[1])
+    assert after["parts"]["models/gemma3"] == "good"
+
+
+def test_a_release_that_lacks_the_type_is_broken_unless_the_model_brings_its_code(ask):
+    code, said = ask("check transformers==4.50.3 --model qwen3")
+    assert code == 1 and "qwen3 needs transformers 4.51.0" in said
+    code, said = ask("check transformers==4.50.3 --model FILE", '{"model_type": "qwen3", "auto_map": {}}')
+    assert code == 3 and said.startswith("unknown") and "trust_remote_code" in said
+
+
+def test_a_pass_with_llama_says_nothing_of_a_model_that_never_ran(ask):
+    code, said = ask("check transformers==4.55.4")
+    assert code == 0 and "This is about Llama" in said and "Known to fail here: gemma3" in said
+    code, said = ask("check transformers==4.55.4 --model bloom")
+    assert code == 3 and said.startswith("unknown: no run covers the bloom model")
+
+
+def test_what_raises_for_llama_counts_without_a_model(ask):
+    said = ask("check --from FILE", "transformers==5.12.1\npeft==0.18.1")[1]
+    assert "broken" in said.partition(":")[0] and "load_adapter" in said
+
+
+def test_an_upgrade_and_constraints_keep_to_releases_that_have_the_model(ask):
+    said = ask("upgrade peft==0.15.2 --from FILE --model qwen3 --offline", OLD)[1]
+    assert "transformers 4.48.3 -> 4.5" in said and "does not have the model type qwen3" in said
+    said = ask("constraints torch==2.6.0 --model gemma3")[1]
+    assert "transformers>=4.50.0" in said and "transformers>4.56.2" in said
+    assert "transformers>4.56.2" not in ask("constraints torch==2.6.0")[1]
+
+
+@pytest.mark.parametrize(
+    ("message", "words"),
+    [
+        (UNKNOWN_TYPE % "qwen3", "qwen3 needs transformers 4.51.0"),
+        (UNKNOWN_TYPE % "chatglm", "has the model type chatglm"),
+        (
+            "`token_type_ids` is required as a model input when training",
+            "comes with transformers 5.0.0 to 5.5.4",
+        ),
+    ],
+)
+def test_a_log_about_a_model_gets_the_releases(ask, message, words):
+    assert words in ask("diagnose FILE", LOG % ("auto/configuration_auto", message))[1]
