@@ -30,3 +30,17 @@ def compat(world, tmp_path, capsys, monkeypatch):
         return document | {"exit": code, "text": "\n".join(document.get("reasons", []))}
 
     return run
+
+
+@pytest.fixture
+def ask(tmp_path, monkeypatch, capsys):
+    """Give a command's exit code, and its output on one line. FILE stands for a file with this text."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("COMPAT_CACHE", str(tmp_path / "cache"))
+
+    def run(command, text="pip==25.0"):
+        (tmp_path / "FILE").write_text(text)
+        code = main(command.split())
+        return code, " ".join(capsys.readouterr().out.replace("\\\n", "").split())
+
+    return run

@@ -2,27 +2,11 @@
 
 import pytest
 
-from compat.cli.main import main
-
 SMI = "| NVIDIA-SMI 535.104.05   Driver Version: 535.104.05   CUDA Version: 12.2 |\n|   0  Tesla T4    On  | 0 |\n"
 NCCL_LOG = """Traceback (most recent call last):
   File "/opt/env/lib/python3.11/site-packages/torch/__init__.py", line 100, in <module>
 ImportError: /opt/env/lib/python3.11/site-packages/torch/lib/libtorch_cuda.so: undefined symbol: ncclCommResume
 """
-
-
-@pytest.fixture
-def ask(tmp_path, monkeypatch, capsys):
-    """Give a command's exit code, and its output on one line. FILE stands for a file with this text."""
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("COMPAT_CACHE", str(tmp_path / "cache"))
-
-    def run(command, text="pip==25.0"):
-        (tmp_path / "FILE").write_text(text)
-        code = main(command.split())
-        return code, " ".join(capsys.readouterr().out.replace("\\\n", "").split())
-
-    return run
 
 
 @pytest.mark.parametrize(

@@ -4,8 +4,6 @@ import json
 
 import pytest
 
-from compat.cli.main import main
-
 GEMMA3 = "torch==2.10.0\ntrl==0.27.2\npeft==0.18.1\ndatasets==4.5.0\naccelerate==1.12.0\ntransformers==5.1.0"
 OLD = "torch==2.6.0\ntransformers==4.48.3\npeft==0.14.0\naccelerate==1.3.0"
 LOG = """Traceback (most recent call last):
@@ -14,20 +12,6 @@ LOG = """Traceback (most recent call last):
 ValueError: %s
 """
 UNKNOWN_TYPE = "The checkpoint has model type `%s` but Transformers does not recognize this architecture."
-
-
-@pytest.fixture
-def ask(tmp_path, monkeypatch, capsys):
-    """Give a command's exit code, and its output on one line. FILE stands for a file with this text."""
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("COMPAT_CACHE", str(tmp_path / "cache"))
-
-    def run(command, text="pip==25.0"):
-        (tmp_path / "FILE").write_text(text)
-        code = main(command.split())
-        return code, " ".join(capsys.readouterr().out.replace("\\\n", "").split())
-
-    return run
 
 
 @pytest.mark.parametrize(
