@@ -258,7 +258,11 @@ def test_a_model_family_has_a_chart_and_can_be_asked_about(page):
     grounds = page.each("#family-chart .ground", "e.classList[1]")
     assert grounds == ["works", "forbidden", "works", "fails", "works"]
     assert page.ask("transformers 4.49.0 model Gemma-3") == ["broken"]
-    assert "gemma3 needs transformers 4.50.0 or later" in page.one(".outcome").text
+    assert "transformers 4.49.0 does not have the model type gemma3" in page.one(".outcome").text
+    assert "gemma3 needs transformers 4.50.0 or later" in page.one(".answer").text
+    assert page.ask("torch 2.6.0 transformers 4.57.6 model bloom") == ["unknown"]
+    assert "no run covers the bloom model" in page.one(".outcome").text
+    assert page.ask("torch 2.6.0 transformers 4.57.6 model gemma3") == ["likely good"]
     assert page.ask("torch 2.6.0 transformers 4.51.3 --model gemma3") == ["broken"]
     assert "twice the update" in page.one(".answer").text
 

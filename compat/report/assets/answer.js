@@ -68,7 +68,13 @@ function workingText(found, name) {
   return ends(-1).map((first, place) => spanText([first, ends(1)[place]])).join(", ");
 }
 
-function openEnds({ question, found, run, predicted, parts, openRanges, breaks }) {
+function aboutLlama({ model, stack }) {
+  const failing = model.objections(stack, Object.keys(model.parts).filter(isAboutFamily)).filter(({ kind }) => kind === "break");
+  const names = joined(unique(failing.map(({ part }) => part.replace("models/", ""))).sort(), 8);
+  return index.family_chart && sentence("This is about Llama.", 'To ask about yours, add "model qwen3".', names && ` Known to fail here: ${names}.`);
+}
+
+function openEnds({ question, found, verdict, run, predicted, parts, openRanges, breaks }) {
   const isJudged = run || predicted;
   const doubted = withOutcome(parts, "unknown").filter((part) => found.outcomes.get(part) === "unknown");
   const unknown = found.unjudged.map((name) => unjudgedText(name, found));
@@ -78,6 +84,7 @@ function openEnds({ question, found, run, predicted, parts, openRanges, breaks }
   const ranged = inOrder(found.ranged).filter((name) => found.model.chosen.includes(name) && workingText(found, name));
   const company = Object.keys(question.pins).some((name) => found.model.chosen.includes(name)) ? " with your pins" : "";
   return [
+    !question.family && (predicted || verdict) === "good" && aboutLlama(found),
     isJudged && unknown.map((text) => sentence("Not known:", `${text}.`)),
     [...skipped].map(([reason, alike]) => sentence("Not run:", `${joined(activities(alike.map(({ part }) => part)))} (${reason}).`)),
     assumed.length > 0 && sentence("Not pinned,", `so taken at the newest that fits: ${assumed.join(", ")}.`),
@@ -88,6 +95,7 @@ function openEnds({ question, found, run, predicted, parts, openRanges, breaks }
 function wheelLines({ question, found: { wheels }, ruledOut }, said) {
   const lines = wheels.facts.filter(({ text }) => !said.includes(text)).map(({ text }) => sentence("From the wheel:", `${text}.`));
   const { build } = wheels;
+  if (question.family) lines.push(h("p", {}, `${index.model_types[question.options.model].requirement}.`));
   if (ruledOut?.about === "nccl") lines.push(sentence("Fix:", `its own NCCL is ${build.nccl}, and the oldest that it loads is ${build.loads.oldest}.`));
   const distance = (other) => [Math.abs(index.builds.indexOf(other) - index.builds.indexOf(build))];
   const able = ruledOut?.about === "gpu" && sortedBy(index.builds.filter((other) => canRun(other, question)), distance)[0];
@@ -101,7 +109,7 @@ function heldBack({ held, avoidable }) {
 }
 
 function basisText({ found: { model, outcomes }, run, ruledOut, breaks }) {
-  if (ruledOut) return "This rests on facts of the wheels, and on no run on a GPU.";
+  if (ruledOut) return "This rests on facts of the wheels, and on no run.";
   if (run) return [run.lock && `It ran on ${run.date}, with ${stackText(run.versions)}. `, !run.is_earlier_lock && stackLink(run.key, "See that run")];
   return outcomes.size + breaks.length > 0 && `Predicted, not run: from ${model.basis}.`;
 }

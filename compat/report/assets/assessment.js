@@ -1,6 +1,7 @@
 // What the model and the runs say of one question, as compat/advice/{assessment,verdict,answer}.py have it.
 
 const SILENT = "wrong-result";
+const LLAMA = "models/llama";
 const MOST_INSTALLER_MOVES = 3;
 
 const modelOf = cached((key, ...extras) => new Model(index.models[key] ?? index.models[""], extras));
@@ -12,10 +13,11 @@ class Assessment {
 
   constructor(question) {
     const model = modelFor(question);
-    Object.assign(this, { question, model, wheels: wheelFacts(question) });
-    this.isTooHard = this.wheels.isUnsettled;
+    Object.assign(this, { question, model });
     this.ranged = Object.keys(question.ranges).filter((name) => !PSEUDO.includes(name) && this.inRange(name).length > 0);
     this.stack = this.asInstalled();
+    this.wheels = wheelFacts(question, this.stack);
+    this.isTooHard ||= this.wheels.isUnsettled;
     this.implied = Object.keys(this.stack).filter((name) => !question.has(name) && !question.lacks(name));
     const required = Object.entries(this.stack).flatMap((release) => model.requirements(...release)).map(([name]) => name);
     for (const name of model.missed) if (!(name in question.ranges) && !required.includes(name)) this.stack[name] ??= ABSENT;
@@ -68,7 +70,9 @@ class Assessment {
     const { question, model, stack } = this;
     const has = (name) => name in question.ranges || (stack[name] ?? ABSENT) !== ABSENT;
     const applies = ({ check_needs, needs, loads }) => check_needs.every(has) && loads.some(has) && !needs.some((name) => question.lacks(name));
-    const isWanted = (part) => !model.parts[part].is_optional || part === `models/${question.options.model}`;
+    // Someone who names no model gets Llama's part where that raises an error.
+    const raises = (part) => model.objections(stack, [part]).some((each) => each.part === part && isCertain(each) && each.region.known.cause !== SILENT);
+    const isWanted = (part) => !model.parts[part].is_optional || part === question.family || (!question.family && part === LLAMA && raises(part));
     return Object.keys(model.parts).filter((part) => isWanted(part) && applies(model.parts[part]));
   }
 
@@ -219,7 +223,7 @@ function judge(found) {
   const here = matches.filter((run) => question.runsOn(run));
   // What cannot be installed or imported on a CPU cannot be run on a GPU. Nothing else carries over.
   const holdsHere = (run) => here.includes(run) || (here.length === 0 && met(run).some(({ part }) => part === IMPORTS || part === RESOLVING));
-  const good = here.filter((run) => run.is_offered && isOfUse(run));
+  const good = here.filter((run) => (question.family ? run.passed.includes(question.family) : run.is_offered) && isOfUse(run));
   const bad = matches.filter((run) => met(run).length > 0 && holdsHere(run) && !(good.length > 0 && (run.is_outdated || !run.lock)));
   if (here.some(({ status }) => status === "flaky")) return { verdict: "unknown", isMixed: true };
 
@@ -231,7 +235,7 @@ function judge(found) {
   if (broken) return { verdict: "broken", run: broken, failed: met(broken) };
   if (bad.length > 0) return { verdict: "unknown", isMixed: true };
   const overrules = ({ passed }) => breaks.every((each) => each.range && each.checks.every((part) => passed.includes(part)));
-  const run = !found.isTooHard && found.held.length + found.lacking.length === 0 && good.find(overrules);
+  const run = !found.isTooHard && !question.family && found.held.length + found.lacking.length === 0 && good.find(overrules);
   const onlyLoads = run?.device === "cpu" && found.wheels.facts.some(({ about }) => about === "nccl");
   return run && !onlyLoads ? { verdict: "good", run } : { verdict: "unknown", matches };
 }
@@ -251,13 +255,14 @@ function answerTo(question) {
   const parts = new Map(found.outcomes);
   if (!run && found.wheels.facts.some(({ about }) => about === "nccl")) parts.set("distributed", "unknown");
   for (const [part, outcome] of parts) if (!isStopped(part) && (outcome === "broken" || isUndecided)) parts.set(part, "unknown");
-  const passed = run && question.runsOn(run) ? run.passed.filter((part) => !isStopped(part)) : [];
+  const isTheirs = (part) => !isAboutFamily(part) || found.parts.includes(part);
+  const passed = run && question.runsOn(run) ? run.passed.filter((part) => !isStopped(part) && isTheirs(part)) : [];
   for (const part of overlap(passed, found.parts) ? passed.filter((each) => found.parts.includes(each)) : passed) parts.set(part, "good");
   for (const { part } of run?.lock ? failed : []) parts.set(part, "broken");
   for (const part of ruledOut ? parts.keys() : []) parts.set(part, "broken");
 
   const uncovered = found.uncovered();
-  const isCovered = !overlap(uncovered, [...question.explicit]) && found.held.length === 0;
+  const isCovered = !overlap(uncovered, [...question.explicit]) && found.held.length === 0 && (!question.family || parts.has(question.family));
   const isGood = isCovered && parts.size > 0 && [...parts.values()].every((outcome) => outcome === "good");
   const predicted = verdict !== "unknown" || isMixed ? null : breaks.length > 0 ? "broken" : isGood && "good";
   return { question, found, verdict, predicted, run, isMixed, ruledOut, isOtherHardware, failed, matches, openRanges, breaks, parts, uncovered };

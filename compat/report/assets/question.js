@@ -43,6 +43,11 @@ class Question {
     return this.names.map((name) => (this.extras.find((extra) => extra.startsWith(`${name}[`)) ?? name) + wanted(name));
   }
 
+  // The part that answers for the reader's model.
+  get family() {
+    return this.options.model && `models/${this.options.model}`;
+  }
+
   get flags() {
     return Object.entries(this.options).flatMap(([name, value]) => [`--${name}`, quoted(value)]);
   }

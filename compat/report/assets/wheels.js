@@ -32,16 +32,15 @@ function ncclFact({ torch, nccl }, { nccl: pinned, loads }) {
 }
 
 function modelFact(type, release = ABSENT) {
-  const { spans, requirement } = index.model_types[type];
-  const isRead = release !== ABSENT && compareVersions(release, index.newest_transformers) <= 0;
-  const hasType = spans.some(([first, last]) => between(baseOf(release), [first, last ?? baseOf(release)]));
-  return { about: "model", holds: isRead ? hasType : null, text: requirement };
+  if (!type || release === ABSENT || compareVersions(release, index.newest_transformers) > 0) return null;
+  const hasType = index.model_types[type].spans.some(([first, last]) => between(baseOf(release), [first, last ?? baseOf(release)]));
+  return !hasType && { about: "model", holds: false, text: `transformers ${release} does not have the model type ${type}` };
 }
 
 // Returns the facts, and whether some wheel is left that only `compat check` can judge, as one built for another CUDA.
-function wheelFacts(question) {
+function wheelFacts(question, stack) {
   const { pins, labels } = question;
-  const facts = present([question.options.model && modelFact(question.options.model, pins.transformers)]);
+  const facts = present([modelFact(question.options.model, stack.transformers)]);
   if ((pins.torch ?? ABSENT) === ABSENT) return { facts };
   const build = !question.build && buildOf(pins);
   for (const { holds, text } of build ? fitOf(build, question) : []) facts.push({ about: "gpu", holds, text: `torch ${pins.torch}${text}` });

@@ -74,7 +74,8 @@ function outcomeClauses({ question, found, verdict, run, failed, breaks, parts }
   const failures = present([silent.length > 0 && failsText(silent, SILENT), loud.length > 0 && failsText(loud)]);
   const hopeless = inOrder(found.ranged).filter((name) => question.explicit.has(name) && breaks.some(({ packages }) => packages.includes(name)));
   const none = hopeless.length > 0 && `no known release of ${joined(hopeless.map((name) => name + question.ranges[name]))} works here`;
-  return [none, works.length > 0 && withVerb(works, "works", "work"), failures.join("; ") + (run ? ` on ${run.hardware}` : "")];
+  const withLlama = question.family && question.family !== LLAMA && parts.get(question.family) !== "good" ? "with Llama, " : "";
+  return [none, works.length > 0 && withLlama + withVerb(works, "works", "work"), failures.join("; ") + (run ? ` on ${run.hardware}` : "")];
 }
 
 function unknownClauses({ question, found, isMixed, openRanges, uncovered, isOtherHardware }) {
@@ -96,6 +97,7 @@ function unknownClauses({ question, found, isMixed, openRanges, uncovered, isOth
   }
   if (found.held.length > 0) return `it depends on ${joined(found.held)}: the newest may not work`;
   if (doubted.length > 0) return [likely, doubtText(found, doubted, !likely)];
+  if (question.family && !found.outcomes.has(question.family)) return [`no run covers the ${question.options.model} model`, likely && `with Llama, ${likely}`];
   if (likely && isOtherHardware) return `never run on ${question.options.on?.toUpperCase() ?? "a GPU"}; on CPU, ${likely}`;
   return likely || (uncovered.length === 0 && "no run covers these packages");
 }
