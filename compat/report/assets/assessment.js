@@ -209,8 +209,11 @@ function judge(found) {
   if (ruledOut) return { verdict: "broken", ruledOut };
   const isOpen = (name) => question.explicit.has(name) || (name !== "python" && namedPackages.has(name));
   if (Object.keys(question.ranges).some(isOpen) || question.unread.length > 0) return { verdict: "unknown" };
-  const differences = (run) => question.names.filter((name) => !question.satisfied(name, testedIn(run, name))).length;
-  const matches = sortedBy(runs.filter((run) => isRunOf(run, question)), (run) => [question.explicit.size > 0 ? 0 : differences(run), run.rank]);
+  const differences = (run) => [
+    ...question.names.filter((name) => !question.satisfied(name, testedIn(run, name))),
+    ...Object.keys(run.versions).filter((name) => question.lacks(name)),
+  ];
+  const matches = sortedBy(runs.filter((run) => isRunOf(run, question)), (run) => [differences(run).length, run.rank]);
 
   const isOfUse = ({ passed, forces_nccl, versions }) =>
     found.implied.every((name) => !index.asked_for.includes(name) || own(versions, name)) &&
