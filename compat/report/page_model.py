@@ -69,6 +69,8 @@ def _choices(evidence: Sequence[Evidence]) -> Iterator[tuple[int, ...]]:
 def _of_model(model: Model) -> dict[str, object]:
     missed = {name for known in model.breaks for name, (first, _) in known["when"].items() if first == ABSENT}
     usual = {name for known in model.breaks for name in known["comes_along"]}
+    ranges = [each for known in model.breaks for each in (known, *known["also"])]
+    skips = [skip for each in model.evidence for skip in each["skips"]]
     unasked = model.parts_for({name for needs in model.needs.values() for name in needs})
     places = dict.fromkeys(
         each["gpu"] or "GPUs" if each["device"] == "cuda" else "CPU" for each in model.evidence
@@ -77,7 +79,8 @@ def _of_model(model: Model) -> dict[str, object]:
     return {
         "basis": f"{wording.count(sum(each['stacks'] for each in model.evidence), 'other stack')} on {where}",
         "breaks": [[known["id"], known["gpu"]] for known in model.breaks],
-        "skips": [_described(skip, None) for each in model.evidence for skip in each["skips"]],
+        "skips": [_described(skip, None) for skip in skips],
+        "bearings": [_bearing(model, each) for each in (*ranges, *skips)],
         "packages": {name: _of_package(model, name) for name in sorted(model.packages)},
         "chosen": sorted(model.chosen),
         "used": sorted(model.used),
@@ -89,6 +92,17 @@ def _of_model(model: Model) -> dict[str, object]:
         "pairs": {" ".join(pair): sorted(checks) for pair, checks in model.pairs.items()},
         "parts": {part: _of_part(model, part, unasked) for part in model.parts},
     }
+
+
+def _bearing(model: Model, found: Range) -> dict[str, str]:
+    """Return the kind of objection that a stack inside the range gets, for each part that gets one."""
+    corner = {name: model.runs.position(name, first) for name, (first, _) in found["when"].items()}
+    package, _ = corner.popitem()
+    kinds: dict[str, str] = {}
+    for objection, _ in model.along(package, corner, model.parts):
+        if objection.region and objection.region.range is found:
+            kinds.setdefault(objection.part, objection.kind)
+    return kinds
 
 
 def _of_package(model: Model, name: str) -> dict[str, object]:
@@ -104,7 +118,6 @@ def _of_part(model: Model, part: str, unasked: Collection[str]) -> dict[str, obj
     return {
         "passed": hex(model.passed.get(part, 0)),
         "loads": sorted(model.loads.get(part, ())),
-        "ignores": sorted({name for each in model.evidence for name in each["ignores"].get(part, ())}),
         "check_needs": model.needs.get(part.partition("/")[0], ()),
         "needs": facts.needs_of_part(part),
         "is_optional": part not in unasked,

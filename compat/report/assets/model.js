@@ -14,6 +14,7 @@ class Model {
     const breaks = fitted.breaks.map(([id, gpu]) => knownBreaks.find((known) => known.id === id && known.gpu === gpu));
     Object.assign(this, fitted, { extras, packages: dictionary(fitted.packages) });
     this.regions = [...breaks.flatMap(({ ranges }) => ranges), ...fitted.skips];
+    this.kinds = new Map(this.regions.map((region, number) => [region, fitted.bearings[number]])); // inside it, by part
   }
 
   releases = (name) => this.packages[name]?.releases ?? []; // oldest first
@@ -58,17 +59,6 @@ class Model {
     return this.loads(part, name) || PSEUDO.includes(name) || !this.chosen.includes(name);
   }
 
-  // How a region bears on a part. Where another part breaks, this one must have passed to be trusted.
-  kindOf = cached((region, part) => {
-    const stopped = region.checks.length > 0 ? region.checks : [RESOLVING];
-    if (stopped.includes(part)) return !region.known ? "skip" : region.known.is_guess ? "near" : "break";
-    if (!region.known || part === RESOLVING || stopped.includes(RESOLVING) || stopped.every(isAboutFamily)) return null;
-    // Libraries import one another where they find them, so a failed import reaches every part that does not ignore it.
-    const isIgnored = (name) => this.parts[part].ignores.includes(name);
-    const isExposed = Object.keys(region.when).every((name) => (stopped.includes(IMPORTS) ? !isIgnored(name) : this.isLoaded(name, part)));
-    return isExposed && !this.inside(region.when, this.passing(part)) ? "near" : null;
-  });
-
   // Returns all that speaks against a stack, for these parts and for installing it.
   objections(stack, parts) {
     const earlier = dictionary();
@@ -92,7 +82,7 @@ class Model {
     const holding = regions.filter(({ when }) => Object.keys(when).every((each) => between(at(each), when[each])));
     for (const part of [RESOLVING, ...parts]) {
       for (const region of regions) {
-        let kind = this.kindOf(region, part);
+        let kind = this.kinds.get(region)[part];
         if (!holding.includes(region)) kind = region.known && region.checks.includes(part) && this.couldReach(region, part, at) && "near";
         if (kind) found.push({ kind, part, packages: Object.keys(region.when), region });
       }
