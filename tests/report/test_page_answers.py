@@ -14,6 +14,7 @@ from benchmarks.screenshot import resize
 from compat.advice.answer import answer
 from compat.advice.assessment import model_for
 from compat.advice.brief import brief
+from compat.advice.purpose import Purpose
 from compat.advice.question import ask
 from compat.advice.tables import BUILD, Tables
 from compat.cuda_facts import SHIPPED
@@ -265,6 +266,16 @@ def test_a_model_family_has_a_chart_and_can_be_asked_about(page):
     assert page.ask("torch 2.6.0 transformers 4.57.6 model gemma3") == ["likely good"]
     assert page.ask("torch 2.6.0 transformers 4.51.3 --model gemma3") == ["broken"]
     assert "twice the update" in page.one(".answer").text
+
+
+@pytest.mark.parametrize("model", ["gemma3", "mistral", "bloom"])
+def test_a_model_gets_the_outcomes_and_breaks_of_check(page, survey, model):
+    tables = Tables.load([str(SURVEY)], Purpose.parse([], model))
+    for version in ("4.47.1", "4.55.4", "5.27.1"):
+        specs = ["torch==2.8.0", f"transformers=={version}", "peft==0.18.1"]
+        shown, expected = shown_for(page, f"{' '.join(specs)} --model {model}"), checked(ask(specs), tables)
+        assert (shown["parts"], shown["breaks"]) == (expected["parts"], expected["breaks"])
+        assert shown["line"] == expected["line"] or expected["line"].startswith("Good")
 
 
 def test_a_range_lists_the_stacks_that_lie_in_it(page, survey):
