@@ -101,12 +101,14 @@ class Assessment {
     const { model, objections } = this;
     const isRefused = objections.some((each) => each.part === RESOLVING && isCertain(each));
     const doubted = [...this.unjudged, ...this.lacking.map(([asker]) => asker)];
+    const mayBeSkipped = (part) => model.skips.some(({ when, checks }) => checks.includes(part) && overlap(Object.keys(when), this.implied));
+    const isDoubted = (part) => doubted.some((name) => model.loads(part, name)) || (this.held.length > 0 && mayBeSkipped(part));
     const outcomes = new Map();
     for (const part of this.parts) {
       const kinds = objections.filter((each) => each.part === part).map(({ kind }) => kind);
       if (isRefused || kinds.includes("break")) outcomes.set(part, "broken");
       else if (part === IMPORTS || kinds.includes("skip")) continue;
-      else outcomes.set(part, this.isTooHard || kinds.length > 0 || doubted.some((name) => model.loads(part, name)) ? "unknown" : "good");
+      else outcomes.set(part, this.isTooHard || kinds.length > 0 || isDoubted(part) ? "unknown" : "good");
     }
     return outcomes;
   }
