@@ -164,6 +164,7 @@ class Fitter:
         imported = {seen.failure.imported for seen in failed if seen.failure.imported}
         first, *others = _without_repeats([self._range(each, imported) for each in ranges])
         row, failure = self._observed.rows[failed[0].stack], failed[0].failure
+        names, whole_stack = first["when"].keys(), row["versions"].keys() - PSEUDO
         stacks = sorted({self._observed.rows[seen.stack]["id"] for seen in failed})
         return {
             "id": "-".join(
@@ -181,8 +182,8 @@ class Fitter:
             "device": row["device"],
             "gpu": row.get("gpu"),
             "stacks": stacks,
-            # One failure fits many ranges, unless its diagnosis says which packages it concerns.
-            "is_guess": len(stacks) == 1 and not first["when"].keys() <= {*failure.blamed},
+            # One failure fits many ranges, unless its diagnosis names the packages, or the stack has no others.
+            "is_guess": len(stacks) == 1 and not (names <= {*failure.blamed} or names >= whole_stack),
             "comes_along": self._coming_along(ranges[0].found),
         }
 

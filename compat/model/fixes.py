@@ -151,7 +151,7 @@ class FixSearch:
         for objection, positions in self.model.along(package, others, self.parts):
             if not self._is_ignored(objection):
                 where[Obstacle.of(objection)] |= positions
-        unproven = ~self.model.passed_series(package)
+        unproven = ~self.model.passed_series(package) if self.parts else 0  # an installer has no such doubts
         for other, at in others.items():
             where[Obstacle(frozenset([package]))] |= (
                 self.model.limits.predating_limit(package, other, at) & unproven
@@ -216,7 +216,8 @@ class FixSearch:
 
     def _cost(self, plan: Plan) -> Cost:
         moved = [name for name in self._moved(plan) if name not in self.free]
-        down = sum(plan.moves[name] < self._start.get(name, 0) for name in moved)
+        named = (name for name in plan.moves if name not in self.implied)
+        down = sum(plan.moves[name] < self._start.get(name, 0) for name in named)
         unasked = sum(name not in self.newest for name in moved)
         doubted = {each.doubted_part for each in plan.obstacles} - {""}
         distances = [self._distance(*move) for move in sorted(plan.moves.items())]

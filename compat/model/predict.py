@@ -21,7 +21,7 @@ from compat.ordering import ABSENT, series_of, version_key
 from compat.rows import facts
 from compat.rows.facts import IMPORTS
 from compat.rows.schema import Declared, Evidence, Incompatibility, Range
-from compat.versions import PSEUDO
+from compat.versions import INSTALLERS, PSEUDO
 
 Outcome = Literal["good", "broken", "unknown"]
 # A version or `ABSENT` for each package that is known. Nothing is said of the others.
@@ -118,6 +118,15 @@ class Model:
         return facts.in_catalog_order(
             {*self.passed, *(p for each, _ in self._ranges for p in each["checks"])}
         )
+
+    @cached_property
+    def usually_absent(self) -> set[str]:
+        """Return the packages whose absence is a known break, and that nothing brings along unasked."""
+        missed = {
+            name for each in self.breaks for name, (first, _) in each["when"].items() if first == ABSENT
+        }
+        usual = {name for each in self.breaks for name in each["comes_along"]}
+        return missed - usual - self.chosen - {*INSTALLERS}
 
     def releases(self, package: str) -> Sequence[str]:
         """Return the package's known releases, oldest first."""
@@ -310,7 +319,10 @@ class Model:
         if IMPORTS in stopped:  # libraries import one another where they find them
             loads_them = self._ignores[part].isdisjoint(region.box)
         else:
-            loads_them = all(self._is_loaded(name, part) for name in region.box)
+            # What fails in DeepSpeed's own check with certain releases of DeepSpeed says nothing of plain training.
+            own = {name for each in stopped for name in self.needs.get(each.partition("/")[0], ())}
+            own -= {"torch", "transformers", *self.needs.get(part.partition("/")[0], ())}
+            loads_them = all(self._is_loaded(name, part) and name not in own for name in region.box)
         return loads_them and not self.runs.inside(region.box, self._passes(part))
 
 

@@ -90,8 +90,9 @@ class Alternatives:
         applying: tuple[str, ...],
     ) -> int:
         """Return the releases with which the `mended` parts are good, and none that applies is broken."""
-        model, point = self._model, dict(others)
-        rest = {name: model.runs.releases(name)[position] for name, position in others}
+        model = self._model
+        point = dict.fromkeys(model.usually_absent, 0) | dict(others)
+        rest = {name: model.runs.releases(name)[position] for name, position in point.items()}
         if any(each.is_certain for each in model.objections(rest, applying)):
             return 0
         doubted = union(where for _, where in model.along(package, point, mended))

@@ -180,7 +180,7 @@ def test_no_works_with_is_broken_with_any_partner_that_it_claims():
         spans = {
             name: ends for name, ends in (found["when"] | way["only_with"]).items() if name != way["package"]
         }
-        stacks = [{way["package"]: way["version"]}]
+        stacks = [dict.fromkeys(MODEL.usually_absent, "none") | {way["package"]: way["version"]}]
         for name, ends in spans.items():
             versions = [version for version in MODEL.runs.releases(name) if between(version, *ends)]
             stacks = [stack | {name: version} for stack in stacks for version in versions]

@@ -3,7 +3,8 @@ import random
 
 import pytest
 
-from compat.search.faults import Symptom, gist
+from compat.model.errors import error_of
+from compat.search.faults import Symptom
 from compat.search.repair.pin_search import OutOfTries, mend
 
 
@@ -99,5 +100,7 @@ def test_a_fault_between_named_packages_costs_no_try():
 
 
 def test_a_failure_is_the_same_under_other_numbers_and_paths_but_not_other_names():
-    assert gist("lib 1.2.0 gave 0.31 at 0x7f3a (/a/b.py)") == gist("lib 2.0rc1 gave 7 at 0x11 (/c.py)")
-    assert gist("pkg1 has no attribute 'x'") != gist("pkg2 has no attribute 'x'")
+    assert error_of("lib 1.2.0 gave 0.31 at 0x7f3a (/a/b.py)") == error_of(
+        "lib 2.0rc1 gave 7 at 0x11 (/c.py)"
+    )
+    assert error_of("pkg1 has no attribute 'x'") != error_of("pkg2 has no attribute 'x'")

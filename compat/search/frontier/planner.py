@@ -24,7 +24,7 @@ StackPins = dict[str, str]  # the packages of a stack
 BATCH = 16
 _SCOUTS = 4  # every so many months are run first
 _HUNTERS = 4  # at once
-_MOST_TRIES = 2  # of two releases together. A release that has not passed gets one more
+_MOST_TRIES = 2  # of two releases together. A release that has not passed gets two more
 
 
 class Planner:
@@ -110,10 +110,10 @@ class Planner:
         )
 
     def _hunt(self, meeting: Meeting) -> Iterator[StackPins]:
-        """Look for a first pass of two packages that fail as they came out. A run with no verdict is no reason to."""
+        """Look for a first pass of two packages that fail as they came out. With no verdict, try other months."""
         rows = [self._done[_key(pins)] for pins in self._months(meeting) if _key(pins) in self._done]
         if rows and not any(row["status"] in ("broken", "unresolvable") for row in rows):
-            return iter(())
+            return islice(filter(self._is_new, self._months(meeting)), max(0, _HUNTERS - len(rows)))
         middle = self._survey.stack_of(self._survey.calendar[len(self._survey.calendar) // 2], meeting)
         (first, xs), (second, ys) = ((name, list(self._survey.months[name])) for name in meeting.pair)
         stacks = (middle | {first: xs[x], second: ys[y]} for x, y in across(len(xs), len(ys)))
@@ -130,13 +130,15 @@ class Planner:
         seen = {pins[name] if with_patches else series_of(pins[name]) for pins in passes}
         for version in reversed(self._releases(name, with_patches) if passes else []):
             tried = [row["axes"].get(partner) for row in self._tries(meeting, {name: version})]
-            if (version if with_patches else series_of(version)) in seen or len(tried) > _MOST_TRIES:
+            if (version if with_patches else series_of(version)) in seen or len(tried) >= _MOST_TRIES + 2:
                 continue
             near = sorted(passes, key=lambda pins: abs(own[pins[name]] - own[version]))[:3]
             lags = [other[pins[partner]] - own[pins[name]] for pins in near]
             month = own[version] + (min(lags) + max(lags)) / 2
-            if tried:  # then far from where it failed: with the newest partner, and then with the oldest
-                month = max(other.values()) if len(tried) == 1 else min(other.values())
+            if (
+                len(tried) >= _MOST_TRIES
+            ):  # then far from where it failed: with the newest partner, and the oldest
+                month = max(other.values()) if len(tried) == _MOST_TRIES else min(other.values())
             partners = sorted(
                 self._releases(partner, with_patches), key=lambda each: abs(other[each] - month)
             )

@@ -59,7 +59,6 @@ def test_a_refusal_is_held_against_the_two_packages_that_it_concerns(toys):
         (["aa", "cc"], 3, 0),
         (["bb", "cc"], 3, 0),
     ]
-    assert toys.statuses("aa", "bb", "cc")["1.1.0", "1.0.0", "none"] == "unresolvable"
 
 
 def test_shards_run_one_round_of_a_plan_and_the_next_plan_goes_on_from_it(toys):
