@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from itertools import groupby
 
@@ -21,7 +21,9 @@ from compat.planning.stack import in_order
 from compat.rows import facts, wording
 from compat.rows.facts import IMPORTS
 from compat.rows.schema import Declared, Incompatibility, Range
-from compat.versions import INSTALLERS, PSEUDO
+from compat.versions import PSEUDO
+
+_MOST_FIXES = 3
 
 
 @dataclass(frozen=True)
@@ -51,7 +53,14 @@ class Assessment:
             if name in model.packages and name not in question.unreleased and name not in PSEUDO
         }
         absent = dict.fromkeys(filter(question.lacks, model.packages), ABSENT)
-        self.stack = as_installed(model, {**absent, **question.pins}, self.ranges, without=question.ranges)
+        # Someone who asks --for trl/sft has trl.
+        needed = (
+            name for part in tables.purpose.names for name in model.needs.get(part.partition("/")[0], ())
+        )
+        unsaid = {name: "" for name in needed if name in model.packages and not question.has(name)}
+        pins = {**absent, **question.pins}
+        ranges = {name: wanted for name, wanted in (unsaid | self.ranges).items() if name not in pins}
+        self.stack = as_installed(model, pins, ranges, without=question.ranges)
         # What their packages bring along, taken at the release that an installer would choose.
         self.implied = {name for name in self.stack if not question.has(name) and not question.lacks(name)}
         self.stack |= dict.fromkeys(self._missed(), ABSENT)
@@ -64,13 +73,9 @@ class Assessment:
         ]
 
     def _missed(self) -> set[str]:
-        """Return the packages that nothing brings along, and whose absence is a known break."""
-        breaks = self.model.breaks
-        missed = {name for each in breaks for name, (first, _) in each["when"].items() if first == ABSENT}
-        usual = {name for each in breaks for name in each["comes_along"]}
+        """Return the packages that none of theirs brings along, and whose absence is a known break."""
         required = (self.model.requirements(*release) for release in self.stack.items())
-        theirs = {*self.stack, *self.question.ranges}.union(*required)
-        return missed - usual - theirs - self.model.chosen - {*INSTALLERS}
+        return self.model.usually_absent.difference(self.stack, self.question.ranges, *required)
 
     def _parts(self) -> list[str]:
         model, purpose = self.model, self.tables.purpose
@@ -142,7 +147,8 @@ class Assessment:
         theirs = [each for each in self.objections if unlisted.isdisjoint(each.packages)]
         found = breaks_of(theirs, self.stack, self.model)
         conflicts = [each for each in found if not each.checks]
-        conflicts.sort(key=lambda each: not self.implied.isdisjoint(each.when))
+        # Where their own pins conflict, no installer gets as far as choosing the rest.
+        conflicts = [each for each in conflicts if self.implied.isdisjoint(each.when)] or conflicts
         return [*conflicts, *(each for each in found if each.checks)]
 
     @cached_property
@@ -204,7 +210,16 @@ class Assessment:
             found = search.best()
         # Beside a fix that is known to mend all that fails, one that only might is no advice.
         sure = [fix for fix in found if fix.doubted.isdisjoint(self.with_outcome("broken"))]
-        return [Fix(self.to_do(fix.moves), fix.doubted) for fix in sure or found]
+        return list(filter(None, map(self._confirmed, (sure or found)[:_MOST_FIXES])))
+
+    def _confirmed(self, fix: Fix) -> Fix | None:
+        """Return the fix with the caps that it needs, if asking again after it shows no break."""
+        moves = self.to_do(fix.moves)
+        ranges = {name: wanted for name, wanted in self.question.ranges.items() if name not in moves}
+        question = replace(self.question, pins={**self.question.pins, **moves}, ranges=ranges)
+        after = Assessment(question, self.tables, self.model)
+        held = {name: after.stack[name] for name in after.limits if name not in self.limits}
+        return None if after.breaks or not moves else Fix(moves | held, fix.doubted)
 
     def to_do(self, moves: Stack) -> dict[str, str]:
         """Return the moves without those that an installer would make unasked."""
@@ -269,7 +284,8 @@ def _binding(declared: Declared, question: Question) -> Iterator[tuple[str, dict
             releases = {version: dict(limits) for version, limits in releases.items()}
             for version, limits in releases.items():
                 for needed, wanted in (item for extra in extras for item in extra.get(version, {}).items()):
-                    limits[needed] = ",".join(filter(None, [limits.get(needed), wanted]))
+                    both = f"{limits.get(needed, '')},{wanted}".split(",")
+                    limits[needed] = ",".join(dict.fromkeys(filter(None, both)))
                 limits.update(dict.fromkeys(question.overridden & limits.keys(), ""))
         if "[" not in name:
             yield name, releases

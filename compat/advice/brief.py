@@ -18,6 +18,7 @@ from compat.rows.facts import IMPORTS, Cell
 from compat.rows.wording import activities, joined, listed
 
 _MOST_BREAKS = 3
+_CLOSE = 3  # releases, from a stack to a known break that is worth quoting
 
 
 def brief(found: Answer, today: datetime.date) -> list[str]:
@@ -177,11 +178,14 @@ def doubt(assessment: Assessment, parts: Sequence[str], *, is_all: bool) -> str:
 
     point = assessment.model.point(assessment.stack)
 
-    def rank(each: Objection) -> tuple[bool, bool, int]:
-        """A series that has never passed comes first, and then the nearest known break."""
+    def is_close(each: Objection) -> bool:
         box = each.region.box.items() if each.region else ()
         distance = sum(max(0, first - point[name], point[name] - last) for name, (first, last) in box)
-        return bool(each.region or each.packages[1:]), not each.region, distance
+        return bool(box) and distance <= _CLOSE
+
+    def rank(each: Objection) -> tuple[bool, bool, bool]:
+        """A series that has never passed comes first, then a known break that is close, and then a pair."""
+        return bool(each.region or each.packages[1:]), not is_close(each), bool(each.region)
 
     stack = assessment.stack
     doubts = [each for each in assessment.objections if each.part in parts and each.kind in ("near", "gap")]
@@ -190,13 +194,14 @@ def doubt(assessment: Assessment, parts: Sequence[str], *, is_all: bool) -> str:
     first = min(doubts, key=rank)
     alike = {each.part for each in doubts if (each.packages, each.region) == (first.packages, first.region)}
     subject = joined(activities(alike), 3)
-    releases = [f"{name} {stack[name]}" for name in first.packages]
-    if first.region:
+    names = [name for name in first.packages if stack[name] != ABSENT]
+    releases = [f"{name} {stack[name]}" for name in names]
+    if first.region and is_close(first):
         where, reason = wording.releases_text(first.region.range["when"]), first.region.range["reason"]
         return f"{subject} may fail, since a known break is near ({where}: {reason})"
-    if releases[1:]:
-        return f"no run {'' if is_all else f'of {subject} '}shows whether {' works with '.join(releases)}"
-    (name,) = first.packages
+    if others := releases[1:]:
+        return f"no run {'' if is_all else f'of {subject} '}shows whether {releases[0]} works with {joined(others)}"
+    (name,) = names
     if not between(stack[name], *assessment.model.covered(name)):
         return _beyond(name, f" {stack[name]}", assessment)
     return f"no run {'' if is_all else f'of {subject} '}has passed with {releases[0]}"

@@ -54,23 +54,25 @@ def _constraints_on(package: str, found: Assessment) -> Iterator[Constraint]:
     others, releases = model.point(theirs), model.runs.releases(package)
 
     by_region = defaultdict(list)
+    ended = set()  # the breaks beyond which a later release has passed
     for objection, where in model.along(package, others, parts):
+        if objection.kind == "near" and where.bit_length() < len(releases):
+            ended.add(objection.region)
         if objection.kind == "break" and objection.part != RESOLVING and where > 1:
             by_region[objection.region, where].append(objection)
     left = span(1, len(releases) - 1) & ~union(where for _, where in by_region)
     said = 0
-    for (_, bad), objections in sorted(by_region.items(), key=lambda each: -each[0][1].bit_count()):
+    for (region, bad), objections in sorted(by_region.items(), key=lambda each: -each[0][1].bit_count()):
         if not bad & ~said:
             continue
         said |= bad
         (because,) = breaks_of(objections, theirs, model)
         versions = [releases[at] for at in members(bad)]
-        is_mended = model.line(package, others, because.checks).good >> bad.bit_length()
         if not left:
             specifier = None if releases[2:] else f"!={versions[0]}"
         elif bad.bit_length() <= next(members(left)):
             specifier = f">{versions[-1]}"
-        elif is_mended:
+        elif region in ended:
             specifier = ",".join(f"!={version}" for version in versions)
         else:  # it is taken to go on, or the resolver would take the next release
             specifier = f"<{versions[0]}"

@@ -16,7 +16,7 @@ from compat.advice.wheels import torch_limit
 from compat.gpu_fit import fit, raised_needs
 from compat.model.fixes import FixSearch
 from compat.model.predict import Stack
-from compat.ordering import ABSENT, admits, same
+from compat.ordering import ABSENT, admits, same, version_key
 from compat.planning.stack import in_order
 from compat.rows import facts, wording
 from compat.rows.builds import builds_of
@@ -84,6 +84,10 @@ class Planner:
             return None
         upgrade = self.moving(moves)
         is_vouched_for = upgrade.row or upgrade.after.assessment.with_outcome("good")
+        before, unasked = self.before.stack, moves.keys() - self._wanted.explicit
+        goes_down = any(version_key(moves[name]) < version_key(before.get(name, ABSENT)) for name in unasked)
+        if goes_down and not upgrade.row and upgrade.after.assessment.with_outcome("unknown"):
+            return None  # an older release is no way out unless it is known to work
         is_new = any(each.id not in {old.id for old in self.before.breaks} for each in upgrade.after.breaks)
         return upgrade if is_vouched_for and not is_new and upgrade.after.verdict.answer != "broken" else None
 
@@ -94,9 +98,17 @@ class Planner:
         kept = {name: stack[name] for name in stack if self._now.has(name) or self._now.lacks(name)}
         added = {name: each for name, each in wanted.ranges.items() if kept.get(name, ABSENT) == ABSENT}
         pins = _moved({name: version for name, version in kept.items() if name not in added}, wanted.pins)
-        return Assessment(
-            replace(self._now, pins=pins, ranges={**self._open_ranges, **added}), self._tables, self._model
+        question = replace(
+            self._now, pins=pins, ranges={**self._open_ranges, **added}, unreleased=self._commits
         )
+        return Assessment(question, self._tables, self._model)
+
+    @property
+    def _commits(self) -> dict[str, str]:
+        """Return their packages that stay on a commit or in a folder."""
+        return {
+            name: kind for name, kind in self._now.unreleased.items() if name not in self._wanted.explicit
+        }
 
     @property
     def _open_ranges(self) -> dict[str, str]:
@@ -168,6 +180,7 @@ class Planner:
         pins |= {name: before.stack[name] for name in wanted.explicit - pins.keys()}
         build = wanted.build or (None if "torch" in moves else now.build)
         question = replace(now, pins=pins, ranges=self._open_ranges, explicit=wanted.explicit, build=build)
+        question = replace(question, unreleased=self._commits)
         after = Assessment(question, self._tables, model_for(question, self._tables, self._model.declared))
         given = {**now.ranges, **now.versions}
         changes = [

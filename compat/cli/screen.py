@@ -27,11 +27,10 @@ def show(
         )
     spare = room - len(texts)
     for number, text in enumerate(texts):
-        wrapped = _wrapped(
-            text,
-            "  " * bool(number),
-            min(_LINES_EACH + 1, 1 + spare) if number < 2 else min(_LINES_EACH, 1 + spare),
-        )
+        if number == 0:  # the answer itself is never cut
+            wrapped = _wrapped(text, "")
+        else:
+            wrapped = _wrapped(text, "  ", min(_LINES_EACH + (number == 1), 1 + spare))
         if ": pip " in text:  # a command is never cut
             wrapped = _command(text)
         spare = max(0, spare - len(wrapped) + 1)

@@ -78,7 +78,7 @@ def execute(args: argparse.Namespace) -> Exit:
         planner, upgrade = (careful, plan) if plan else (planner, upgrade)
         resolved, complaint = _as_resolved(upgrade, planner, {*declared, *tables.declared})
         if not resolved and not plan:
-            return refuse(careful.obstacles())
+            return refuse([*careful.obstacles(), f"uv says: {complaint}"])
         if not resolved and _resolves_now(upgrade, {*declared, *tables.declared}):
             return refuse(
                 [f"The table's plan is {' '.join(evidence.specs_of(upgrade.moves))}, but: {complaint}"]
@@ -156,7 +156,8 @@ def _report(
     notes: Iterable[str],
 ) -> None:
     tables, row = upgrade.after.tables, upgrade.row
-    lines = [*_lines(upgrade, unread), *(f"Warning: {text}" for text in warnings), *notes]
+    bare = [name for name, wanted in ask(args.specs).ranges.items() if not wanted]
+    lines = [*_lines(upgrade, unread, bare), *(f"Warning: {text}" for text in warnings), *notes]
     packages = {name: version for name, version in upgrade.moves.items() if name not in PSEUDO}
     file = str(args.file) if args.file and str(args.file) != "-" else None
     command = try_command(packages, file) if packages else None
@@ -177,7 +178,7 @@ def _report(
         show(lines, closing, details, verbose=args.verbose)
 
 
-def _lines(upgrade: Upgrade, unread: Collection[str]) -> Iterator[str]:
+def _lines(upgrade: Upgrade, unread: Collection[str], bare: Collection[str]) -> Iterator[str]:
     after, row = upgrade.after.assessment, upgrade.row
     size = (
         f"Move {wording.count(len(upgrade.changes), 'package')}" if upgrade.changes else "Nothing has to move"
@@ -196,6 +197,10 @@ def _lines(upgrade: Upgrade, unread: Collection[str]) -> Iterator[str]:
         yield f"{change.package} {change.before or 'none'} -> {change.after or 'none'}: {change.why}"
     if others := upgrade.changes[len(told) :]:
         yield f"With them: {', '.join(f'{each.package} {each.after}' for each in others)}."
+    for name in sorted(after.model.chosen.intersection(bare)):
+        newest = after.model.releases(name)[-1]
+        if not same(newest, after.stack[name]):
+            yield f'{name} {newest} needs more to move, or is not known to work. To see, ask for "{name}>={newest}".'
     if after.limits:
         yield f"Keep {joined(name + limit for name, limit in after.limits.items())}: the newest may fail."
     if unread:

@@ -266,8 +266,10 @@ def rehearsal_warnings(results: Iterable[Result]) -> list[str]:
 
 
 def unloaded(row: Row) -> dict[str, str]:
-    """The packages that `imports` skipped, and why."""
-    return {each["part"]: each["reason"] for r in row["results"] for each in r.get("unloaded", ())}
+    """Return the packages that `imports` skipped, and why. One whose own check passed was loaded after all."""
+    passed = {result["check"] for result in with_outcome(row, "pass")}
+    skipped = (each for result in row["results"] for each in result.get("unloaded", ()))
+    return {each["part"]: each["reason"] for each in skipped if each["part"] not in passed}
 
 
 def behaviour(row: Row) -> list[str]:

@@ -1,5 +1,6 @@
 """The consulting commands on the folder of a real frontier run over toy wheels."""
 
+import itertools
 import shlex
 import subprocess
 import sys
@@ -108,11 +109,13 @@ def test_upgrade_asks_the_index_what_other_packages_require_and_says_so_when_it_
 def test_upgrade_moves_a_package_that_forbids_every_way_or_gives_no_plan(project, index, releases, plugin):
     for version in releases:
         index.add("plugin", version, requires=["aa<1.2"] if version == "1.0.0" else [])
-    variables = {"UV_DEFAULT_INDEX": f"{index.url}/simple", "UV_FIND_LINKS": str(project.folder / "wheels")}
+    for name, version in itertools.product(("aa", "bb"), RELEASES):
+        index.add(name, version)
+    variables = {"UV_DEFAULT_INDEX": f"{index.url}/simple"}
     project.write("mine.txt", "aa==1.1.0\nbb==1.2.0\nplugin==1.0.0\n")
     answer = ask(project, "upgrade", "aa>=1.3", "--from", "mine.txt", env=variables)
     moved = {each["package"]: each["to"] for each in answer["changes"]}
-    assert moved == ({"aa": "1.3.0", "plugin": plugin} if plugin else {})
+    assert moved == ({"aa": "1.3.0", "plugin": plugin} if plugin else {}), answer["reasons"]
     assert plugin or "plugin 1.0.0 requires aa<1.2" in " ".join(answer["reasons"])
 
 

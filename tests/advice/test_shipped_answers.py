@@ -152,6 +152,37 @@ def test_upgrade_keeps_to_what_an_extra_requires_and_lists_every_move(compat):
     assert admits(TABLES.declared["vllm"][moved["vllm"]]["torch"], moved["torch"])
 
 
+def test_upgrade_names_the_cap_rather_than_go_down_to_a_doubtful_release(compat):
+    answer = compat("upgrade", "transformers>=5", have="torch>=2.4 transformers>=4.45,<5 trl<0.20 peft")
+    assert (answer["exit"], "trl<0.20 must go" in answer["reasons"][1]) == (3, True)
+
+
+def test_upgrade_moves_a_commit_to_a_release(compat):
+    assert "transformers" in moves(compat("upgrade", "transformers", have=["torch==2.8.0", COMMIT]))
+
+
+def test_a_fix_includes_the_cap_that_it_needs(compat):
+    fix = compat("check", "torch==2.9.0", "vllm==0.11.0")["fixes"][0]
+    pins = {"torch": "2.9.0", "vllm": "0.11.0"} | fix
+    assert "it depends on" not in compat("check", *(f"{name}=={v}" for name, v in pins.items()))["first"]
+
+
+def test_a_conflict_is_not_blamed_on_a_release_that_an_installer_would_not_take(compat):
+    assert [
+        each for each in compat("check", "trl[vllm]", "torch==2.6.0")["breaks"] if not each["checks"]
+    ] == []
+
+
+def test_a_fault_of_zero_casts_no_doubt_on_plain_training(compat):
+    parts = compat("check", "torch==2.9.1 transformers==4.57.3 peft==0.18.0 deepspeed==0.18.3")["parts"]
+    assert (parts["deepspeed/zero2"], parts["finetune/full"]) == ("broken", "good")
+
+
+def test_constraints_allow_what_has_passed(compat):
+    found = compat("constraints", "torch==2.8.0", "vllm==0.11.0", "transformers==4.57.6")["constraints"]
+    assert admits(",".join(each["specifier"] for each in found if each["package"] == "trl"), "0.24.0")
+
+
 def test_diagnose_offers_the_fixes_that_check_does(compat):
     log = (
         "Traceback (most recent call last):\n"
