@@ -444,6 +444,24 @@ def test_a_name_that_the_project_patches_in_is_not_looked_up(tmp_path):
     assert compare(tmp_path, files)[1] == []
 
 
+def test_a_patch_that_wraps_a_name_needs_it_and_one_of_a_class_may_have_no_effect(tmp_path):
+    files = {
+        "a.py": "import lib\nold = lib.gone\ndef patch():\n lib.gone = lambda: old()",
+        "b.py": "from lib import Trainer\nTrainer.push = staticmethod(\n Trainer.push)",
+        "c.py": "import lib\nlib.Model.sampler = print",
+        "d.py": "import lib\ndef f(): lib.ancient()\ntry: lib.ancient\nexcept AttributeError: lib.ancient = print",
+        "e.py": "import lib\nlib.gone()",
+        "f.py": "import lib\nlib.extra = lib.extra if hasattr(lib, 'extra') else print\nlib.extra()",
+    }
+    found = [(each.file, each.line, each.kind) for each in compare(tmp_path, files)[1]]
+    assert found == [
+        ("a.py", 2, "certain"),
+        ("b.py", 3, "certain"),
+        ("c.py", 2, "maybe"),
+        ("e.py", 2, "certain"),
+    ]
+
+
 def test_tests_that_skip_themselves_are_guarded(tmp_path):
     files = {
         "test_a.py": "try:\n from lib import gone\nexcept ImportError:\n raise SkipTest('old')\ngone()",

@@ -23,7 +23,7 @@ from .project import Project, is_installed
 from .questions import INSTANCE, Asked, Base, Question, Section, Site
 from .replacements import sources_with_warnings
 from .resolution import Resolver
-from .scan import questions_in
+from .scan import needs_the_original, questions_in
 from .type_checker import errors_in, questions_about, rivals
 
 _LEFT = "base.pickle"
@@ -90,12 +90,15 @@ def _scanned(project: Project, configs: Configs) -> Base:
     return base
 
 
-def _faults(suspected: Asked, base: Base, resolver: Resolver) -> Iterator[tuple[Site, Question, Fault]]:
+def _faults(
+    suspected: Asked, base: Base, project: Project, resolver: Resolver
+) -> Iterator[tuple[Site, Question, Fault]]:
     # What the project sets on a module or a class is there for every file, and on an instance for that file.
     patched = {
         (question.path, site.file if INSTANCE in question.path else None)
         for question, sites in base.asked.items()
         for site in (sites if question.verb == "patches" else ())
+        if not needs_the_original(site, question.path, base.asked, project)
     }
     for question, sites in (*base.asked.items(), *suspected.items()):
         verb, path, _ = question
@@ -118,7 +121,7 @@ def _judged(
     suspected: Asked, base: Base, project: Project, resolver: Resolver, *, has_base: bool
 ) -> Iterator[Finding]:
     """Yield a finding for each fault that is reached. Without a base, note them all for the candidates."""
-    faults = sorted(_faults(suspected, base, resolver), key=lambda each: each[0][:3])
+    faults = sorted(_faults(suspected, base, project, resolver), key=lambda each: each[0][:3])
     raising = {(site.call or site)[:2] for site, _, fault in faults if fault.is_sure}
     guards, seen = Guards(project, resolver, raising), set()
     for site, question, fault in faults:

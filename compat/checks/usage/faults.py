@@ -47,7 +47,8 @@ def fault_of(
     if verb == "overrides" and found.exists is False and before is not None:
         text = f"overrides {name}, which {holder} no longer has, so the library never calls it"
         return Fault(name, text, frozenset(), is_sure=False, is_about_silence=True)
-    if verb == "patches" and found.exists is False and before is not None and INSTANCE in path:
+    was_patched = verb == "patches" and found.exists is False and before is not None
+    if was_patched and (INSTANCE in path or isinstance(resolver.holder(path), type)):
         return Fault(
             name, f"sets {name}, which {holder} no longer has, so it has no effect", frozenset(), False
         )

@@ -9,8 +9,19 @@ import re
 import sys
 from collections.abc import Iterator
 
-from .project import FUNCTIONS, Node, Project, Value, assigned, last_name, members, text_of
-from .questions import INSTANCE, Path, Question, Site
+from .project import (
+    FUNCTIONS,
+    Node,
+    Project,
+    Value,
+    assigned,
+    last_name,
+    members,
+    statement_of,
+    text_of,
+    upwards,
+)
+from .questions import INSTANCE, Asked, Path, Question, Site
 
 _IN_PYTHON_3_9 = (
     *sys.builtin_module_names,
@@ -151,6 +162,22 @@ def _edited(keys: Keys, mentions: list[Node], use: Node, project: Project, depth
             reader = last_name(getattr(parent, "func", None) or getattr(call, "func", None))
             removed |= set() if reader in (*_ONLY_READ, *_KEEP_EVERY_KEY) else {""}
     return {} if "" in removed else {key: node for key, node in keys.items() if key not in removed}
+
+
+def needs_the_original(patch: Site, path: Path, asked: Asked, project: Project) -> bool:
+    """Tell whether a name is always read before it is set, as by a patch that wraps a function."""
+    reads = [site for verb in ("imports", "uses") for site in asked.get(Question(verb, path), ())]
+    if not (reads := [site for site in reads if site.file == patch.file]):
+        return False
+    nodes = {site_of(node): node for node in project.visit(patch.file).nodes if hasattr(node, "lineno")}
+    for read in (nodes[site] for site in reads if site in nodes):
+        statement = statement_of(read)
+        fields = (value for _, value in ast.iter_fields(statement.parent) if isinstance(value, list))
+        block = next(each for each in fields if statement in each)
+        is_certain = not any(isinstance(each, (ast.IfExp, ast.BoolOp, ast.Lambda)) for each in upwards(read))
+        if is_certain and not set(block[block.index(statement) :]).isdisjoint(upwards(nodes[patch])):
+            return True
+    return False
 
 
 def site_of(node: Node, call: Node = None) -> Site:
