@@ -14,7 +14,7 @@ from compat.flocks import locked
 _MOST_ENTRIES = 50_000
 _MOST_BYTES = 10**9
 _LEVELS_AROUND = 2
-_ALWAYS_LINKED = (".git", ".cache", "node_modules")
+_ALWAYS_LINKED = (".git", "node_modules")
 
 
 @dataclass(frozen=True)

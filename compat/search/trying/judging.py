@@ -39,11 +39,15 @@ class Result:
         runs = evidence.behind(last) if last.reused_from else records
         faults = (FurtherFailure(last.cause, last.reason), *runs[-1].further)
         scores = runs[-1].measurements.scores
+        tests = _repeatable([run.tests for run in runs if run.tests])
+        outcome, reason = "flaky" if is_flaky else last.outcome, last.reason or ""
+        if outcome == "pass" and tests and tests.failed:  # as with `pytest | tee log`
+            outcome, reason = "fail", f"it exits with 0, but these tests fail: {some(list(tests.failed))}"
         return cls(
-            "flaky" if is_flaky else last.outcome,
-            replace(failure, cause=last.cause, reason=last.reason or "", log=last.log),
+            outcome,
+            replace(failure, cause=last.cause, reason=reason, log=last.log),
             slot.is_own,
-            _repeatable([run.tests for run in runs if run.tests]),
+            tests,
             {name: value for name, value in scores.items() if not name.startswith(_OUR_TASKS)},
             runs[-1].findings,
             runs[-1].seen if slot.is_own else runs[-1].used or (),
@@ -92,7 +96,7 @@ class Baseline:
             absent = Result("skipped", replace(now.failure, reason="that lock has no such check"), now.is_own)
             was = self.results.get(cell, absent)
             self._compare_outcomes(cell, was, now, found)
-            if was.outcome == now.outcome == "pass":
+            if was.outcome == now.outcome and (now.outcome == "pass" or cell in found.worked):
                 self._compare_scores(cell, was, now, found)
         return found
 

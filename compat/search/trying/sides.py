@@ -15,6 +15,7 @@ from packaging.version import Version
 from compat.checks.common.findings import some
 from compat.environments.cache import Cache
 from compat.errors import InputError
+from compat.files import read_text
 from compat.gpu_text import Gpu
 from compat.locking import metadata
 from compat.locking.index import BUILD
@@ -25,7 +26,7 @@ from compat.locking.target import Target
 from compat.locking.user_lock import Origin, OwnProject, UserLock
 from compat.locking.user_locker import BROUGHT_BY_TORCH
 from compat.planning.addresses import Git, is_git, logins_in, shareable
-from compat.planning.base_python import python_of
+from compat.planning.base_python import LOCK_LIMIT, python_for, python_of
 from compat.planning.forms import NONE
 from compat.planning.matrix import Matrix
 from compat.planning.selection import split_terms
@@ -325,11 +326,21 @@ class Sides:
         }
         declared |= main_packages() if self.mine.is_solved else {*self.mine.names, *self.mine.unselected}
         unbuilt = [name for name in self.left_out if _entry(self._before, name) != _entry(self.mine, name)]
-        return self.staleness() + [
+        said = self.staleness() + ([] if changes(base, candidate) else self._other_python())
+        return said + [
             f"{name} could not be tested here: {why}"
             for name, why in self.not_installed(base).items()
             if name in unbuilt or (name in declared and why == _CHANGED_ELSEWHERE)
         ]
+
+    def _other_python(self) -> list[str]:
+        if not self.commit:
+            return []
+        lock = self.question.lock.absolute()
+        chosen = self.commit(lock.with_name(".python-version"))
+        old, new = python_for(read_text(self.commit(lock), limit=LOCK_LIMIT), chosen.parent), python_of(lock)
+        said = f"Python moves from {old} to {new}, which was not tested. Put it on an axis of a matrix with `base`."
+        return [said] if old != new else []
 
     @cached_property
     def projects(self) -> list[OwnProject]:

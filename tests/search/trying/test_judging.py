@@ -42,6 +42,7 @@ def verdict(was, now, **options):
         (result(skipped="a"), result(skipped="a"), "unknown"),
         (result("a", acc=0.50), result("a", acc=0.51), "good"),
         (result("a", acc=0.50), result("a", acc=0.52), "broken"),
+        (result("a", "z", acc=0.50), result("a", "z", acc=0.25), "broken"),
         (result("a", perplexity=300), result("a", perplexity=302), "good"),
         (result("a", acc=0.50), result("a"), "unknown"),
     ],

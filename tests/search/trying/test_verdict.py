@@ -2,6 +2,7 @@
 
 import json
 import signal
+import sys
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -48,6 +49,17 @@ def test_a_test_that_already_fails_hides_no_other(suite):
     assert suite.json("try", "lib==1.1", expect=3)["untested"] == ["lib"]
 
 
+def test_a_test_that_fails_counts_though_a_pipe_hides_the_exit_code(suite):
+    matrix = suite.folder / "compat.toml"
+    matrix.write_text(matrix.read_text().replace("-m pytest", "-m pytest | tee log"))
+    suite.write("test_a.py", "import lib\ndef test_ok(): pass\ndef test_f(): assert lib.f() == 1")
+    commit(suite.folder)
+    suite.write("requirements.txt", "lib==2.0\n")
+    answer = suite.json("try", "--base", "HEAD", expect=1)
+    assert answer["regressions"][0]["tests"] == {"test_a::test_f": "assert 2 == 1"}
+    assert answer["repair"]["pins"] == {"lib": "1.1"}
+
+
 def test_a_failure_on_both_sides_is_unknown_without_a_report_of_each_test(toy):
     own_check(toy, "import lib; assert 0")
     assert "no JUnit XML" in toy.json("try", "lib==1.1", expect=3)["reasons"][0]
@@ -63,9 +75,10 @@ def test_a_failure_of_the_base_is_run_again_and_so_is_a_pass_that_no_longer_hold
 def test_each_run_has_a_copy_of_its_own_with_the_ignored_files(toy):
     toy.write(".gitignore", ".env\n")
     toy.write("../data.txt", "")
+    toy.write(".cache/tokens", "")
     code = """
         import lib
-        os.mkdir("out")
+        os.mkdir("out"), os.mkdir(".cache/out")
         assert open(".env").read() == "A=1" and os.path.exists("../data.txt")
         open(".env", "w").write("changed")
     """
@@ -106,6 +119,14 @@ def test_a_pin_that_moves_for_another_platform_is_unknown_even_beside_one_that_w
     toy.write("before.txt", 'lib==1.0\nmac==1.0; sys_platform == "darwin"\n')
     toy.write("requirements.txt", 'lib==1.1\nmac==2.0; sys_platform == "darwin"\n')
     assert "mac could not be tested" in toy.json("try", "--base", "before.txt", expect=3)["reasons"][0]
+
+
+def test_a_change_of_python_alone_is_not_called_good(toy):
+    own_check(toy, "import lib")
+    toy.write(".python-version", "3.10\n")
+    commit(toy.folder)
+    toy.write(".python-version", "{}.{}\n".format(*sys.version_info))
+    assert "Python moves from 3.10" in toy.json("try", "--base", "HEAD", expect=3)["reasons"][0]
 
 
 def test_a_pass_counts_only_for_the_packages_that_it_exercised(toy):
