@@ -180,7 +180,8 @@ class Assessment {
     const fixes = [];
     for (const alike of Map.groupBy(ways, (moves) => Object.keys(moves).sort().join()).values()) {
       const after = fixes.length < 2 && new Assessment(question.with(alike[0]));
-      if (after && !after.isTooHard && after.breaks.length === 0) fixes.push({ moves: alike[0], after });
+      const canBeRun = after && !after.isTooHard && after.wheels.facts.every(({ holds }) => holds !== false);
+      if (canBeRun && after.breaks.length === 0) fixes.push({ moves: alike[0], after });
     }
     return fixes;
   }
