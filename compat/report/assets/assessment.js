@@ -127,8 +127,10 @@ class Assessment {
       const checks = this.parts.filter((part) => alike.some((each) => each.part === part));
       return { id, cause, checks, packages: alike[0].packages, range: alike[0].region };
     });
-    const rank = ({ checks, packages, cause, id }) => [checks.length > 0 ? 2 : +overlap(packages, implied), +(cause !== SILENT), -checks.length, id];
-    return sortedBy([...conflicts, ...known], rank);
+    const every = sortedBy([...conflicts, ...known], ({ checks, cause, id }) => [+(checks.length > 0), +(cause !== SILENT), -checks.length, id]);
+    // Where the reader's own pins conflict, no installer gets as far as choosing the rest.
+    const isOwnConflict = ({ checks, packages }) => checks.length === 0 && !overlap(packages, implied);
+    return every.some(isOwnConflict) ? every.filter((each) => each.checks.length > 0 || isOwnConflict(each)) : every;
   }
 
   // Returns the reader's packages that no evidence covers: those that they name, and those that build on the libraries.

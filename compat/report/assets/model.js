@@ -36,7 +36,7 @@ class Model {
   );
 
   wanted = cached((asker, version, name) =>
-    present(this.requirements(asker, version).map(([needed, specifier]) => needed === name && specifier)).join(","),
+    unique(present(this.requirements(asker, version).map(([needed, specifier]) => needed === name && specifier.split(",")))).join(),
   );
 
   passed = cached((part) => BigInt(this.parts[part].passed));

@@ -33,6 +33,7 @@ class Question {
   explicit = new Set(); // typed, and not from a file, so a run must have exactly that
   unread = []; // lines of a file that were not understood
   options = {}; // `on`, `driver` and `model`, as they were typed. A `card` or a `driver` may also have been pasted
+  family; // the part that answers for their model: "models/gemma3"
 
   get names() {
     return inOrder([...Object.keys(this.pins), ...Object.keys(this.ranges)]);
@@ -41,11 +42,6 @@ class Question {
   get specs() {
     const wanted = (name) => this.ranges[name] ?? `==${present([this.pins[name], this.labels[name]]).join("+")}`;
     return this.names.map((name) => (this.extras.find((extra) => extra.startsWith(`${name}[`)) ?? name) + wanted(name));
-  }
-
-  // The part that answers for the reader's model.
-  get family() {
-    return this.options.model && `models/${this.options.model}`;
   }
 
   get flags() {
@@ -216,7 +212,8 @@ function readBox(typed) {
   if (specs.length === 0 || (read.isFile && specs.length <= read.unread.length)) return read;
   const question = questionFrom(specs, read.isFile);
   if (typeof question === "string") return { ...read, notes: [question] };
-  return { ...read, question: Object.assign(question, gpu, { options, unread: read.isFile ? read.unread : [] }) };
+  const family = options.model && `models/${options.model}`;
+  return { ...read, question: Object.assign(question, gpu, { options, family, unread: read.isFile ? read.unread : [] }) };
 }
 
 // Finds the breaks whose error is in one of the lines, by the words and the pattern of compat/model/errors.py.

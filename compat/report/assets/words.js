@@ -1,5 +1,7 @@
 // The words that the page shares with `compat check`. See compat/rows/wording.py and compat/advice/brief.py.
 
+const CLOSE = 3; // releases, from a stack to a known break that is worth quoting
+
 const plural = (number, noun) => `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
 const capital = (text) => text.charAt(0).toUpperCase() + text.slice(1);
 const deviceName = (device) => (device === "cuda" ? "GPU" : "CPU");
@@ -108,7 +110,7 @@ function unjudgedText(name, { question, model }) {
   return `no run covers ${name}${question.ranges[name]}; the table has ${spanText(model.packages[name].covered)}`;
 }
 
-// Returns the most telling reason why these parts are unknown: a series that never passed, or else the nearest break.
+// Returns the most telling reason why these parts are unknown: a series that never passed, a close break, or a pair.
 function doubtText({ model, stack, objections }, parts, isAll) {
   const distance = ([name, [first, last]]) => {
     const theirs = model.standIn(name, stack[name]);
@@ -116,15 +118,17 @@ function doubtText({ model, stack, objections }, parts, isAll) {
     return between(theirs, [first, last]) ? 0 : model.releases(name).filter((each) => !same(each, theirs) && isOnTheWay(each)).length;
   };
   const doubts = objections.filter(({ part, kind }) => parts.includes(part) && (kind === "near" || kind === "gap"));
-  const rank = ({ region, packages }) => (region ? [1, sum(Object.entries(region.when).map(distance))] : [packages.length > 1 ? 2 : 0]);
+  const isClose = ({ region }) => region && sum(Object.entries(region.when).map(distance)) <= CLOSE;
+  const rank = (each) => (isClose(each) ? [1] : each.region ? [3] : each.packages.length > 1 ? [2] : [0]);
   const [first] = sortedBy(doubts, rank);
   if (!first) return `nothing is known of ${joined(activities(parts))}`;
   const alike = doubts.filter(({ packages, region }) => region === first.region && `${packages}` === `${first.packages}`);
   const subject = joined(activities(alike.map(({ part }) => part)), 3);
-  const [name, partner] = first.packages;
+  const [name, ...partners] = first.packages.filter((each) => stack[each] !== ABSENT);
   const noRun = isAll ? "no run" : `no run of ${subject}`;
-  if (first.region) return `${subject} may fail, since a known break is near (${first.region.releases}: ${first.region.reason})`;
-  if (partner) return `${noRun} shows whether ${name} ${stack[name]} works with ${partner} ${stack[partner]}`;
+  if (isClose(first)) return `${subject} may fail, since a known break is near (${first.region.releases}: ${first.region.reason})`;
+  const others = joined(partners.map((each) => `${each} ${stack[each]}`));
+  if (others) return `${noRun} shows whether ${name} ${stack[name]} works with ${others}`;
   if (between(stack[name], model.packages[name].covered)) return `${noRun} has passed with ${name} ${stack[name]}`;
   return `no run covers ${name} ${stack[name]}; the table has ${spanText(model.packages[name].covered)}`;
 }
