@@ -4,10 +4,8 @@ from collections.abc import Collection, Iterator, Sequence
 
 from compat.model.errors import SILENT, error_of
 from compat.model.predict import Model
-from compat.ordering import ABSENT
 from compat.rows import facts, wording
 from compat.rows.schema import Evidence, Incompatibility, Range
-from compat.versions import INSTALLERS
 
 
 def described_breaks(breaks: Sequence[Incompatibility]) -> list[dict[str, object]]:
@@ -67,8 +65,6 @@ def _choices(evidence: Sequence[Evidence]) -> Iterator[tuple[int, ...]]:
 
 
 def _of_model(model: Model) -> dict[str, object]:
-    missed = {name for known in model.breaks for name, (first, _) in known["when"].items() if first == ABSENT}
-    usual = {name for known in model.breaks for name in known["comes_along"]}
     ranges = [each for known in model.breaks for each in (known, *known["also"])]
     skips = [skip for each in model.evidence for skip in each["skips"]]
     unasked = model.parts_for({name for needs in model.needs.values() for name in needs})
@@ -85,9 +81,7 @@ def _of_model(model: Model) -> dict[str, object]:
         "chosen": sorted(model.chosen),
         "used": sorted(model.used),
         "deciding": sorted(model.deciding),
-        "missed": sorted(
-            missed - usual - model.chosen - {*INSTALLERS}
-        ),  # absent, unless something brings them
+        "missed": sorted(model.usually_absent),
         "surveyed": sorted({name for pair, checks in model.pairs.items() if checks for name in pair}),
         "pairs": {" ".join(pair): sorted(checks) for pair, checks in model.pairs.items()},
         "parts": {part: _of_part(model, part, unasked) for part in model.parts},

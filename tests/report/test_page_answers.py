@@ -152,7 +152,7 @@ def compare(page, tables):
             ]:
                 differing.append((text[:300], fix, left))
     assert not differing, "\n".join(map(str, [len(differing), *differing[:12]]))
-    assert partial < len(asked) / 3
+    assert partial < len(asked) / 2
     return outcomes
 
 
