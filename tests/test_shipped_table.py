@@ -33,6 +33,11 @@ def test_the_readme_shows_what_check_really_prints(project):
     assert project.compat(*command.split(), expect=3).stdout == shown
 
 
+def test_the_readme_shows_the_recommended_stacks(project):
+    shown = project.compat("recommended").stdout.partition("\n\n")[0]
+    assert f"```\n{shown}\n```" in (ROOT / "README.md").read_text()
+
+
 def test_the_folder_is_small():
     sizes = [path.stat().st_size for path in SHIPPED.rglob("*") if path.is_file()]
     assert sum(sizes) < 25_000_000

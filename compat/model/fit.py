@@ -122,7 +122,14 @@ class Fitter:
             # A pass on one rank says nothing against a failure that takes two.
             takes_several = all(seen.failure.ranks > 1 for seen in of_part)
             passed = self._observed.passed_on_several_ranks if takes_several else self._observed.passed
-            outcomes[part] = Outcomes(union(1 << seen.stack for seen in of_part), passed[part])
+            failed, cleared = union(1 << seen.stack for seen in of_part), passed[part]
+            if facts.is_about_a_family(
+                part
+            ):  # it reports all of its faults, so a run without this one clears it
+                cleared |= (
+                    union(1 << n for n, other in self._observed.failures if other.part == part) & ~failed
+                )
+            outcomes[part] = Outcomes(failed, cleared)
         checks = []
         for of_check in _grouped(alike, lambda seen: seen.failure.part.partition("/")[0]):
             parts = dict.fromkeys(outcomes[seen.failure.part] for seen in of_check)

@@ -123,6 +123,14 @@ def test_a_package_that_cannot_be_imported_stops_every_part_that_loads_it():
     assert known["checks"] == ["imports", "finetune"]
 
 
+def test_a_family_that_fails_in_another_way_bounds_a_break_of_that_family():
+    world = World()
+    for version, reason in (("4.50.0", "no cache"), ("4.52.0", "no window"), ("4.54.0", "no cache")):
+        row = world.add(f"transformers=={version}", fault("models", reason=reason), checks=["models"])
+        row["results"][0]["part"] = "gemma2"
+    assert all(when["transformers"][0] == when["transformers"][1] for when in conditions(world))
+
+
 def test_a_pass_on_one_rank_does_not_clear_a_failure_on_two():
     world = World()
     world.add("transformers==5.1.0", checks=["finetune"])
