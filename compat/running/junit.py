@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from xml.etree import ElementTree
@@ -54,3 +54,10 @@ def _reports(top: Path, since: float) -> Iterator[ElementTree.Element]:
                     root = ElementTree.parse(path).getroot()
                     if root.tag in ("testsuite", "testsuites"):
                         yield root
+
+
+def is_pytest(command: Sequence[str]) -> bool:
+    """Tell whether a command is pytest and nothing more, so that its exit code is pytest's own."""
+    if len(command) == 3 and command[0] in ("sh", "bash") and command[1] == "-c":
+        command = [] if re.search(r"[;&|`\n]", command[2].strip()) else command[2].split()
+    return bool(re.match(r"(\S*/)?(python[\d.]* (-\w+ )*-m )?pytest( |$)", " ".join(command)))

@@ -1,12 +1,12 @@
 """Runs checks on the base and on any other lock, and judges that lock by the base."""
 
 import asyncio
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 
 from compat.errors import MachineError
 from compat.locking.lockfile import Lock
-from compat.records.model import CheckRecord, Finding
+from compat.records.model import CheckRecord, Finding, Slot
 from compat.records.store import Store
 from compat.rows.facts import Cell
 from compat.rows.standing import cell_of
@@ -94,9 +94,11 @@ class Bench(Trials):
 
     def results(self, locked: LockedStack) -> dict[Cell, Result]:
         return {
-            cell_of(slot): Result.of(slot, self.recorded(locked, slot), self._store.evidence)
-            for slot in cheapest_first(locked)
+            cell_of(slot): self._result(slot, self.recorded(locked, slot)) for slot in cheapest_first(locked)
         }
+
+    def _result(self, slot: Slot, records: Sequence[CheckRecord]) -> Result:
+        return Result.of(slot, records, self._store.evidence, self.run.checklist.checks[slot.check].command)
 
     def findings(self, locked: LockedStack, *kinds: str) -> list[Finding]:
         """Give those of `usage`. Unread files come from the base, since a skip there also skips the candidate."""
@@ -108,7 +110,7 @@ class Bench(Trials):
         """Have the search follow what is new since the base: a changed score, or failures beside the old ones."""
         slot, fault = records[-1].key.slot, super().fault_in(records)
         cell = cell_of(slot)
-        was, now = self.baseline.results.get(cell), Result.of(slot, records, self._store.evidence)
+        was, now = self.baseline.results.get(cell), self._result(slot, records)
         found = self.baseline.compare({cell: now})
         failure = found.regressions.get(cell)
         if not failure and (

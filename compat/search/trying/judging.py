@@ -8,6 +8,7 @@ from compat.model.errors import lasting_words
 from compat.records.evidence import Evidence, is_mixed
 from compat.records.model import CheckRecord, Finding, FurtherFailure, Slot, Tests
 from compat.rows.facts import Cell
+from compat.running.junit import is_pytest
 from compat.search.trying.answer import Failure, Score
 
 CHANGED_SCORE = "changed-score"  # the cause of such a regression
@@ -28,9 +29,12 @@ class Result:
     faults: Mapping[str, str] = field(
         default_factory=dict
     )  # the reason of each, by its lasting_words. A part may have several
+    may_fail_otherwise: bool = False  # its exit code may have a cause besides the tests that fail
 
     @classmethod
-    def of(cls, slot: Slot, records: Sequence[CheckRecord], evidence: Evidence) -> "Result":
+    def of(
+        cls, slot: Slot, records: Sequence[CheckRecord], evidence: Evidence, command: Sequence[str]
+    ) -> "Result":
         failure = Failure(slot.check, slot.part, None, "it did not run", slot.ranks * slot.nodes)
         if not records:
             return cls("error", failure, slot.is_own)
@@ -56,6 +60,7 @@ class Result:
                 for each in faults
                 if last.outcome == "fail"
             },
+            last.outcome == "fail" and not is_pytest(command),
         )
 
 
@@ -152,6 +157,8 @@ class Baseline:
             return "no JUnit XML shows which tests fail. Mend it, or run it with pytest."
         if not (was.tests.is_whole and now.tests.is_whole):
             return "its report lacks tests: it stops early, runs more than one pytest, or has a flaky test."
+        if now.may_fail_otherwise:
+            return "more than its tests may fail. Give pytest a [[check]] of its own."
         if not now.tests.passed:
             return "none of its tests passes."
         if lost := self._no_longer_run(was, now):

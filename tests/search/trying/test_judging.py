@@ -4,7 +4,7 @@ import pytest
 
 from compat.records import model
 from compat.rows.facts import Cell
-from compat.running.junit import read_tests
+from compat.running.junit import is_pytest, read_tests
 from compat.search.trying.answer import Failure
 from compat.search.trying.judging import Baseline, Result
 
@@ -88,3 +88,10 @@ def test_a_further_fault_of_a_part_that_already_fails_is_a_regression():
     assert baseline.compare(failing("training", "accumulating")).regressions[CELL].reason == "training"
     assert baseline.compare(failing("accumulating")).is_clean
     assert "in another way" in baseline.compare(failing("training")).warnings[0]
+
+
+def test_only_pytest_alone_answers_for_its_exit_code():
+    assert all(
+        map(is_pytest, (["pytest"], ["python3", "-u", "-m", "pytest", "a"], ["sh", "-c", "pytest -q"]))
+    )
+    assert not any(map(is_pytest, (["sh", "pytest"], ["pytest.sh"], ["sh", "-c", "pytest -q\npython a.py"])))

@@ -49,6 +49,14 @@ def test_a_test_that_already_fails_hides_no_other(suite):
     assert suite.json("try", "lib==1.1", expect=3)["untested"] == ["lib"]
 
 
+def test_a_test_that_already_fails_hides_no_later_step_of_a_script(suite):
+    matrix = suite.folder / "compat.toml"
+    matrix.write_text(matrix.read_text().replace("-m pytest", "-m pytest; python gate.py && exit 1"))
+    suite.write("test_a.py", "import lib\ndef test_old(): assert 0\ndef test_f(): lib.f()")
+    suite.write("gate.py", "import lib; raise SystemExit(lib.f() != 1)")
+    assert "more than its tests may fail" in suite.json("try", "lib==2.0", expect=3)["reasons"][0]
+
+
 def test_a_test_that_fails_counts_though_a_pipe_hides_the_exit_code(suite):
     matrix = suite.folder / "compat.toml"
     matrix.write_text(matrix.read_text().replace("-m pytest", "-m pytest | tee log"))
