@@ -1,6 +1,12 @@
 """Which packages and parts a trial really exercised. Importing a main package is not exercising it."""
 
+import ast
 from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
+from itertools import product
+from pathlib import Path
+
+from packaging.utils import canonicalize_name
 
 from compat.checks.catalog import specs
 from compat.checks.own_model import NONE_GIVEN
@@ -20,18 +26,39 @@ def main_packages() -> set[str]:
     return {*MAIN_PACKAGES, *NOTABLE, *of_checks, *of_parts}
 
 
-def exercised(cell: Cell, result: Result, check: Check, device: str) -> set[str]:
-    """Name the packages for which a result that worked is evidence."""
+def exercised(cell: Cell, result: Result, check: Check, device: str, *, is_break: bool) -> set[str]:
+    """Name the packages for which a result that worked, or a break, is evidence."""
     used = set(result.used)
-    if check.is_own:
+    if check.folder:
         # transformers and peft import the GPU libraries that they find, whether or not a test uses them.
-        return {*check.needs, *(used.difference(NOTABLE) if device == "cpu" else used)}
+        found = {*check.needs, *(used.difference(NOTABLE) if device == "cpu" else used)}
+        if result.tests and result.tests.failed and not is_break:  # any of them may serve only a failing test
+            functions = {test.partition("[")[0] for test in result.tests.passed}
+            found &= {name for each in functions for name in _named_by(each, check.folder)}
+        return found
     if check.name == IMPORTS:
         return {cell.part or ""} - main_packages()
     of_part = [name for part in check.parts if part.name == cell.part for name in part.needs]
     undeclared = [needed for asker, needed in undeclared_needs() if asker in check.needs]
     companions = set(check.companions).difference(check.optional)
     return {*check.needs, *of_part, *undeclared, *companions, *(used - main_packages())}
+
+
+def _named_by(test: str, folder: Path) -> Iterator[str]:
+    """Yield the imports that a test's own function uses. JUnit calls it tests.test_a.TestB::test_c."""
+    path = test.replace("::", ".").split(".")
+    for root, depth in product((folder, *folder.parents), range(1, len(path))):
+        with suppress(OSError, SyntaxError, ValueError, KeyError):
+            node = module = ast.parse(root.joinpath(*path[:depth]).with_suffix(".py").read_bytes())
+            for name in path[depth:]:
+                node = {getattr(each, "name", ""): each for each in node.body}[name]  # type: ignore[assignment]
+            words = {each.id for each in ast.walk(node) if isinstance(each, ast.Name)}
+            for line in (*module.body, *ast.walk(node)):
+                for alias in line.names if isinstance(line, ast.Import | ast.ImportFrom) else ():
+                    if (alias.asname or alias.name).partition(".")[0] in words:
+                        source = getattr(line, "module", None) or alias.name
+                        yield canonicalize_name(source.partition(".")[0])
+            return
 
 
 def why_not_exercised(name: str, results: Mapping[Cell, Result], not_run: Mapping[str, str]) -> str:
@@ -43,6 +70,8 @@ def why_not_exercised(name: str, results: Mapping[Cell, Result], not_run: Mappin
             return f"{result.failure.title} {ending}: {result.failure.reason}"
     if own_check and own_check in not_run:
         return f"the {own_check} check was skipped: {not_run[own_check]}"
+    if any(each.is_own and each.outcome == "fail" and name in each.used for each in results.values()):
+        return "a check that loads it fails, and no test that passes is seen to use it"
     return f'no check that passes exercises it. Add a [[check]] that does, with needs = ["{name}"]'
 
 

@@ -182,7 +182,9 @@ class Trial:
         exercised: set[str] = set()
         for cell in (*found.worked, *found.regressions):
             check = run.checklist.checks[cell.check]
-            exercised |= coverage.exercised(cell, results[cell], check, run.hardware.device)
+            exercised |= coverage.exercised(
+                cell, results[cell], check, run.hardware.device, is_break=cell in found.regressions
+            )
         wanted = coverage.main_packages().union(set(answer.moved).intersection(bench.named))
         for name in in_order(wanted.intersection(tested.lock.pins) - exercised):
             answer.untested.setdefault(name, coverage.why_not_exercised(name, results, answer.not_run))
