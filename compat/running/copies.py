@@ -1,6 +1,7 @@
 """Copies of the user's project, so that no run of their check sees what another one wrote."""
 
 import os
+import re
 import shutil
 from collections import deque
 from collections.abc import Iterable, Iterator
@@ -10,11 +11,16 @@ from pathlib import Path
 
 from compat.flocks import locked
 
-# Data sets and weights would take too long to copy. What lies beyond these limits is linked.
+# Data sets and weights would take too long to copy. What the project has beyond these limits is linked.
 _MOST_ENTRIES = 50_000
 _MOST_BYTES = 10**9
 _LEVELS_AROUND = 2
 _ALWAYS_LINKED = (".git", "node_modules")
+_LARGEST_TEXT = 200_000  # bytes
+# As in ../data, root / "data" and join("..", "data").
+_NEIGHBOUR = re.compile(r"""(?:\.\./|/ *["']|\.\.["'], *["'])(\.?\w[\w.-]*)""")
+
+_Pair = tuple[Path, Path]  # an original, and its place in the copy
 
 
 @dataclass(frozen=True)
@@ -32,9 +38,7 @@ class ProjectCode:
         owner = scratch.with_suffix(".owner")  # by which the next run finds the copies of a killed one
         with locked(owner):
             try:
-                copy = self._surrounded(scratch)
-                self._copy(copy, folder, within.parent)
-                yield copy
+                yield self._copy(scratch, folder, within.parent)
             finally:
                 shutil.rmtree(scratch, ignore_errors=True)
                 owner.unlink(missing_ok=True)
@@ -45,27 +49,37 @@ class ProjectCode:
         return [each for each in (folder, old) if each and each.exists()]
 
     def with_originals(self, lines: Iterable[str], copy: Path) -> tuple[str, ...]:
-        """Rewrite the paths of a copy, and of the links around it, to those of the working tree."""
+        """Rewrite the paths of a copy, and of its neighbours, to those of the working tree."""
         around = list(zip([copy, *copy.parents], [self.top, *self.top.parents], strict=False))
         outermost, original = around[: _LEVELS_AROUND + 1][-1]
         return tuple(line.replace(str(outermost), str(original).rstrip("/")) for line in lines)
 
-    def _surrounded(self, scratch: Path) -> Path:
-        """Give a place for the copy from which a path such as ../data leads where it did."""
-        place = scratch
-        for inner in [self.top, *self.top.parents][:_LEVELS_AROUND][::-1]:
-            place.mkdir()
-            with suppress(PermissionError):
-                for name in set(os.listdir(inner.parent)) - {inner.name}:
-                    (place / name).symlink_to(inner.parent / name)
-            place /= inner.name or "project"
-        return place
-
-    def _copy(self, copy: Path, folder: Path, cache: Path) -> None:
+    def _copy(self, scratch: Path, folder: Path, cache: Path) -> Path:
+        """Copy the project, and the neighbours that it names, so that a path such as ../data still works."""
+        inner = [self.top, *self.top.parents][:_LEVELS_AROUND][::-1]
+        copy = scratch.joinpath(*(each.name or "project" for each in inner))
         own = copy / folder.relative_to(self.top)
-        first = deque([(self.checkout or self.top, copy)])
-        later = deque((self.top / name, copy / name) for name in self.unversioned)
-        files, entries = [], 0
+        copy.parent.mkdir(parents=True)
+        unversioned = [(self.top / name, copy / name) for name in self.unversioned]
+        rest, named = self._fill([(self.checkout or self.top, copy), *unversioned], copy, own, cache)
+        for source, target in rest:
+            with suppress(FileExistsError):  # the commit has it
+                target.symlink_to(source)
+        own.mkdir(parents=True, exist_ok=True)
+        neighbours = [
+            (path.resolve(), place / name)
+            for original, place in zip(inner[::-1], copy.parents, strict=False)
+            for name in sorted(named)
+            if os.path.exists(path := original.parent / name) and name != original.name
+        ]
+        # What does not fit is left out, since a check would write through a link.
+        self._fill(neighbours, copy, own, cache)
+        return copy
+
+    def _fill(self, starts: list[_Pair], copy: Path, own: Path, cache: Path) -> tuple[list[_Pair], set[str]]:
+        """Copy up to the limits. Return what lies beyond them, and the names of neighbours that were met."""
+        first, later = deque(starts[:1]), deque(starts[1:])
+        files, rest, entries, named = [], [], 0, set()
         while first or later:
             source, target = (first or later).popleft()
             entries += 1
@@ -75,33 +89,41 @@ class ProjectCode:
                 continue
             if source.is_symlink():
                 target.symlink_to(self._destination(source, target, copy))
+                named.update(_NEIGHBOUR.findall(os.readlink(target)))
             elif not os.access(source, os.R_OK):
                 target.symlink_to(source)
             elif source.is_file():
                 files.append((source.stat().st_size, source, target))
-            elif own.is_relative_to(target) or (entries < _MOST_ENTRIES and _is_copied(source, cache)):
+            elif not (own.is_relative_to(target) or _is_copied(source, cache)):
+                target.symlink_to(source)
+            elif own.is_relative_to(target) or entries < _MOST_ENTRIES:
                 target.mkdir()
                 for name in os.listdir(source):
                     child = target / name
                     is_own = own.is_relative_to(child) or child.is_relative_to(own)
                     (first if is_own else later).append((source / name, child))
             else:
-                target.symlink_to(source)
+                rest.append((source, target))
         room = _MOST_BYTES
         for size, source, target in sorted(files):
             room -= size
-            with suppress(FileExistsError, FileNotFoundError):  # the commit has it, or it was just deleted
+            with suppress(FileNotFoundError):  # it was just deleted
                 if room < 0:
-                    target.symlink_to(source)
+                    rest.append((source, target))
                 elif not target.exists():
                     shutil.copy2(source, target)
-        own.mkdir(parents=True, exist_ok=True)
+                    if size < _LARGEST_TEXT:
+                        named.update(_NEIGHBOUR.findall(target.read_text("utf-8", errors="replace")))
+        return rest, named
 
     def _destination(self, link: Path, target: Path, copy: Path) -> Path:
-        """Keep a link that leads to another part of the project inside the copy."""
-        place = self.top / target.parent.relative_to(copy)
+        """Keep a link inside the copy if it leads to the project, or by a relative path to a neighbour."""
+        place = Path(os.path.normpath(self.top / os.path.relpath(target.parent, copy)))
         meant = Path(os.path.normpath(place / link.readlink()))
-        if meant.is_relative_to(self.top) and meant != place / target.name:
+        reach = [self.top, *self.top.parents][: 1 if link.readlink().is_absolute() else _LEVELS_AROUND + 1][
+            -1
+        ]
+        if meant.is_relative_to(reach) and meant != place / target.name:
             return Path(os.path.relpath(meant, place))
         return meant
 
