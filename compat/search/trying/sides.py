@@ -326,19 +326,22 @@ class Sides:
         }
         declared |= main_packages() if self.mine.is_solved else {*self.mine.names, *self.mine.unselected}
         unbuilt = [name for name in self.left_out if _entry(self._before, name) != _entry(self.mine, name)]
-        said = self.staleness() + ([] if changes(base, candidate) else self._other_python())
+        said = self.staleness() + self._other_python(Path(self.question.base))
         return said + [
             f"{name} could not be tested here: {why}"
             for name, why in self.not_installed(base).items()
             if name in unbuilt or (name in declared and why == _CHANGED_ELSEWHERE)
         ]
 
-    def _other_python(self) -> list[str]:
-        if not self.commit:
-            return []
+    def _other_python(self, base: Path) -> list[str]:
+        """Say so if the base is for another Python, since both sides run on the present one."""
         lock = self.question.lock.absolute()
-        chosen = self.commit(lock.with_name(".python-version"))
-        old, new = python_for(read_text(self.commit(lock), limit=LOCK_LIMIT), chosen.parent), python_of(lock)
+        chosen = lock.with_name(".python-version")
+        if self.commit:
+            base, chosen = self.commit(lock), self.commit(chosen)
+        elif (beside := base.with_name(chosen.name)).exists():
+            chosen = beside
+        old, new = python_for(read_text(base, limit=LOCK_LIMIT), chosen.parent), python_of(lock)
         said = f"Python moves from {old} to {new}, which was not tested. Put it on an axis of a matrix with `base`."
         return [said] if old != new else []
 

@@ -136,11 +136,13 @@ def test_a_pin_that_moves_for_another_platform_is_unknown_even_beside_one_that_w
     assert "mac could not be tested" in toy.json("try", "--base", "before.txt", expect=3)["reasons"][0]
 
 
-def test_a_change_of_python_alone_is_not_called_good(toy):
+@pytest.mark.parametrize("pin", ["lib==1.0", "lib==1.1"])
+def test_a_change_of_python_is_not_called_good(toy, pin):
     own_check(toy, "import lib")
     toy.write(".python-version", "3.10\n")
     commit(toy.folder)
     toy.write(".python-version", "{}.{}\n".format(*sys.version_info))
+    toy.write("requirements.txt", pin)
     assert "Python moves from 3.10" in toy.json("try", "--base", "HEAD", expect=3)["reasons"][0]
 
 
