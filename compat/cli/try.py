@@ -47,6 +47,14 @@ def _tolerance(text: str) -> float:
     )
 
 
+def _summary(text: str) -> Path:
+    path = Path(text).absolute()
+    nearest = next(each for each in (path, *path.parents) if os.path.exists(each))
+    if nearest.is_dir() == (nearest == path) or not os.access(nearest, os.W_OK):
+        raise argparse.ArgumentTypeError(f"{text!r} cannot be written. Name a file, such as summary.md")
+    return path
+
+
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "moves", nargs="*", metavar="MOVE", help='"transformers>=5", "trl==0.20.0", or a name for its newest'
@@ -60,7 +68,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--matrix", type=Path, metavar="FILE", help="for checks and sources; default: compat.toml, if any"
     )
-    parser.add_argument("--summary", type=Path, metavar="FILE", help="append the answer to FILE, in Markdown")
+    parser.add_argument(
+        "--summary", type=_summary, metavar="FILE", help="append the answer to FILE, in Markdown"
+    )
     parser.add_argument("--on", metavar="CARD", help="the GPU that the lock is meant for, such as H100")
     parser.add_argument("--driver", metavar="VERSION", help="the driver there, such as 535.104.05")
     parser.add_argument(

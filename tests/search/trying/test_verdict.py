@@ -247,3 +247,9 @@ def test_every_line_to_change_is_printed_whole_before_the_culprit(toy):
     first, _ = toy.compat("try", "lib==1.0", expect=1).stdout.split("Culprit")
     assert first.startswith("broken: lib 0.9 → 1.0 breaks your code")
     assert all(f"a.py:{number} imports {name}, " in first for number, name in enumerate(names, 1))
+
+
+@pytest.mark.parametrize("path", [".", "requirements.txt/summary.md"])
+def test_a_summary_that_cannot_be_written_is_refused_at_the_start(toy, path):
+    said = toy.compat("try", "lib==1.1", "--summary", path, expect=2)
+    assert "Name a file" in said.stderr and not said.stdout
