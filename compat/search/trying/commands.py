@@ -3,13 +3,14 @@
 import os
 import re
 import shlex
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from packaging.markers import Marker
 from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 from compat.locking import metadata
 from compat.locking.lockfile import Pin
@@ -36,8 +37,14 @@ def _declared(projects: Sequence[OwnProject]) -> Iterator[tuple[Requirement, Sec
                 yield written, (*member, "--optional", extra[1])
             else:
                 yield each, member
-        for name, group in project.groups.items():
-            yield from ((each, (*member, "--group", name)) for each in group)
+        groups = {name: Counter(group) for name, group in project.groups.items()}
+        for name, entries in project.document.get("dependency-groups", {}).items():
+            for other in (entry["include-group"] for entry in entries if not isinstance(entry, str)):
+                groups.get(canonicalize_name(name), Counter()).subtract(
+                    project.groups.get(canonicalize_name(other), ())
+                )
+        for name, group in groups.items():
+            yield from ((each, (*member, "--group", name)) for each in +group)
 
 
 def forbids(requirement: Requirement, pin: Pin | None) -> bool:

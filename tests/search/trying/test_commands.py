@@ -303,3 +303,10 @@ def test_a_command_for_a_tool_that_is_not_installed_is_said_to_be_untried(torche
     answer = torches.json("try", "torch==2.7.0", env={"PATH": "/usr/bin:/bin"})
     assert answer["command"] == "poetry add --lock --source pt torch==2.7.0"
     assert "not tried on a copy" in answer["warnings"][-1]
+
+
+def test_a_group_that_only_includes_a_pin_is_left_alone(project, index):
+    groups = 'Dev_X = ["lib<2"]\nall = ["other", {include-group = "dev-x"}]\ndev = [{include-group = "all"}]'
+    pyproject(project, [], f"[dependency-groups]\n{groups}")
+    index.add("lib", "2.0", requires=["core"])
+    assert taken(project, "lib==2.0") == "uv add --frozen --group dev-x lib==2.0 && uv lock -P lib==2.0"
