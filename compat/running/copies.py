@@ -61,10 +61,7 @@ class ProjectCode:
         own = copy / folder.relative_to(self.top)
         copy.parent.mkdir(parents=True)
         unversioned = [(self.top / name, copy / name) for name in self.unversioned]
-        rest, named = self._fill([(self.checkout or self.top, copy), *unversioned], copy, own, cache)
-        for source, target in rest:
-            with suppress(FileExistsError):  # the commit has it
-                target.symlink_to(source)
+        named = self._fill([(self.checkout or self.top, copy), *unversioned], copy, own, cache)
         own.mkdir(parents=True, exist_ok=True)
         neighbours = [
             (path.resolve(), place / name)
@@ -72,14 +69,13 @@ class ProjectCode:
             for name in sorted(named)
             if os.path.exists(path := original.parent / name) and name != original.name
         ]
-        # What does not fit is left out, since a check would write through a link.
         self._fill(neighbours, copy, own, cache)
         return copy
 
-    def _fill(self, starts: list[_Pair], copy: Path, own: Path, cache: Path) -> tuple[list[_Pair], set[str]]:
-        """Copy up to the limits. Return what lies beyond them, and the names of neighbours that were met."""
+    def _fill(self, starts: list[_Pair], copy: Path, own: Path, cache: Path) -> set[str]:
+        """Copy up to the limits, beyond which a neighbour gets no link. Return the neighbours that the files name."""
         first, later = deque(starts[:1]), deque(starts[1:])
-        files, rest, entries, named = [], [], 0, set()
+        files, entries, named = [], 0, set()
         while first or later:
             source, target = (first or later).popleft()
             entries += 1
@@ -102,19 +98,19 @@ class ProjectCode:
                     child = target / name
                     is_own = own.is_relative_to(child) or child.is_relative_to(own)
                     (first if is_own else later).append((source / name, child))
-            else:
-                rest.append((source, target))
+            elif target.is_relative_to(copy):
+                target.symlink_to(source)
         room = _MOST_BYTES
         for size, source, target in sorted(files):
             room -= size
-            with suppress(FileNotFoundError):  # it was just deleted
-                if room < 0:
-                    rest.append((source, target))
-                elif not target.exists():
+            with suppress(FileExistsError, FileNotFoundError):  # the commit has it, or it was just deleted
+                if room < 0 and target.is_relative_to(copy):
+                    target.symlink_to(source)
+                elif room >= 0 and not target.exists():
                     shutil.copy2(source, target)
                     if size < _LARGEST_TEXT:
                         named.update(_NEIGHBOUR.findall(target.read_text("utf-8", errors="replace")))
-        return rest, named
+        return named
 
     def _destination(self, link: Path, target: Path, copy: Path) -> Path:
         """Keep a link inside the copy if it leads to the project, or by a relative path to a neighbour."""
