@@ -180,7 +180,13 @@ class Trial:
             if each.outcome == "skipped" and cell.check == IMPORTS and cell.part:
                 answer.untested[cell.part] = each.failure.reason
         exercised: set[str] = set()
+        # An import says too little of a package that a failing test of the user's may be about.
+        failing = {
+            name for cell in found.worked if results[cell].outcome == "fail" for name in results[cell].used
+        }
         for cell in (*found.worked, *found.regressions):
+            if cell.check == IMPORTS and cell.part in failing:
+                continue
             check = run.checklist.checks[cell.check]
             exercised |= coverage.exercised(
                 cell, results[cell], check, run.hardware.device, is_break=cell in found.regressions

@@ -50,6 +50,8 @@ def test_a_test_that_already_fails_hides_no_other(suite):
 
 
 def test_a_package_that_only_a_failing_test_uses_is_not_exercised(suite):
+    matrix = suite.folder / "compat.toml"
+    matrix.write_text(matrix.read_text().replace("checks = []", 'checks = ["imports"]'))
     suite.write("test_a.py", "import lib\ndef test_ok(): pass\ndef test_train(): assert 0; lib.f()")
     assert suite.json("try", "lib==2.0", expect=3)["untested"] == ["lib"]
     suite.write("more/test_b.py", "class TestB:\n  def test_f(self):\n    from lib import f as g; g()")
