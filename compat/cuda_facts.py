@@ -138,6 +138,17 @@ def cards() -> dict[str, str]:
     return {capability: entry["names"] for capability, entry in _facts()["cards"].items()}
 
 
+def card_driver(capability: str) -> str | None:
+    """Return the first branch of the driver that knows such a card, where that is newer than CUDA 11 needs."""
+    branch: str | None = _facts()["cards"].get(capability, {}).get("driver")
+    return branch
+
+
+def has_arm_host(card: str) -> bool:
+    """Say whether the card comes joined to NVIDIA's Grace processor, as a GH200 does."""
+    return bool(re.search(r"g[hb]\d00|gb10|dgx spark", card.lower()))
+
+
 def card_patterns() -> dict[str, str]:
     """Return the pattern of each compute capability's names. The newest is first, as an RTX 8000 Ada is no RTX 8000."""
     return {capability: entry["pattern"] for capability, entry in reversed(_facts()["cards"].items())}

@@ -7,7 +7,17 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from compat.cuda_facts import Build, cards, driver_floor, find_build, known_builds, numbers, oldest_capability
+from compat.cuda_facts import (
+    Build,
+    card_driver,
+    cards,
+    driver_floor,
+    find_build,
+    has_arm_host,
+    known_builds,
+    numbers,
+    oldest_capability,
+)
 from compat.gpu_text import Gpu
 from compat.versions import cuda_of_build
 
@@ -20,11 +30,15 @@ class Fit:
     # The nearest build that can run, then the nearest on PyPI if that is another.
     nearest: tuple[Build, ...] = ()
     moves_others: bool = False  # none of those that can run goes with the rest of the stack
+    labelled: str | None = None  # the stack's release of torch, if its build has a label such as "+cpu"
 
     def advice(self) -> Iterator[str]:
         for number, build in enumerate(self.nearest):
             which = "The nearest on PyPI" if number else "The nearest build that can run"
-            yield f"{which} is {build}{', and other packages must move with it' * self.moves_others}: {build.install}"
+            others = ", and other packages must move with it" * self.moves_others
+            # To pip, an installed 2.8.0+cpu already satisfies torch==2.8.0.
+            removal = "pip uninstall --yes torch && " * (build.torch == self.labelled)
+            yield f"{which} is {build}{others}: {removal}{build.install}"
 
 
 def fit(
@@ -47,7 +61,9 @@ def fit(
     suiting = [build for build in able if suits(build.release)]
     best = suiting or able
     nearest = dict.fromkeys([*best[:1], *[build for build in best if build.is_default][:1]])
-    return replace(found, nearest=tuple(nearest), moves_others=bool(able and not suiting))
+    release, _, label = versions["torch"].partition("+")
+    labelled = release if label or "cuda" in versions else None
+    return replace(found, nearest=tuple(nearest), moves_others=bool(able and not suiting), labelled=labelled)
 
 
 def default_releases(gpu: Gpu, builds: Sequence[Build]) -> str | None:
@@ -83,6 +99,10 @@ def cuda_of(versions: Mapping[str, str], builds: Sequence[Build] | None = None) 
 
 def _fit(versions: Mapping[str, str], gpu: Gpu, builds: Sequence[Build]) -> Fit:
     release, _, label = versions["torch"].partition("+")
+    if label.startswith(("rocm", "xpu")) and not gpu.capability and not gpu.driver:
+        return Fit(
+            None, f"compat knows only NVIDIA's cards, and nothing of torch {versions['torch']} on {gpu}"
+        )
     if label.startswith(("cpu", "rocm", "xpu")) or versions.get("cuda") == "cpu":
         return Fit(False, f"this build of torch {release} ({label or 'cpu'}) has no CUDA")
     cuda = cuda_of(versions, builds)
@@ -113,7 +133,13 @@ def _fit(versions: Mapping[str, str], gpu: Gpu, builds: Sequence[Build]) -> Fit:
     facts = [f"has code for {card}"] if has_code else []
     if floor:
         facts.append(f"can use driver {gpu.driver}" if driver else f"needs driver {floor} or newer")
-    return Fit(True, f"{name} {' and '.join(facts)}" if facts else f"nothing known rules out {name}")
+    said = f"{name} {' and '.join(facts)}" if facts else f"nothing known rules out {name}"
+    first = card_driver(gpu.capability or "")
+    if first and (driver or numbers(floor or "")) < numbers(first):
+        said += f", but the card itself needs driver {first} or newer"
+    if has_arm_host(gpu.card or ""):
+        said += "; that is the x86-64 wheel, and the one for this card's Arm host may differ or have no CUDA"
+    return Fit(True, said)
 
 
 def _has_code(build: Build | None, cuda: str, capability: str) -> bool | None:

@@ -75,6 +75,8 @@ def given_gpu(on: str | None, driver: str | None) -> Gpu:
         return Gpu(driver=driver)
     if written := _CAPABILITY.fullmatch(card):
         return Gpu(None, ".".join(filter(None, written.groups())), driver)
+    if len({capability_of(name) for name in re.split(r"[,;/+&]| and | or ", card)} - {None}) > 1:
+        raise InputError(f"--on {card!r} names cards of several kinds. Ask about one at a time.")
     return Gpu(card, capability_of(card), driver)
 
 

@@ -44,10 +44,39 @@ def test_the_nearest_build_comes_with_its_index():
         ({"torch": "2.7.0.dev20250301+cu128"}, "V100", None, None),
         ({"torch": "2.9.0a0+50eac81", "cuda": "13.0"}, "A100", "535", None),
         ({"torch": "2.8.0"}, "Z9", None, None),
+        ({"torch": "2.8.0+rocm6.4"}, "MI300X", None, None),
+        ({"torch": "2.8.0+rocm6.4"}, "H100", None, False),
     ],
 )
 def test_only_a_fact_settles_it(versions, on, driver, expected):
     assert fit(versions, given_gpu(on, driver)).can_run is expected
+
+
+@pytest.mark.parametrize(
+    ("versions", "is_removed"),
+    [
+        ({"torch": "2.10.0+cpu"}, True),
+        ({"torch": "2.10.0", "cuda": "13.0"}, True),
+        ({"torch": "2.11.0+cpu"}, False),
+    ],
+)
+def test_a_build_that_pip_would_keep_is_removed_first(versions, is_removed):
+    advice = [*fit(versions, given_gpu("A100", "550")).advice()][-1]
+    assert advice.endswith(f": {'pip uninstall --yes torch && ' * is_removed}pip install torch==2.10.0")
+
+
+@pytest.mark.parametrize(
+    ("on", "driver", "ending"),
+    [
+        ("B200", "535", "but the card itself needs driver 570 or newer"),
+        ("RTX 5090", None, "but the card itself needs driver 570 or newer"),
+        ("B200", "570.86.10", "can use driver 570.86.10"),
+        ("H200", None, "needs driver 525.60.13 or newer"),
+        ("GH200", None, "Arm host may differ or have no CUDA"),
+    ],
+)
+def test_what_the_card_needs_beyond_the_wheel_is_said(on, driver, ending):
+    assert fit({"torch": "2.8.0"}, given_gpu(on, driver)).reason.endswith(ending)
 
 
 def test_a_new_release_is_known_from_its_run():

@@ -71,6 +71,13 @@ def test_a_cuda_version_or_a_cpu_is_refused_with_a_driver(on, driver):
         given_gpu(on, driver)
 
 
+@pytest.mark.parametrize("on", ["V100,A100", "T4 and H100", "P100/L4"])
+def test_cards_of_several_kinds_are_not_taken_for_the_newest(on):
+    with pytest.raises(InputError, match="one at a time"):
+        given_gpu(on, None)
+    assert given_gpu("H100/H200", None).capability == "9.0"
+
+
 def test_options_replace_what_a_report_says():
     assert given_gpu("T4", None) | find_gpu(SMI) == Gpu("T4", "7.5", "535.104.05")
 

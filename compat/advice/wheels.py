@@ -8,8 +8,9 @@ from dataclasses import dataclass
 
 from compat.advice.question import Question
 from compat.cuda_facts import Build, find_build, numbers
-from compat.gpu_fit import cuda_of, default_releases, fit
+from compat.gpu_fit import Fit, cuda_of, default_releases, fit
 from compat.gpu_text import read_label
+from compat.ordering import admits
 from compat.rows.builds import builds_of, extension_cuda, nccl_range
 from compat.rows.schema import Row
 from compat.versions import NCCL_PACKAGE
@@ -30,13 +31,11 @@ def wheel_facts(
     """List what the wheels say. `suits` says whether another release of torch would go with the user's packages."""
     versions, gpu = question.versions, question.gpu
     if "torch" not in versions:
-        return [*_of_unpinned_torch(question, rows)]
+        return [*_of_unpinned_torch(question, rows, suits)]
     builds, torch = builds_of(rows), _torch_of(question)
     cuda, facts = cuda_of(torch, builds), []
     if gpu:
-        found = fit(torch, gpu, builds, suits)
-        fixes = tuple({"torch": build.torch} for build in found.nearest)
-        facts.append(WheelFact("gpu", found.can_run, found.reason, tuple(found.advice()), fixes))
+        facts.append(_of_fit(fit(torch, gpu, builds, suits)))
     facts += _of_extensions(versions, question.labels, cuda, rows)
     # conda and vendors build torch against an NCCL of their own.
     is_from_pip = "nccl" in question.explicit or any(map(NCCL_PACKAGE.fullmatch, versions))
@@ -70,8 +69,30 @@ def _torch_of(question: Question) -> dict[str, str]:
     return {"torch": torch} | ({"cuda": versions["cuda"]} if "cuda" in versions else {})
 
 
-def _of_unpinned_torch(question: Question, rows: Sequence[Row]) -> Iterator[WheelFact]:
-    if not question.lacks("torch") and not question.build and (limit := torch_limit(question, rows)):
+def _of_fit(found: Fit, before: str = "") -> WheelFact:
+    fixes = tuple({"torch": build.torch} for build in found.nearest)
+    return WheelFact("gpu", found.can_run, before + found.reason, tuple(found.advice()), fixes)
+
+
+def _of_unpinned_torch(
+    question: Question, rows: Sequence[Row], suits: Callable[[str], bool]
+) -> Iterator[WheelFact]:
+    if not question.gpu or question.lacks("torch") or question.build:
+        return
+    builds, wanted = builds_of(rows), question.ranges.get("torch", "")
+    # A series is often known by its last patch release alone, and the range may end before that.
+    releases = [
+        release
+        for build in builds
+        if build.is_default and wanted
+        for release in ("{}.{}.0".format(*numbers(build.release)), build.release)
+        if admits(wanted, release)
+    ]
+    fits = (fit({"torch": release}, question.gpu, builds) for release in releases)
+    if releases and all(each.can_run is False for each in fits):
+        newest = fit({"torch": releases[-1]}, question.gpu, builds, suits)
+        yield _of_fit(newest, f"no known release of torch{wanted} on PyPI can run: ")
+    elif limit := torch_limit(question, rows):
         text = f"torch is not pinned, and of its builds on PyPI only torch{limit} can run on {question.gpu}"
         yield WheelFact("gpu", None, text)
 
@@ -87,18 +108,18 @@ def _of_nccl(versions: Mapping[str, str], build: Build, rows: Sequence[Row]) -> 
     advice = f"Its own NCCL is {build.nccl}: {removal}pip install --force-reinstall {package}=={build.nccl}"
     fixes = ({"nccl": build.nccl or ""},)
     known = nccl_range(build, rows)
-    if nccl and known and known.refused and numbers(nccl) <= numbers(known.refused):
+    newest = max(map(numbers, [nccl or "", *listed.values()]))  # any of the packages may have come last
+    if nccl and known and known.refused and newest[:3] <= numbers(known.refused):
         seen = "" if numbers(nccl) == numbers(known.refused) else f", as with {known.refused}"
         text = f"{name} does not load with NCCL {nccl} ({known.error}{seen})"
         yield WheelFact(
             "nccl", False, text, (f"The oldest NCCL that it loads is {known.oldest}", advice), fixes
         )
-    elif others and package in listed:
-        text = f"{' and '.join(sorted(listed))} install the same file, so {name} loads whichever came last"
-        yield WheelFact("nccl-packages", None, text, (advice,), fixes)
     elif others:
-        text = f"{others[0]} is built for another CUDA than {name}, which is for CUDA {build.cuda}"
-        yield WheelFact("nccl-packages", None, text, (advice,), fixes)
+        text = f"{name} is for CUDA {build.cuda} and may not load with {others[0]} {listed[others[0]]}"
+        yield WheelFact("nccl", None, text, fixes=fixes)
+        text = f"{package} and {others[0]} install the same file, and torch loads whichever came last"
+        yield WheelFact("nccl-packages", None, text, (advice,))
     elif nccl and numbers(nccl) != numbers(build.nccl or ""):
         if known and numbers(known.oldest) <= numbers(nccl) <= numbers(known.newest):
             text = f"{name} loads NCCL {nccl} in place of its own {build.nccl}; no collective has run with it"

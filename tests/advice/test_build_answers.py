@@ -24,6 +24,8 @@ ImportError: /opt/env/lib/python3.11/site-packages/torch/lib/libtorch_cuda.so: u
         ),
         ("torch==2.8.0 flash-attn==2.7.4+cu12torch2.6cxx11abiFALSE", "", ["is for torch 2.6, not 2.8.0"]),
         ("--from FILE", f"torch==2.12.0\n{SMI}", ["needs driver 580 or newer, not 535.104.05"]),
+        ("torch>=2.11 --on V100", "", ["no known release of torch>=2.11 on PyPI", "torch==2.14.1+cu126"]),
+        ("torch==2.12.* --driver 550", "", ["needs driver 580", "torch==2.12.1+cu126"]),
         ("torch==2.12.0 --from FILE", SMI, ["needs driver 580 or newer, not 535.104.05"]),
     ],
 )
@@ -46,6 +48,18 @@ def test_another_nccl_loads_and_is_never_good(ask):
     code, shown = ask("check torch==2.6.0 nccl==2.27.3")
     assert code == 3 and "loads NCCL 2.27.3" in shown and "no collective has run with it" in shown
     assert "good" not in shown and "should work" not in shown
+
+
+@pytest.mark.parametrize("own", ["", "nvidia-nccl-cu13==2.32.3"])
+def test_an_nccl_package_for_another_cuda_is_in_the_first_line_and_never_good(ask, own):
+    code, shown = ask("check --from FILE", f"torch==2.16.0\nnvidia-nccl-cu12==2.32.3\n{own}")
+    assert code == 3 and shown.startswith("unknown: torch 2.16.0 is for CUDA 13.2 and may not load with")
+    assert "pip uninstall --yes nvidia-nccl-cu12" in shown
+
+
+@pytest.mark.parametrize("wanted", ["torch>=2.10", "torch>=2.9,<2.9.1"])
+def test_a_range_with_a_release_that_can_run_is_not_ruled_out(ask, wanted):
+    assert ask(f"check {wanted} --on V100")[0] == 3
 
 
 def test_the_log_of_an_old_nccl_gets_the_oldest_that_loads(ask):

@@ -50,9 +50,10 @@ def test_an_nccl_that_is_too_old_comes_with_the_oldest_that_loads():
     assert "ncclCommWindowRegister, as with 2.26.2" in fact.text and "2.27.3" in fact.advice[0]
 
 
-def test_two_nccl_packages_leave_it_open_which_one_is_loaded():
-    (fact,) = facts(nccl="2.27.3", nvidia_nccl_cu12="2.27.3", nvidia_nccl_cu13="2.28.9")
-    assert fact.holds is None and "same file" in fact.text
+@pytest.mark.parametrize("nccl", ["2.27.3", "2.21.5"])
+def test_two_nccl_packages_leave_it_open_which_one_is_loaded(nccl):
+    doubt, fact = facts(nccl=nccl, nvidia_nccl_cu12=nccl, nvidia_nccl_cu13="2.28.9")
+    assert (doubt.about, doubt.holds) == ("nccl", None) and "same file" in fact.text
     assert fact.advice[0].endswith(
         "--yes nvidia-nccl-cu13 && pip install --force-reinstall nvidia-nccl-cu12==2.27.3"
     )
