@@ -61,6 +61,8 @@ class Assessment:
         pins = {**absent, **question.pins}
         ranges = {name: wanted for name, wanted in (unsaid | self.ranges).items() if name not in pins}
         self.stack = as_installed(model, pins, ranges, without=question.ranges)
+        if not self._has_passed_with("cuda", "torch"):  # another build of torch needs other symbols of NCCL
+            self.stack.pop("nccl", None)
         # What their packages bring along, taken at the release that an installer would choose.
         self.implied = {name for name in self.stack if not question.has(name) and not question.lacks(name)}
         self.stack |= dict.fromkeys(self._missed(), ABSENT)

@@ -178,6 +178,10 @@ def test_a_fault_of_zero_casts_no_doubt_on_plain_training(compat):
     assert (parts["deepspeed/zero2"], parts["finetune/full"]) == ("broken", "good")
 
 
+def test_the_nccl_breaks_of_one_build_of_torch_do_not_hold_for_another(compat):
+    assert compat("check", "torch==2.14.1+cu126", "nccl==2.29.3")["breaks"] == []
+
+
 def test_constraints_allow_what_has_passed(compat):
     found = compat("constraints", "torch==2.8.0", "vllm==0.11.0", "transformers==4.57.6")["constraints"]
     assert admits(",".join(each["specifier"] for each in found if each["package"] == "trl"), "0.24.0")
