@@ -131,7 +131,7 @@ class Planner:
             start.parts,
             allowed=self._allowed(caps),
             fixed={*wanted.pins, *PSEUDO},
-            free={*start.implied, *caps},
+            free={*start.implied, *caps, *(self._model.used - self._model.chosen)},  # such as torch's triton
             implied=start.implied,
             newest=[name for name, each in wanted.ranges.items() if not each],
             only_about=changed,
@@ -232,6 +232,7 @@ class Planner:
             .strip(",")
         ):
             yield f"Of torch's builds on PyPI, only torch{limit} can run on {self._now.gpu}."
+        yield from (f"{fact.text}." for fact in self.before.wheels if fact.holds is False)
         if self._caps and (moves := self._search({})) is not None:
             after = self.moving(moves).after.assessment
             for name, cap in self._caps.items():

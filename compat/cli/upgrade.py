@@ -183,7 +183,9 @@ def _lines(upgrade: Upgrade, unread: Collection[str], bare: Collection[str]) -> 
     size = (
         f"Move {wording.count(len(upgrade.changes), 'package')}" if upgrade.changes else "Nothing has to move"
     )
-    if breaks := upgrade.after.breaks:
+    if ruled_out := [fact.text for fact in after.wheels if fact.holds is False]:
+        outlook = f"Even then, {ruled_out[0]}"
+    elif breaks := upgrade.after.breaks:
         outlook = f"Even then, {evidence.failure(breaks[0], after.stack)}"
     elif row:
         outlook = f"A stack with these was {evidence.standing(row)}"

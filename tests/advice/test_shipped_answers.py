@@ -157,6 +157,10 @@ def test_upgrade_names_the_cap_rather_than_go_down_to_a_doubtful_release(compat)
     assert (answer["exit"], "trl<0.20 must go" in answer["reasons"][1]) == (3, True)
 
 
+def test_upgrade_to_the_newest_torch_takes_its_triton_along(compat):
+    assert moves(compat("upgrade", "torch", have="torch==2.8.0 triton==3.4.0")).keys() == {"torch", "triton"}
+
+
 def test_upgrade_moves_a_commit_to_a_release(compat):
     assert "transformers" in moves(compat("upgrade", "transformers", have=["torch==2.8.0", COMMIT]))
 
