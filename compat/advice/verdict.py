@@ -65,6 +65,7 @@ def _by_runs(found: Assessment) -> Verdict:
         return Verdict("unknown", [*good, *(match for match, _ in bad)], is_mixed=True)
     for match in good:
         passed = {Cell.of(result).name for result in facts.with_outcome(match.row, "pass")}
+        passed |= {part.partition("/")[0] for part in passed}  # an earlier table names whole checks
         # A run of these very releases overrules a known break, as one from another table, for the parts that it passed.
         is_clear = all(each.known and passed.issuperset(each.checks) for each in found.breaks)
         if is_clear and not found.limits and not found.lacking:
@@ -78,6 +79,7 @@ def _is_of_use(row: Row, found: Assessment) -> bool:
     is_forced = row.get("axes", {}).get("nccl", "default") != "default" and not found.question.has("nccl")
     if not passed.issuperset(found.tables.purpose.family):  # a Llama pass is not a Gemma pass
         return False
+    passed &= {*found.model.parts}  # of a part that only an earlier lock ran, it is not known whom it serves
     has_theirs = row["versions"].keys() >= found.implied & found.tables.main
     return has_theirs and not is_forced and (not passed or not passed.isdisjoint(found.parts))
 

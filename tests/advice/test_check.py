@@ -175,7 +175,8 @@ def test_bad_specs_are_refused(compat, specs):
 def test_text_from_a_table_cannot_drive_the_terminal(world, tmp_path, capsys):
     world.add(BASE, fault("imports", reason="bad\x1b[2J\nnews"), checks=["imports"])
     assert main(["check", BASE, "--table", str(world.write(tmp_path))]) == 1
-    assert capsys.readouterr().out.splitlines()[1] == "  Why: bad news"
+    why = capsys.readouterr().out.splitlines()[1]
+    assert why == "  Why: importing fails with torch 2.6.0 and transformers 4.51.3: bad news"
 
 
 def test_consulting_imports_nothing_heavy(world, tmp_path):

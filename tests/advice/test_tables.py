@@ -45,7 +45,7 @@ def test_the_required_keys_are_enough(world, compat):
     for key in ("axes", "suite", "install"):
         del row[key]
     assert compat("check", BASE)["verdict"] == "good"
-    assert compat("upgrade", BASE)["install"].endswith(row["lock"])
+    assert compat("upgrade", BASE, have=BASE)["install"].endswith(row["lock"])
 
 
 def test_a_missing_lock_is_said_and_vouches_for_no_spec(world, compat):

@@ -125,18 +125,15 @@ def test_an_incompatibility_names_the_part_and_an_older_whole_pass_is_not_agains
     run(store, {WHOLE: "pass"}, toy="2")
     run(store, tune(), toy="4")
     (known,) = publish_folder(store)["incompatibilities"]
-    assert (known["text"], known["checks"]) == (
-        "toy 1 to 3, in tune/resume: resume went wrong",
-        ["tune/resume"],
-    )
+    assert (known["text"], known["checks"]) == ("toy 1 to 3: resume went wrong", ["tune/resume"])
 
 
 def test_a_damaged_lock_is_refused(store, compat):
     lock = run(store, tune())
     publish_folder(store)
     (store.folder / lock.path).write_text(lock.text.partition("toy==")[0])
-    for command in ("check", "upgrade"):
-        assert f"{lock.path}: this lock has changed" in compat(command, "toy==1", expect=2)
+    for command in (("check", "dep==1"), ("check", "--verbose"), ("upgrade",)):  # all that read or offer it
+        assert f"{lock.path}: this lock has changed" in compat(*command, "toy==1", expect=2)
 
 
 def test_names_from_a_later_release_open_everywhere(store, compat):

@@ -36,9 +36,10 @@ class Reach:
 def entered(base: Lock, candidate: Lock, tables: Tables, on: str | None, reach: Reach) -> Iterator[str]:
     """Describe each known break that the move enters, and that the trial could not have met."""
     before, after = (Assessment(_question(lock, on), tables) for lock in (base, candidate))
-    excused = {IMPORTS, *before.with_outcome("broken")}
+    # Declared conflicts count on neither side: the user's lock overrides them.
+    excused = {IMPORTS, *(part for each in before.breaks if each.known for part in each.checks)}
     for each in after.breaks:
-        if each.known and each.range:  # a declared conflict is one that the user's lock overrides
+        if each.known and each.range:
             where = each.range["ranks"], each.known["device"]
             if parts := [part for part in each.checks if part not in excused and reach.misses(part, *where)]:
                 yield _described(each, parts)
