@@ -14,7 +14,7 @@ def skipped(found):
 
 def test_every_file_is_read_or_named(tmp_path):
     project = tmp_path / "project"
-    own = ("pkg", "pkg/build", "dist", "submodule", "third_party/used", ".github/scripts", "../shared")
+    own = ("pkg", "pkg/build", "dist", "submodule", "third_party/used", ".github/scripts", "../common")
     others = ("env", "conda", "pkg/_vendor", ".tox", "build/lib", "wandb/run")
     marks = (
         "env/pyvenv.cfg",
@@ -26,7 +26,7 @@ def test_every_file_is_read_or_named(tmp_path):
     files = {f"{folder}/code.py": "import lib" for folder in (*own, *others)} | dict.fromkeys(marks, "")
     write(project, files | {".gitignore": "wandb/\nlocal.py", "local.py": "", "run.py": "import third_party"})
     for name, target in {
-        "linked": "../shared",
+        "linked": "../common",
         "loop": ".",
         "up": "..",
         "again": "pkg",
