@@ -108,7 +108,7 @@ class Observations:
         return {
             "device": self.rows[0]["device"],
             "gpu": self.rows[0].get("gpu"),
-            "stacks": len(ran),
+            "stacks": sum(row["status"] != "untested" for row in ran),
             "size": len(self.rows),
             "chosen": sorted(self.chosen),
             "used": sorted({name for row in ran for name in facts.loaded(row)}),

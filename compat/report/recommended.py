@@ -10,7 +10,7 @@ from compat.rows import wording
 from compat.rows.recommended import ADDITIONS, FULL_STACK, left_for_a_gpu, name_of, recommended
 from compat.rows.schema import Row
 
-HEADERS = ("name", "Python", "CUDA", "cards", "oldest driver", *FULL_STACK, "also", "passed on")
+HEADERS = ("name", "Python", "CUDA", "cards", "oldest driver", "passed on", *FULL_STACK, "also")
 
 
 def basis(stacks: Sequence[Row]) -> str:
@@ -29,9 +29,9 @@ def cells(row: Row) -> list[str]:
     also = wording.stack(row, [name for name in (*ADDITIONS, "torchao") if name in versions])
     driver = driver_floor(build.cuda) or "unknown"
     return [
-        *(name_of(row), versions["python"], build.cuda, card_range(build), driver),
+        *(name_of(row), versions["python"], build.cuda, card_range(build), driver, passed_on(row)),
         *(versions[name] for name in FULL_STACK),
-        *(also, passed_on(row)),
+        also,
     ]
 
 
