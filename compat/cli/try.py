@@ -23,9 +23,9 @@ from compat.running.backends import Options
 from compat.running.own_model import OwnModel
 from compat.running.progress import Progress
 from compat.running.user_locks.reading import LOCK_NAMES, find_lock
-from compat.search.trying.answer import Answer
-from compat.search.trying.sides import Question, Sides
-from compat.search.trying.trial import Trial
+from compat.trying.answer import Answer
+from compat.trying.sides import Question, Sides
+from compat.trying.trial import Trial
 
 _EXITS = {"good": Exit.YES, "broken": Exit.NO, "unknown": Exit.CANNOT_TELL}
 

@@ -8,7 +8,7 @@ from typing import TextIO
 from compat.locking.user_locker import BROUGHT_BY_TORCH
 from compat.planning.stack import in_order
 from compat.report.text import escaped, fenced, plain
-from compat.search.trying.answer import Answer, Failure, Score
+from compat.trying.answer import Answer, Failure, Score
 
 _COLUMNS = 100
 _USAGE = "usage"  # the check whose failure `to_change` gives in full

@@ -16,7 +16,7 @@ from compat.locking.checkouts import WorkingTree
 from compat.locking.uv import complaint
 from compat.planning.base_python import LOCK_LIMIT
 from compat.running.packages import Packages
-from compat.search.trying.commands import Step
+from compat.trying.commands import Step
 
 # These would point a tool at the user's own folder, or keep it from locking.
 _NOT_PASSED_ON = ("UV_PROJECT", "UV_WORKING_DIR", "UV_FROZEN", "UV_LOCKED", "PDM_PROJECT", "PDM_LOCKFILE")

@@ -7,9 +7,9 @@ import pytest
 from compat.checks.own_model import NONE_GIVEN
 from compat.model_types import Model
 from compat.rows.facts import Cell
-from compat.search.trying.answer import Failure
-from compat.search.trying.coverage import doubts_about
-from compat.search.trying.judging import Result
+from compat.trying.answer import Failure
+from compat.trying.coverage import doubts_about
+from compat.trying.judging import Result
 from tests.search.toys import module
 from tests.support.hub import serving_hub
 

@@ -5,8 +5,8 @@ import pytest
 from compat.records import model
 from compat.rows.facts import Cell
 from compat.running.junit import is_pytest, read_tests
-from compat.search.trying.answer import Failure
-from compat.search.trying.judging import Baseline, Result
+from compat.trying.answer import Failure
+from compat.trying.judging import Baseline, Result
 
 CELL = Cell("tests", None, 1, 1)
 

@@ -38,10 +38,10 @@ from compat.running.progress import Progress
 from compat.running.user_locks.places import is_project
 from compat.running.user_locks.project import read_project
 from compat.running.user_locks.reading import checked_names
-from compat.search.trying.answer import Changes
-from compat.search.trying.commands import not_locked
-from compat.search.trying.committed import Commit
-from compat.search.trying.coverage import main_packages
+from compat.trying.answer import Changes
+from compat.trying.commands import not_locked
+from compat.trying.committed import Commit
+from compat.trying.coverage import main_packages
 from compat.versions import cuda_axis
 
 _CHANGED_ELSEWHERE = "it changed only for another platform, extra or group"

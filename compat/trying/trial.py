@@ -21,13 +21,13 @@ from compat.running.comparison import Base, Comparison
 from compat.running.environments import LockedStack
 from compat.running.progress import Progress
 from compat.running.run import open_run
-from compat.search.trying import coverage, definitions, hardware, known_breaks
-from compat.search.trying.answer import Answer
-from compat.search.trying.bench import Bench
-from compat.search.trying.commands import overstepped
-from compat.search.trying.judging import Difference
-from compat.search.trying.sides import Sides
-from compat.search.trying.way_out import WayOut, furthest
+from compat.trying import coverage, definitions, hardware, known_breaks
+from compat.trying.answer import Answer
+from compat.trying.bench import Bench
+from compat.trying.commands import overstepped
+from compat.trying.judging import Difference
+from compat.trying.sides import Sides
+from compat.trying.way_out import WayOut, furthest
 
 # A break is shown as soon as its round ends. Each round also holds the tasks of those before it.
 _ROUNDS: tuple[Callable[[Task], bool], ...] = (

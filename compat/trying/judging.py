@@ -9,7 +9,7 @@ from compat.records.evidence import Evidence, is_mixed
 from compat.records.model import CheckRecord, Finding, FurtherFailure, Slot, Tests
 from compat.rows.facts import Cell
 from compat.running.junit import is_pytest
-from compat.search.trying.answer import Failure, Score
+from compat.trying.answer import Failure, Score
 
 CHANGED_SCORE = "changed-score"  # the cause of such a regression
 _OUR_TASKS = "compat_"  # the `eval` check's own, whose scores say nothing of the user's

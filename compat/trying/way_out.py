@@ -18,12 +18,12 @@ from compat.search.bisect.bisection import MixRuns
 from compat.search.bisect.culprits import Culprit, find_culprits
 from compat.search.bisect.mixing import Mixer
 from compat.search.narrowing import Seen, boundary
-from compat.search.trying.answer import Answer, Repair
-from compat.search.trying.bench import Bench
-from compat.search.trying.commands import Move
-from compat.search.trying.judging import Difference
-from compat.search.trying.proving import proven_command
-from compat.search.trying.sides import Sides
+from compat.trying.answer import Answer, Repair
+from compat.trying.bench import Bench
+from compat.trying.commands import Move
+from compat.trying.judging import Difference
+from compat.trying.proving import proven_command
+from compat.trying.sides import Sides
 
 _MOST_ROUNDS = 3  # of holding culprits back: each may uncover a failure that the candidate did not show
 

@@ -4,8 +4,8 @@ import pytest
 
 from compat.gpu_text import given_gpu
 from compat.locking.lockfile import Lock, Pin
-from compat.search.trying import hardware
-from compat.search.trying.answer import Answer
+from compat.trying import hardware
+from compat.trying.answer import Answer
 
 
 def answer_for(old, new, on=None, driver=None):

@@ -3,9 +3,9 @@
 import pytest
 
 from compat.rows.facts import Cell
-from compat.search.trying.answer import Failure
-from compat.search.trying.judging import Result
-from compat.search.trying.known_breaks import Reach
+from compat.trying.answer import Failure
+from compat.trying.judging import Result
+from compat.trying.known_breaks import Reach
 
 STACK = {"torch": "2.6.0", "transformers": "4.54.0", "accelerate": "1.9.0"}
 OWN_CHECK = '[[check]]\nname = "c"\ncommand = ["python", "-c", "pass"]\nneeds = ["deepspeed"]'

@@ -22,10 +22,10 @@ from compat.running.packages import Packages
 from compat.running.user_locks.places import Places
 from compat.running.user_locks.project import read_project
 from compat.running.user_locks.reading import read_user_lock
-from compat.search.trying import commands
-from compat.search.trying.commands import Move, Step
-from compat.search.trying.obstacles import Obstacle, lifted, obstacles
-from compat.search.trying.rehearsal import Copy, NoCommand, copied, run
+from compat.trying import commands
+from compat.trying.commands import Move, Step
+from compat.trying.obstacles import Obstacle, lifted, obstacles
+from compat.trying.rehearsal import Copy, NoCommand, copied, run
 from compat.versions import cuda_of_build, derived
 
 _SETTINGS = ("pyproject.toml", "uv.toml", "poetry.toml", "pdm.toml", ".python-version")

@@ -16,7 +16,7 @@ from compat.rows.facts import IMPORTS, Cell, undeclared_needs
 from compat.running.check import Check
 from compat.running.environments import LockedStack
 from compat.running.user_locks.reading import NOTABLE
-from compat.search.trying.judging import Result
+from compat.trying.judging import Result
 
 
 def main_packages() -> set[str]:

@@ -17,9 +17,9 @@ from compat.running.progress import Progress
 from compat.running.run import Run
 from compat.search.faults import Symptom
 from compat.search.trials import Trials, cheapest_first
-from compat.search.trying.committed import Commit
-from compat.search.trying.judging import CHANGED_SCORE, Baseline, Difference, Result
-from compat.search.trying.sides import Sides
+from compat.trying.committed import Commit
+from compat.trying.judging import CHANGED_SCORE, Baseline, Difference, Result
+from compat.trying.sides import Sides
 
 Wanted = Callable[[Task], bool]
 

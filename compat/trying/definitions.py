@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import yaml
 
 from compat.errors import InputError
-from compat.search.trying.answer import Answer
+from compat.trying.answer import Answer
 
 PACKAGE = "lm-eval"
 Definition = dict[str, Any]

@@ -3,8 +3,8 @@
 import pytest
 
 from compat.errors import InputError
-from compat.search.trying import definitions
-from compat.search.trying.answer import Answer
+from compat.trying import definitions
+from compat.trying.answer import Answer
 
 FILES = {
     "sums/_template": "dataset_path: old/sums\ndoc_to_text: '{{q}}'\nprocess_results: !function utils.score\n",

@@ -8,7 +8,7 @@ from compat.advice.question import Question
 from compat.advice.tables import Tables
 from compat.locking.lockfile import Lock
 from compat.rows.facts import IMPORTS, Cell
-from compat.search.trying.judging import Result
+from compat.trying.judging import Result
 from compat.versions import derived
 
 

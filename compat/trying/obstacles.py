@@ -9,7 +9,7 @@ from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
 
-from compat.search.trying.commands import Move, forbids
+from compat.trying.commands import Move, forbids
 
 _PYTHONS = re.compile(r"""(?m)^[ \t]*(?:requires-)?python *= *(["'].*?["'])""")
 _DATE_LIMIT = re.compile(r"""(?m)^[ \t]*exclude-newer *= *("[^"\n]*"|'[^'\n]*'|\S+)""")

@@ -3,7 +3,7 @@
 from compat.gpu_fit import fit, raised_needs
 from compat.gpu_text import Gpu
 from compat.locking.lockfile import Lock
-from compat.search.trying.answer import Answer
+from compat.trying.answer import Answer
 from compat.versions import derived
 
 
