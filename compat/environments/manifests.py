@@ -1,7 +1,7 @@
 """What each wheel provides. With that, a trace can be answered for a lock whose environment was never built."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -45,9 +45,6 @@ class Contents:
         """Those whose files or metadata were read. Merely listing what is installed uses none."""
         wheels = (wheel for probe in trace if probe != probes.ALL for wheel in self.holders.get(probe, ()))
         return tuple(sorted({wheel.rpartition("-")[0] for wheel in wheels if wheel}))
-
-    def agrees(self, other: "Contents", trace: Collection[str]) -> bool:
-        return self.answers(trace) == other.answers(trace)
 
 
 class Manifests:

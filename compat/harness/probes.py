@@ -15,8 +15,6 @@ STARTUP = "top:.pth"  # files that Python runs by itself, so every process touch
 # Lines of a trace file that are not questions.
 ENDED = "!ended"
 BLIND = "!blind"  # followed by what could not be followed
-BORROWED = "!borrowed "  # followed by a question that was answered by the venv of the starter, not of the job
-IMPORTED = "!imported "  # followed by the modules that the process imported, in order
 PROJECT = (
     "!project "  # followed by one use of a file outside the environment, as `tracing.project_watch` writes it
 )

@@ -17,7 +17,6 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -40,14 +39,9 @@ _EVENTS_TAIL_BYTES = 64 << 10  # holds the longest event, which is a traceback
 _BALLAST_BYTES = 2 << 20  # freed at the end, so that a full disk still has room for the evidence
 
 
-def prepare_child() -> None:
+def _prepare_child() -> None:
     end_with_parent()
     signal.pthread_sigmask(signal.SIG_UNBLOCK, _STOP_SIGNALS)
-
-
-def variables_for(order: Mapping[str, Any], inherited: Mapping[str, str]) -> dict[str, str]:
-    path = os.pathsep.join([*order["path"], inherited.get("PATH", os.defpath)])
-    return {**inherited, **order["variables"], "PATH": path}
 
 
 class Supervisor:
@@ -63,14 +57,13 @@ class Supervisor:
         self._reported = 0
         self._disks = {self._order["cwd"], folder, tempfile.gettempdir()}
 
-    def run(self, forked: tuple[int, int] | None = None) -> None:
-        """`forked` is the pid and the output of a child that stands for the order's command."""
+    def run(self) -> None:
         ballast = os.path.join(self._folder, "ballast")
         with suppress(OSError), open(ballast, "wb") as file:
             os.posix_fallocate(file.fileno(), 0, _BALLAST_BYTES)
         kills, started = gauges.oom_kills(), boot_time()
         try:
-            if child := forked or self._start():
+            if child := self._start():
                 self._supervise(*child)
         finally:
             self._tree.end(grace=2)
@@ -88,7 +81,8 @@ class Supervisor:
         os.replace(report.name, os.path.join(self._folder, "observation.json"))
 
     def _start(self) -> tuple[int, int] | None:
-        variables = variables_for(self._order, os.environ)
+        path = os.pathsep.join([*self._order["path"], os.environ.get("PATH", os.defpath)])
+        variables = {**os.environ, **self._order["variables"], "PATH": path}
         if "COMPAT_TRACE" in variables:
             self._vouch_for_command(variables)
         try:
@@ -100,7 +94,7 @@ class Supervisor:
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
                 start_new_session=True,
-                preexec_fn=prepare_child,
+                preexec_fn=_prepare_child,
             )
         except (OSError, ValueError) as error:
             said = getattr(error, "strerror", error)

@@ -29,7 +29,6 @@ from compat.running.judge import FinishedJob, Judgement, judge
 from compat.running.progress import Progress
 from compat.running.project import Project
 from compat.running.recorder import Recorder
-from compat.running.reuse.warm_starts import WarmStarts
 from compat.running.workload import Workload
 
 
@@ -75,7 +74,6 @@ def _in_copy(job: Job, copy: Path) -> Job:
 class Attempts:
     _environments: Environments
     _executor: Executor
-    _warm_starts: WarmStarts
     _materials: Materials
     _recorder: Recorder
     _evidence: Evidence
@@ -105,7 +103,6 @@ class Attempts:
         contents: Contents | None,
         side: Side | None = None,
         *,
-        warm: bool = False,
         alone: bool = False,
     ) -> AsyncIterator[Attempt]:
         """Store the drafts inside the block: until it ends, a killed run can pick a Slurm job's work up again.
@@ -117,14 +114,7 @@ class Attempts:
                 async with self._copy(task.check) as copy, self._environments.open(locked) as environment:
                     job = self._job(locked, task, environment, side, traced=contents is not None)
                     job = _in_copy(job, copy) if copy else job
-                    execute = partial(self._execute, locked, alone=alone)
-                    hold = partial(self._environments.hold, locked)
-                    running = (
-                        self._warm_starts.run(job, contents, hold, execute)
-                        if warm and contents
-                        else execute(job)
-                    )
-                    async with running as finished:
+                    async with self._execute(locked, job, alone=alone) as finished:
                         is_suspect = task.check.is_own or not finished.is_clean
                         damage = await self._environments.verify(locked, environment) if is_suspect else None
                         if damage and not is_rebuilt:

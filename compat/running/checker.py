@@ -20,7 +20,7 @@ from compat.running.exchange import Exchange
 from compat.running.judge import VERSION_CAUSES, Judgement
 from compat.running.progress import Progress
 from compat.running.recorder import Recorder
-from compat.running.reuse.donors import Donors
+from compat.running.reuse import Donors
 from compat.running.settled import Policy, Settled
 
 
@@ -135,8 +135,7 @@ class Checker:
     async def _run_until_settled(self, locked: LockedStack, task: Task, contents: Contents | None) -> None:
         """Again for a failure that may be chance, for `--repeat`, and for the parts behind a crash."""
         while (due := self._due(locked, task)).slots:
-            is_first = not any(self._settled.runs(locked.record.key(slot)) for slot in task.slots)
-            await self._run(locked, due, contents, warm=is_first and self._policy.reuses)
+            await self._run(locked, due, contents)
 
     async def _run(
         self,
@@ -144,11 +143,10 @@ class Checker:
         task: Task,
         contents: Contents | None,
         *,
-        warm: bool = False,
         alone: bool = False,
         controlled: bool = True,
     ) -> None:
-        async with self._exchange.run(locked, task, contents, warm=warm, alone=alone) as attempt:
+        async with self._exchange.run(locked, task, contents, alone=alone) as attempt:
             doubts = [draft for draft in attempt.unclear if controlled and self._needs_control(draft)]
             records = [self._add(draft, contents) for draft in attempt.drafts if draft not in doubts]
             self._answer_for_imports(locked, task, attempt)

@@ -21,7 +21,7 @@ from compat.running.environments import LockedStack, stored_lock
 from compat.running.exchange import Exchange
 from compat.running.judge import TIME_CAUSES
 from compat.running.progress import Progress
-from compat.running.reuse.donors import experiment
+from compat.running.reuse import experiment
 from compat.running.settled import Settled
 
 _MOST_COMPARED = 100  # of the latest passes

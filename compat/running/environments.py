@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import AbstractContextManager, ExitStack, asynccontextmanager
+from contextlib import ExitStack, asynccontextmanager
 from dataclasses import dataclass
 
 from compat.environments.base import Environment, Runner
@@ -60,10 +60,6 @@ class Environments:
                     raise self._failed.setdefault(name, error) from None
             yield environment
 
-    def hold(self, locked: LockedStack) -> AbstractContextManager[Environment]:
-        """Blocks, so it is for a thread."""
-        return self._runner.environment(locked.lock, locked.stack)
-
     async def verify(self, locked: LockedStack, environment: Environment) -> str | None:
         """What is damaged in an open environment. The next `open` then gives a sound one."""
         return await asyncio.to_thread(self._runner.verify, locked.lock, locked.stack, environment)
@@ -71,7 +67,7 @@ class Environments:
     async def _enter(self, held: ExitStack, locked: LockedStack) -> Environment:
         def enter() -> Environment:
             with self._progress.doing(f"building {self._progress.name(locked.stack, locked.lock.name)}"):
-                return held.enter_context(self.hold(locked))
+                return held.enter_context(self._runner.environment(locked.lock, locked.stack))
 
         if locked.lock.name in self._built:  # so it need not queue behind a download
             return await asyncio.to_thread(enter)

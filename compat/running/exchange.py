@@ -53,20 +53,19 @@ class Exchange:
         task: Task,
         contents: Contents | None,
         *,
-        warm: bool = False,
         alone: bool = False,
     ) -> AsyncIterator[Attempt]:
         """As `Attempts.run`, for any task."""
         if base := await self.base_for(locked, task):
             async with (
                 self._left_by(base, task) as side,
-                self._attempts.run(locked, task, contents, side, warm=warm, alone=alone) as attempt,
+                self._attempts.run(locked, task, contents, side, alone=alone) as attempt,
             ):
                 yield _with_drafts(
                     attempt, [await self._returned(base, task, attempt, d) for d in attempt.drafts]
                 )
         elif not task.check.compares:
-            async with self._attempts.run(locked, task, contents, warm=warm, alone=alone) as attempt:
+            async with self._attempts.run(locked, task, contents, alone=alone) as attempt:
                 yield attempt
         elif self._comparison.base:
             async with self._attempts.run(locked, task, contents, Side("base"), alone=alone) as attempt:

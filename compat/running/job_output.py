@@ -11,7 +11,6 @@ from compat.errors import MachineError
 from compat.harness import STOP_MARK, probes
 from compat.running.job import node_folder, trace_folder
 from compat.running.report import Report, read_report
-from compat.running.traces import Trace, read_marked, read_trace
 
 _LONGEST_STACK = 20_000
 _RAISED = re.compile(r"(?m)^\[default(\d+)\]:.{0,40}Traceback \(most recent call last\)")
@@ -41,7 +40,7 @@ class JobOutput:
     stacks: str
     stuck_ranks: tuple[int, ...]
     report: Report
-    trace: Trace | None  # None if the job was stopped, or some process was not followed to its end
+    trace: tuple[str, ...] | None  # None if the job was stopped, or some process was not followed to its end
     cpu_wait: float | None = None
     silent_seconds: float = 0  # from the last output or event to the end
     own_log: str = ""  # without what followed compat's signals
@@ -90,15 +89,34 @@ def read_job_output(
         stacks="".join(f"\n[compat] the stack of {name}:\n{stack}" for name, stack in ranks_first),
         stuck_ranks=_stuck(stacks, nodes * ranks, own_log),
         report=read_report(work / "events", parts),
-        trace=None if first("stopped_for") else read_trace(trace_folder(work)),
+        trace=None if first("stopped_for") else _read_trace(trace_folder(work)),
         cpu_wait=max((each["cpu_wait"] for each in seen if each.get("cpu_wait") is not None), default=None),
         silent_seconds=min(each.get("silent_seconds", 0) for each in seen),
         own_log=own_log,
-        project_lines=read_marked(trace_folder(work), probes.PROJECT, probes.PROJECT_BLIND) if is_own else (),
-        opened=read_marked(trace_folder(work), "top:") if is_own else (),
+        project_lines=_read_marked(trace_folder(work), probes.PROJECT, probes.PROJECT_BLIND)
+        if is_own
+        else (),
+        opened=_read_marked(trace_folder(work), "top:") if is_own else (),
         started=min((node_folder(work, node) / "order.json").stat().st_mtime for node in range(nodes)),
         suspended_seconds=max(each.get("suspended_seconds", 0) for each in seen),
     )
+
+
+def _read_trace(folder: Path) -> tuple[str, ...] | None:
+    """Join the trace files of a job's processes. Return None unless each process was followed to its end."""
+    found: set[str] = set()
+    for path in folder.glob("*"):
+        lines = set(path.read_text("utf-8", errors="replace").splitlines() if path.is_file() else ())
+        if probes.ENDED not in lines or any(line.startswith(probes.BLIND) for line in lines):
+            return None
+        found |= lines
+    return tuple(sorted(line for line in found if not line.startswith("!"))) or None
+
+
+def _read_marked(folder: Path, *marks: str) -> tuple[str, ...]:
+    """Give the lines that start with one of these marks, even if the trace is not whole."""
+    texts = (path.read_text("utf-8", errors="replace") for path in folder.glob("*") if path.is_file())
+    return tuple({line for text in texts for line in text.splitlines() if line.startswith(marks)})
 
 
 def _missing_program(log: str, exit_code: int | None) -> str | None:

@@ -84,7 +84,7 @@ class Recorder:
         if contents and output.trace:
             # The program may be one of the environment's scripts, which another stack need not have.
             program = job.task.command[0]
-            trace = tuple(sorted({*output.trace.probes, *([] if "/" in program else [f"top:bin/{program}"])}))
+            trace = tuple(sorted({*output.trace, *([] if "/" in program else [f"top:bin/{program}"])}))
             shared = replace(
                 shared,
                 trace=self._store.add_trace(trace),

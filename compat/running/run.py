@@ -6,7 +6,7 @@ MatrixRun   a strategy chooses the stacks; then come repairs, follow-ups and pub
 Engine      locks a stack, and orders its checks
 Checker     settles one check: from the records, from another lock's result, or by running it, with a control if need be
 Exchange    for `usage` and `handoff`, passes files between a stack's job and the base's
-Attempts    runs one job in a verified environment, from a warm start if it can
+Attempts    runs one job in a verified environment
 Executor    gives the job its cores or cards, here or on Slurm
 """
 
@@ -44,8 +44,7 @@ from compat.running.packages import Packages
 from compat.running.progress import Progress
 from compat.running.project import Project
 from compat.running.recorder import Recorder
-from compat.running.reuse.donors import Donors
-from compat.running.reuse.warm_starts import WarmStarts
+from compat.running.reuse import Donors
 from compat.running.settled import Settled
 from compat.running.stack_records import StackRecords
 from compat.running.workload import Workload, prepare, with_tiny_model
@@ -92,12 +91,7 @@ async def open_run(
         manifests = Manifests(cache.area("manifests"))
         runner = runner or RUNNERS[options.runner](packages, options, manifests, progress)
         ending.callback(runner.close)
-        # A Slurm job runs on another machine, where no process of this one can fork it.
-        warm_starts = WarmStarts(executor.machine.memory if executor.name == "local" else 0)
-        ending.callback(warm_starts.close)
-        yield _assemble(
-            packages, options, store, progress, runner, executor, manifests, warm_starts, comparison
-        )
+        yield _assemble(packages, options, store, progress, runner, executor, manifests, comparison)
 
 
 @contextmanager
@@ -133,7 +127,6 @@ def _assemble(
     runner: Runner,
     executor: Executor,
     manifests: Manifests,
-    warm_starts: WarmStarts,
     comparison: Comparison,
 ) -> Run:
     cache, matrix, machine, policy = Cache(), packages.matrix, executor.machine, options.policy
@@ -146,9 +139,7 @@ def _assemble(
     environments = Environments(runner, manifests, progress)
     programs = install_programs(cache.area("programs"))
     materials = Materials(programs, workload, cache.area("work"), cache.area("datasets"), comparison)
-    attempts = Attempts(
-        environments, executor, warm_starts, materials, recorder, store.evidence, project, progress
-    )
+    attempts = Attempts(environments, executor, materials, recorder, store.evidence, project, progress)
     variables = tuple((name, digest(value, 8)) for name, value in passed_settings().items())
     setting = Setting(runner.name, None, executor.name, variables)
     records = StackRecords(matrix, checklist, machine.hardware, setting, runner.base, recorder)

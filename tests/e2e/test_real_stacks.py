@@ -2,8 +2,6 @@
 
 import pytest
 
-from tests.support import toys
-
 pytestmark = pytest.mark.e2e
 
 MATRIX = """
@@ -55,22 +53,4 @@ def test_real_stacks_get_their_verdicts_and_the_table_answers_for_them(real_proj
         == "good"
     )
     assert str(project.folder.parent) not in project.published_text()
-    assert project.processes() == []
-
-
-def test_checks_forked_from_real_torch_give_what_fresh_processes_give(real_project):
-    project = real_project
-    axes = 'torch = ["2.6.0"]\ntransformers = ["4.51.1", "4.51.2", "4.51.3"]'
-    project.matrix(f'as-of = 2025-04-15\nranks = [1]\nchecks = ["finetune"]\n[axes]\n{axes}\n', "")
-
-    def lora_results(*options):
-        rows = project.json("run", "--device", "cpu", "--jobs", 1, *options, timeout=600)["rows"]
-        assert {row["status"] for row in rows} == {"good"}
-        return {row["id"]: result for row in rows for result in row["results"] if result["part"] == "lora"}
-
-    results = lora_results()
-    warm = [name for name, r in results.items() if "[compat] warm start" in toys.log_of(project, r)]
-    assert (len(results), len(warm)) == (3, 2)
-    (fresh,) = lora_results("--no-reuse", "--out", "afresh", "--only", warm[-1]).values()
-    assert fresh["measurements"]["losses"] == results[warm[-1]]["measurements"]["losses"]
     assert project.processes() == []

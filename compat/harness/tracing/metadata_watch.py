@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from _thread import get_ident
 
 from .. import probes
@@ -33,10 +32,8 @@ def install(notes: Notes, module: Any) -> bool:
         return False
 
     def search_paths(name: str | None, paths: Any) -> Any:
-        paths = list(paths)
         if get_ident() not in notes.quiet:
-            for place in (sys.prefix, *filter(notes.inside, paths)):
-                notes.answered(probes.dist(name) if name else probes.ALL, place)
+            notes.note(probes.dist(name) if name else probes.ALL)
         return search(name, paths)
 
     def quietly(function: Callable[..., Any], **options: Any) -> Any:
@@ -70,11 +67,10 @@ def _group(options: dict[str, Any]) -> str:
 
 def _watched(notes: Notes, listing: Any, by_key: Callable[[Any], str], whole: str) -> Any:
     """A copy of a listing that notes how it is used."""
-    made_in = sys.prefix
 
     def noting(name: str, question: Callable[[tuple[Any, ...], dict[str, Any]], str]) -> Any:
         def method(_: Any, *arguments: Any, **options: Any) -> Any:
-            notes.answered(question(arguments, options), made_in)
+            notes.note(question(arguments, options))
             return getattr(listing, name)(*arguments, **options)
 
         return method

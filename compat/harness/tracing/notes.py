@@ -32,24 +32,19 @@ PROGRAMS = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__fil
 
 
 class Notes:
-    def __init__(self) -> None:
-        self.prefixes: tuple[str, ...] = ()  # each ends in a slash; after a move, of both venvs
+    def __init__(self, folder: str) -> None:
         self.sites = {os.path.relpath(path, sys.prefix) for path in site.getsitepackages()}
         self.sites |= {path.replace("lib/", "lib64/", 1) for path in self.sites}
         self.quiet: set[int] = set()  # threads inside a listing whose answers are noted as they are used
         self.busy: set[int] = set()  # threads in which the tracer itself is looking at files
         self.standard_library = os.path.dirname(os.__file__) + "/"
-
-    def begin(self, folder: str) -> None:
-        """A trace of its own for this process, in the environment that `sys.prefix` now names."""
         self.folder = folder
         self.pid = os.getpid()
         self.file = os.path.join(folder, f"{self.pid}-{os.urandom(4).hex()}")
         self.lost_a_line = False
         self._seen: set[str] = set()
         self._touched: set[str] = set()
-        self._own = (self.real(sys.prefix) + "/", sys.prefix + "/")
-        self.prefixes = tuple(dict.fromkeys([*self._own, *self.prefixes]))
+        self.prefixes = tuple(dict.fromkeys([self.real(sys.prefix) + "/", sys.prefix + "/"]))
 
     def note(self, line: str) -> None:
         """Written at once: forked children share the file, and may end without warning."""
@@ -67,12 +62,6 @@ class Notes:
     def blind(self, why: str) -> None:
         self.note(f"{probes.BLIND} {why}")
         self.note(probes.PROJECT_BLIND + why)
-
-    def answered(self, probe: str, path: Any) -> None:
-        """Notes a question that was put to the environment which holds this path."""
-        self.note(probe)
-        if self.prefixes[-1] not in self._own and not f"{absolute(path)}/".startswith(self._own):
-            self.note(probes.BORROWED + probe)
 
     def _lose_a_line(self) -> None:
         self.lost_a_line = True
@@ -128,21 +117,21 @@ class Notes:
                 self._touched.add(path)
         relative = self.inside(path)
         if relative is None:
-            relative = self.inside(path := self.reached(path))
+            relative = self.inside(self.reached(path))
         if not relative or relative in self.sites:
             return
         for folder in self.sites:
             if relative.startswith(folder + "/"):
                 # A module that is loaded by its path may open nothing but its bytecode.
                 entry = relative[len(folder) + 1 :].removeprefix("__pycache__/").partition("/")[0]
-                self.answered(probes.of_entry(entry), path)
+                self.note(probes.of_entry(entry))
                 return
-        self.answered(probes.of_outside(relative), path)
+        self.note(probes.of_outside(relative))
 
     def hand_over(self, path: Any) -> None:
         """For a path that goes where it cannot be followed: to a descriptor, or to another program."""
-        if self.holds_everything(reached := self.reached(path)):
-            self.answered(probes.ALL, reached)
+        if self.holds_everything(self.reached(path)):
+            self.note(probes.ALL)
         else:
             self.touch(path)
 

@@ -109,12 +109,7 @@ class SpawnWatch:
             if os.path.isfile(path):
                 self._project.read(path)
         if name in _COMPILERS and ("-" in words or "/dev/stdin" in words or any(map(os.path.isfile, paths))):
-            # After a warm start, a variable may still name the starter's venv.
-            named = (
-                prefix for prefix in notes.prefixes if any(prefix in text for text in variables.values())
-            )
-            for prefix in (sys.prefix, *named):
-                notes.answered(probes.ALL, prefix)
+            notes.note(probes.ALL)
             self._project.blind(f"compiled with {name}")
         elif name == "git" and _GIT_QUESTIONS.isdisjoint(words):
             notes.hand_over(cwd or ".")

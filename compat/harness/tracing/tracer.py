@@ -30,15 +30,13 @@ _UNSEEN_IN_C = {
 
 
 class Tracer:
-    def __init__(self) -> None:
-        self.notes = Notes()
+    def __init__(self, folder: str) -> None:
+        self.notes = Notes(folder)
         self._libraries: set[str] = set()
-        self._found: dict[str, None] = {}  # modules, in the order in which their imports began
         self._listers = set(_IMPORT_SYSTEM)
 
-    def start(self, folder: str, project: str | None) -> None:
+    def start(self, project: str | None) -> None:
         """`project` is the matrix's folder, for a user's own check."""
-        self.notes.begin(folder)
         self._project = ProjectWatch(self.notes, project)
         spawns = SpawnWatch(self.notes, self._project)
         self._handlers: dict[str, Callable[..., None]] = {
@@ -164,7 +162,7 @@ class Tracer:
             return
         if relative in self.notes.sites or "/" not in relative:
             if lister not in self._listers:  # these list a folder only to answer for one name, which is noted
-                self.notes.answered(probes.ALL, path)
+                self.notes.note(probes.ALL)
         else:
             self.notes.touch(path)
 
@@ -175,8 +173,6 @@ class Tracer:
         def watched(finder: FileFinder, name: str, target: ModuleType | None = None) -> Any:
             spec = find_spec(finder, name, target)
             self._audit("search", (finder.path, name.rpartition(".")[2], spec and spec.origin))
-            if spec:
-                self._found[name] = None
             if spec and spec.loader and name.endswith(metadata_watch.MODULES):
                 self._after_import(spec.loader, self._watch_metadata)
             return spec
@@ -202,7 +198,7 @@ class Tracer:
         if notes.inside(folder) in notes.sites:
             # Finding a package tells only that it is there. Importing it opens its files, which is noted then.
             is_source_package = (found or "").endswith("/__init__.py")
-            notes.answered(probes.PRESENT + module if is_source_package else probes.of_entry(module), folder)
+            notes.note(probes.PRESENT + module if is_source_package else probes.of_entry(module))
         elif notes.inside(folder):
             notes.touch(os.path.join(folder, module))
 
@@ -244,7 +240,6 @@ class Tracer:
                 self._audit("lookup", (path, ""))
         notes = self.notes
         if os.getpid() == notes.pid and not notes.lost_a_line:
-            notes.note(probes.IMPORTED + " ".join(name for name in list(self._found) if name in sys.modules))
             notes.note(probes.ENDED)
 
 
@@ -300,6 +295,3 @@ class _Opening(_Lookup):
             return self._original(path, flags, *arguments, **options)
         finally:
             self._busy.discard(get_ident())
-
-
-CURRENT = Tracer()  # of this process; sitecustomize starts it

@@ -1,1 +1,0 @@
-"""Saving work: results that carry over from another lock, and warm starts."""
