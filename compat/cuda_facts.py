@@ -82,6 +82,7 @@ def _facts() -> dict[str, Any]:
     return tomllib.loads(Path(__file__).with_suffix(".toml").read_text(encoding="utf-8"))
 
 
+@cache
 def numbers(version: str) -> Numbers:
     """Return (580, 65, 6) for "580.65.06", for comparing, and () for what does not start with a number."""
     found = re.match(r"\d{1,9}(\.\d{1,9})*", version)

@@ -2,53 +2,55 @@
 
 import hashlib
 import os
+import shutil
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
 from compat.digest import digest
 from compat.environments.integrity import edited_bytecode
-from compat.files import write_atomic
 from compat.flocks import locked
 
 _PACKAGE = Path(__file__).parent.parent
 
 
 def install_programs(area: Path) -> Path:
-    """A folder for PYTHONPATH, with `compat_checks`, `compat_harness` and `sitecustomize`."""
+    """Return a folder for PYTHONPATH, with `compat_checks`, `compat_harness` and `sitecustomize`."""
     mend_programs(area)
-    return _folder(area)
+    return area / _version()
 
 
 def mend_programs(area: Path) -> str | None:
-    """Makes the folder hold just what it should. Returns the name of a file that was wrong."""
-    folder, wanted, wrong = _folder(area), _programs(), None
-    with locked(folder.with_suffix(".lock")):
-        for path in list(folder.rglob("*")):
-            name = str(path.relative_to(folder))
-            if path.name == "__pycache__":
-                unwanted = [path / file for file in edited_bytecode(str(path))]
-            else:
-                unwanted = [] if name in wanted or path.is_dir() or "__pycache__" in path.parts else [path]
-            for file in unwanted:
-                file.unlink(missing_ok=True)
-                wrong = name
-        for name, content in wanted.items():
-            if _content(folder / name) != content:
-                write_atomic(folder / name, content)
-                for compiled in (folder / name).parent.glob(f"__pycache__/{Path(name).stem}.*"):
-                    compiled.unlink(missing_ok=True)
-                wrong = name
-    return wrong
+    """Make the folder hold just what it should. Return the name of a file that was wrong."""
+    top, wanted, wrong = f"{area}/{_version()}", _programs(), None
+    with locked(Path(f"{top}.lock")):
+        missing = set(wanted)
+        for folder, _, names in os.walk(top):
+            for name in edited_bytecode(folder) if folder.endswith("/__pycache__") else names:
+                path = f"{folder}/{name}"
+                name = path.removeprefix(f"{top}/")
+                if name in wanted and _content(path) == wanted[name]:
+                    missing.remove(name)
+                else:
+                    os.unlink(path)
+                    wrong = name
+        for folder in {os.path.dirname(name) for name in missing}:
+            shutil.rmtree(f"{top}/{folder}/__pycache__", ignore_errors=True)
+            os.makedirs(f"{top}/{folder}", exist_ok=True)
+        for name in missing:
+            with open(f"{top}/{name}", "wb") as file:
+                file.write(wanted[name])
+    return wrong or min(missing, default=None)
 
 
-def _folder(area: Path) -> Path:
-    return area / digest({name: hashlib.sha256(data).hexdigest() for name, data in _programs().items()})
+@cache
+def _version() -> str:
+    return digest({name: hashlib.sha256(data).hexdigest() for name, data in _programs().items()})
 
 
 @cache
 def _programs() -> dict[str, bytes]:
-    """What editors and tools leave beside the sources is passed over, as is anything that cannot be read."""
+    """Read the programs, passing over what editors leave beside them and anything that cannot be read."""
     found = {"sitecustomize.py": (_PACKAGE / "harness" / "site" / "sitecustomize.py").read_bytes()}
     for package in ("checks", "harness"):
         for folder, folders, names in os.walk(_PACKAGE / package):
@@ -61,8 +63,9 @@ def _programs() -> dict[str, bytes]:
     return found
 
 
-def _content(path: Path) -> bytes | None:
+def _content(path: str | Path) -> bytes | None:
     with suppress(OSError):
-        if path.is_file():
-            return path.read_bytes()
+        if os.path.isfile(path):  # opening a pipe would wait for ever
+            with open(path, "rb") as file:
+                return file.read()
     return None

@@ -12,6 +12,7 @@ import time
 
 import psutil
 
+from tests.support import forking
 from tests.support.wheels import make_wheel
 
 LOCAL_WHEELS = '\n[sources]\nfind-links = ["wheels"]\nno-index = true\n'
@@ -57,14 +58,19 @@ class Project:
         return subprocess.Popen(command, cwd=self.folder, env=self.variables | dict(env), **pipes | options)
 
     def compat(self, *arguments, expect=0, env=(), timeout=300):
-        with self.start(*arguments, env=env) as process:
-            try:
-                stdout, stderr = process.communicate(timeout=timeout)
-            finally:
-                process.kill()
+        variables = self.variables | dict(env)
+        if forking.can_fork(variables):
+            code, stdout, stderr = forking.run(list(map(str, arguments)), self.folder, variables, timeout)
+        else:
+            with self.start(*arguments, env=env) as process:
+                try:
+                    stdout, stderr = process.communicate(timeout=timeout)
+                finally:
+                    process.kill()
+            code = process.returncode
         assert "Traceback (most recent call last)" not in stderr, stderr
-        assert expect in (None, process.returncode), f"exit {process.returncode}\n{stdout}\n{stderr}"
-        return subprocess.CompletedProcess(arguments, process.returncode, stdout, stderr)
+        assert expect in (None, code), f"exit {code}\n{stdout}\n{stderr}"
+        return subprocess.CompletedProcess(arguments, code, stdout, stderr)
 
     def json(self, *arguments, **options):
         return json.loads(self.compat(*arguments, "--json", **options).stdout)
