@@ -328,16 +328,11 @@ def basis(assessment: Assessment) -> Iterator[str]:
     model, python = assessment.model, assessment.question.pins.get("python")
     if not model.evidence:
         return
-    places = dict.fromkeys(
-        each["gpu"] or "GPUs" if each["device"] == "cuda" else "CPU" for each in model.evidence
-    )
-    where = "CPU (none on a GPU)" if [*places] == ["CPU"] else joined(places)
     usual = max(model.releases("python"), key=lambda version: model.count("python", version), default=None)
     pythons = f", mostly with Python {usual}" + (
         f"; yours is {python}" if python not in (None, usual) else ""
     )
-    runs = wording.count(sum(each["stacks"] for each in model.evidence), "other stack")
-    yield f"Predicted, not run: from {runs} on {where}{pythons if usual else ''}."
+    yield f"Predicted, not run: from {wording.predicted_from(model.evidence)}{pythons if usual else ''}."
     if others := assessment.stood_in_for():
         yield f"Judged by other patch releases: {evidence.stack(others)}."
 

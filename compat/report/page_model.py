@@ -68,12 +68,8 @@ def _of_model(model: Model) -> dict[str, object]:
     ranges = [each for known in model.breaks for each in (known, *known["also"])]
     skips = [skip for each in model.evidence for skip in each["skips"]]
     unasked = model.parts_for({name for needs in model.needs.values() for name in needs})
-    places = dict.fromkeys(
-        each["gpu"] or "GPUs" if each["device"] == "cuda" else "CPU" for each in model.evidence
-    )
-    where = "CPU (none on a GPU)" if [*places] == ["CPU"] else wording.joined(places)
     return {
-        "basis": f"{wording.count(sum(each['stacks'] for each in model.evidence), 'other stack')} on {where}",
+        "basis": wording.predicted_from(model.evidence),
         "breaks": [[known["id"], known["gpu"]] for known in model.breaks],
         "skips": [_described(skip, None) for skip in skips],
         "bearings": [_bearing(model, each) for each in (*ranges, *skips)],

@@ -17,7 +17,7 @@ from compat.rows.facts import (
     position,
     with_outcome,
 )
-from compat.rows.schema import Failure, Note, Range, Result, Row
+from compat.rows.schema import Evidence, Failure, Note, Range, Result, Row
 
 # A status, with good split by what it is evidence for. In the order in which they are listed.
 KINDS = {
@@ -71,16 +71,25 @@ def scope(rows: Sequence[Row]) -> str:
     ran = [row for row in rows if with_outcome(row, *VERDICTS)]
     if not ran:
         return "No stack has been run yet."
-    models = sorted(set(map(model, ran)), key=lambda name: (name == "CPU", name))
-    where = "CPU (none on a GPU)" if models == ["CPU"] else ", ".join(models)
     platforms = " and ".join(sorted({row.get("arch", "x86_64").replace("_", "-") for row in ran}))
     newest = max(row.get("date", "") for row in ran)
     checks = activities({result["check"] for row in ran for result in with_outcome(row, *VERDICTS)})
     return (
-        f"{count(len(ran), 'stack')} of versions {'were' if ran[1:] else 'was'} installed and run on {where}, "
+        f"{count(len(ran), 'stack')} of versions {'were' if ran[1:] else 'was'} installed and run on {ran_on(ran)}, "
         f"under Linux {platforms}{f', up to {newest}' if newest else ''}. "
         f"A stack is good if it passed every check that it was given, out of: {', '.join(checks)}."
     )
+
+
+def ran_on(runs: Iterable[Row | Evidence]) -> str:
+    """Name the hardware of some runs: "H100 80GB HBM3, CPU", or "CPU (none on a GPU)"."""
+    models = sorted(set(map(model, runs)), key=lambda name: (name == "CPU", name))
+    return "CPU (none on a GPU)" if models == ["CPU"] else ", ".join(models)
+
+
+def predicted_from(evidence: Sequence[Evidence]) -> str:
+    """Say what a prediction rests on: "3,985 other stacks on CPU (none on a GPU)"."""
+    return f"{count(sum(each['stacks'] for each in evidence), 'other stack')} on {ran_on(evidence)}"
 
 
 def device(row: Row) -> str:
@@ -95,7 +104,7 @@ def hardware(row: Row) -> str:
     return name if arch == "x86_64" else f"{name} ({arch})"
 
 
-def model(row: Row) -> str:
+def model(row: Row | Evidence) -> str:
     """The hardware, short enough for a column."""
     return "CPU" if row["device"] == "cpu" else (row.get("gpu") or "GPU").removeprefix("NVIDIA ")
 
