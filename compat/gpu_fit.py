@@ -35,9 +35,9 @@ class Fit:
     def advice(self) -> Iterator[str]:
         for number, build in enumerate(self.nearest):
             which = "The nearest on PyPI" if number else "The nearest build that can run"
-            others = ", and other packages must move with it" * self.moves_others
+            others = ", and other packages must move with it" if self.moves_others else ""
             # To pip, an installed 2.8.0+cpu already satisfies torch==2.8.0.
-            removal = "pip uninstall --yes torch && " * (build.torch == self.labelled)
+            removal = "pip uninstall --yes torch && " if build.torch == self.labelled else ""
             yield f"{which} is {build}{others}: {removal}{build.install}"
 
 

@@ -94,9 +94,11 @@ class Assessment:
 
     def _limits(self) -> dict[str, str]:
         """Hold back each implied package whose newest release may fail, and return how far: {"torchao": "<0.16.0"}."""
-        objections = self.model.objections(self.stack, self.parts)
-        failing = [each for each in objections if each.region and each.part in each.region.range["checks"]]
-        failing = [each for each in failing if each.kind != "skip"]
+        failing = [
+            each
+            for each in self.model.objections(self.stack, self.parts)
+            if each.kind != "skip" and each.region and each.part in each.region.range["checks"]
+        ]
         held = self.implied.intersection(name for each in failing for name in each.packages)
         if not held:
             return {}
@@ -180,7 +182,9 @@ class Assessment:
                 name in checked or is_built_on or (name in question.explicit and not has_run)
             ):
                 found.append(name)
-        return found + ["cuda"] * (not self._has_passed_with("cuda", "torch"))
+        if not self._has_passed_with("cuda", "torch"):
+            found.append("cuda")
+        return found
 
     @property
     def untested(self) -> list[str]:
@@ -228,7 +232,8 @@ class Assessment:
         forced = set()
         for name in self.implied & moves.keys():
             stayed = self.model.objections({**self.stack, **moves, name: self.stack[name]}, ())
-            forced |= {name} & {other for each in stayed if each.is_certain for other in each.packages}
+            if any(each.is_certain and name in each.packages for each in stayed):
+                forced.add(name)
         return {name: moves[name] for name in in_order(moves.keys() - forced)}
 
     def in_range(self, package: str) -> int:

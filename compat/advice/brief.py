@@ -17,6 +17,7 @@ from compat.rows import facts, wording
 from compat.rows.facts import IMPORTS, Cell
 from compat.rows.wording import activities, joined, listed
 
+MORE = "Add --verbose for"  # starts a line that `details` makes needless
 _MOST_BREAKS = 3
 _CLOSE = 3  # releases, from a stack to a known break that is worth quoting
 
@@ -29,16 +30,17 @@ def brief(found: Answer, today: datetime.date) -> list[str]:
     clauses = list(_outcomes(found) if is_broken or found.row or found.predicted else _unknown(found))
     clauses += uncovered_clause(found.assessment)
     wheels = found.assessment.wheels
-    if (nccl := [fact.text for fact in wheels if fact.about == "nccl"]) and not is_broken and not found.row:
+    nccl = [fact.text for fact in wheels if fact.about == "nccl"]
+    if nccl and not is_broken and not found.row:
         clauses = nccl if found.parts.keys() <= {"distributed"} else [*nccl, *clauses]
-        wheels = [fact for fact in wheels if fact.about != "nccl"]
     label = f"likely {found.predicted}" if found.predicted else found.verdict.answer
     if found.predicted == "broken" and _working(found.with_outcome("good"), found.parts):
         label += " in part"
     lines = [f"{label}: {'; '.join(clauses)}"]
     if is_broken:
         lines += [*_breaks(found), *_fix(found)]
-    lines += [line for fact in wheels for line in _wheel_lines(fact, found)]
+    for fact in wheels:
+        lines += fact.advice if fact.text in clauses else _wheel_lines(fact, found)
     if "good" in (found.verdict.answer, found.predicted) and not found.tables.purpose.model:
         lines += families.about_llama(found.assessment.stack, found.assessment.model, found.parts)
     lines += _open_ends(found)
@@ -101,12 +103,12 @@ def _outcomes(found: Answer) -> Iterator[str]:
     if hopeless := [name for name in found.asked_ranges if any(name in each.when for each in found.breaks)]:
         yield f"no known release of {joined(name + found.question.ranges[name] for name in hopeless)} works here"
     if working := _working(good, found.parts):
-        is_other_model = not {*found.tables.purpose.family} - {"models/llama"} <= {*good}
-        yield (
-            "with Llama, " * is_other_model + _verb(working, "works", "work")
-            if broken
-            else f"{joined(working)} should work"
-        )
+        if not broken:
+            yield f"{joined(working)} should work"
+        elif {*found.tables.purpose.family} <= {"models/llama", *good}:
+            yield _verb(working, "works", "work")
+        else:
+            yield f"with Llama, {_verb(working, 'works', 'work')}"
     elif not broken:
         yield f"{joined(activities(good))} should work"
     causes = [(part, each.cause) for each in found.breaks for part in each.checks]
@@ -229,7 +231,7 @@ def _breaks(found: Answer) -> Iterator[str]:
     for number, line in enumerate(lines[:_MOST_BREAKS]):
         yield f"Also: {line}" if number or len(breaks) < len(found.breaks) else f"Why: {line}"
     if more := len(lines[_MOST_BREAKS:]):
-        yield f"Add --verbose for {wording.count(more, 'further break')}."
+        yield f"{MORE} {wording.count(more, 'further break')}."
 
 
 def _fix(found: Answer) -> Iterator[str]:
@@ -342,7 +344,7 @@ def _of_the_run(found: Answer, today: datetime.date) -> Iterator[str]:
     unsaid = {n: v for n, v in row["versions"].items() if not question.has(n) and n not in ("cuda", "nccl")}
     if row["lock"]:
         when = f" on {row['date']}" if "date" in row else ""
-        ranks = f" on {ranks} rank{'s' * (ranks != '1')}" if (ranks := wording.ranks(row)) else ""
+        ranks = f" on {ranks} {'rank' if ranks == '1' else 'ranks'}" if (ranks := wording.ranks(row)) else ""
         yield f"It ran{when}{ranks}" + (f", with {evidence.stack(unsaid)}." if unsaid else ".")
     if old := evidence.age(row, today):
         yield old
@@ -350,7 +352,7 @@ def _of_the_run(found: Answer, today: datetime.date) -> Iterator[str]:
         notes = [text for text in found.tables.caveats(row) if text not in wording.warnings(row)]
         yield from (f"Note: {text}" for text in notes[:1])
         if notes[1:]:
-            yield f"Add --verbose for {wording.count(len(notes) - 1, 'further note')}."
+            yield f"{MORE} {wording.count(len(notes) - 1, 'further note')}."
 
 
 def details(found: Answer, today: datetime.date) -> Iterator[str]:

@@ -1,9 +1,8 @@
 """The commands that an answer ends with."""
 
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
-from compat.advice.evidence import specs_of
 from compat.advice.question import Question
 from compat.advice.tables import Tables
 from compat.checks.catalog import selectors
@@ -38,11 +37,6 @@ def run_command(question: Question, tables: Tables, also: Sequence[str] = ()) ->
 
 def verify_command(question: Question, python: str) -> str:
     return f"compat verify --python {shlex.quote(python)}{_device(question)}"
-
-
-def try_command(moves: Mapping[str, str], file: str | None) -> str:
-    source = ["--from", file] if file else []
-    return shlex.join(["compat", "try", *source, *specs_of(moves)])
 
 
 def _device(question: Question) -> str:

@@ -63,10 +63,10 @@ def read_requirements(found: Assessment) -> Declared:
 def resolve(question: Question, packages: Collection[str], held: Collection[str]) -> Resolution:
     """Have uv resolve these packages. Those in `held` keep their pins, and the others move only if they must."""
     pins = {name: version for name, version in question.versions.items() if name not in PSEUDO}
-    lines = []
-    for name in packages:
-        extras = f"[{','.join(question.extras[name])}]" if question.extras.get(name) else ""
-        lines.append(name + extras + (f"=={pins[name]}" if name in held else question.ranges.get(name, "")))
+    lines = [
+        question.with_extras(name) + (f"=={pins[name]}" if name in held else question.ranges.get(name, ""))
+        for name in packages
+    ]
     # Building a package would run its code, so one that has no wheel is left out.
     unbuilt: set[str] = set()
     while True:

@@ -40,6 +40,11 @@ class Question:
     def versions(self) -> dict[str, str]:
         return {name: version for name, version in self.pins.items() if version != ABSENT}
 
+    def with_extras(self, package: str) -> str:
+        """Return the name as an installer must get it: "trl[vllm]"."""
+        extras = self.extras.get(package)
+        return f"{package}[{','.join(extras)}]" if extras else package
+
     def has(self, package: str) -> bool:
         return package in self.ranges or self.pins.get(package, ABSENT) != ABSENT
 

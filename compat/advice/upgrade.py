@@ -44,6 +44,12 @@ class Upgrade:
         return {change.package: change.after for change in self.changes if change.after}
 
     @property
+    def specs(self) -> list[str]:
+        """Return the moves as an installer must get them: ["trl[vllm]==1.1.0"]."""
+        names = in_order(self.moves.keys() - {*PSEUDO})
+        return [f"{self.after.question.with_extras(name)}=={self.moves[name]}" for name in names]
+
+    @property
     def row(self) -> Row | None:
         """Return a good run of the stack after the move. Without one, the plan is a prediction."""
         return self.after.row if self.after.verdict.answer == "good" else None
@@ -53,6 +59,7 @@ class Upgrade:
         stacks = [self.before.stack, self.after.assessment.stack]
         if "torch" in self.moves or "cuda" in self.moves:
             yield from raised_needs(*stacks)
+        yield from (f"{fact.text}." for fact in self.after.assessment.wheels if fact.holds is None)
         if not row:
             return
         if facts.imports_only(row):

@@ -7,7 +7,7 @@ from dataclasses import asdict
 
 from compat.advice import evidence
 from compat.advice.answer import Answer, answer
-from compat.advice.brief import brief, details
+from compat.advice.brief import MORE, brief, details
 from compat.advice.commands import run_command, verify_command
 from compat.advice.question import ask
 from compat.cli.consulting import add_options, read_listing, read_tables
@@ -41,7 +41,9 @@ def execute(args: argparse.Namespace) -> Exit:
         command = run_command(question, tables, [name for each in found.breaks for name in each.when])
     lines = [*brief(found, today), *(listing.notes if listing else ())]
     closing = command and f"To test it: {command}"
-    more = list(details(found, today)) if args.json or args.verbose else []
+    more = []
+    if args.json or args.verbose:
+        lines, more = [line for line in lines if not line.startswith(MORE)], list(details(found, today))
     if args.json:
         emit_json(
             _document(found) | {"command": command, "reasons": [*lines, *filter(None, [closing]), *more]}

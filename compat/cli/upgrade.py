@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable, Iterator
 
 from compat.advice import evidence, package_index
 from compat.advice.brief import basis, doubt, uncovered_clause
-from compat.advice.commands import run_command, try_command
+from compat.advice.commands import run_command
 from compat.advice.question import ask
 from compat.advice.tables import Tables
 from compat.advice.upgrade import Planner, Upgrade
@@ -80,9 +80,7 @@ def execute(args: argparse.Namespace) -> Exit:
         if not resolved and not plan:
             return refuse([*careful.obstacles(), f"uv says: {complaint}"])
         if not resolved and _resolves_now(upgrade, {*declared, *tables.declared}):
-            return refuse(
-                [f"The table's plan is {' '.join(evidence.specs_of(upgrade.moves))}, but: {complaint}"]
-            )
+            return refuse([f"The table's plan is {' '.join(upgrade.specs)}, but: {complaint}"])
         upgrade = resolved or upgrade
         warnings += (
             [] if resolved else [f"uv could not confirm this plan, nor your present pins: {complaint}"]
@@ -158,9 +156,8 @@ def _report(
     tables, row = upgrade.after.tables, upgrade.row
     bare = [name for name, wanted in ask(args.specs).ranges.items() if not wanted]
     lines = [*_lines(upgrade, unread, bare), *(f"Warning: {text}" for text in warnings), *notes]
-    packages = {name: version for name, version in upgrade.moves.items() if name not in PSEUDO}
-    file = str(args.file) if args.file and str(args.file) != "-" else None
-    command = try_command(packages, file) if packages else None
+    source = ["--from", str(args.file)] if args.file and str(args.file) != "-" else []
+    command = shlex.join(["compat", "try", *source, *upgrade.specs]) if upgrade.specs else None
     closing = command and f"To prove it on your own lock: {command}"
     details = list(evidence.describe(row, tables)) if row else []
     if row and (args.json or args.verbose):
@@ -192,7 +189,9 @@ def _lines(upgrade: Upgrade, unread: Collection[str], bare: Collection[str]) -> 
     elif doubted := after.with_outcome("unknown"):
         outlook = f"No break is known there, but {doubt(after, doubted, is_all=False)}"
     else:
-        outlook = "That is likely to work" + " on CPU; no GPU has run it" * upgrade.after.is_other_hardware
+        outlook = "That is likely to work"
+        if upgrade.after.is_other_hardware:
+            outlook += " on CPU; no GPU has run it"
     yield f"{size}. {'; '.join([outlook, *uncovered_clause(after)])}."
     told = upgrade.changes if len(upgrade.changes) <= 6 else upgrade.changes[:5]
     for change in told:
@@ -214,8 +213,7 @@ def _lines(upgrade: Upgrade, unread: Collection[str], bare: Collection[str]) -> 
 def _document(upgrade: Upgrade) -> dict[str, object]:
     """A prediction has no row, so its `target` has no id or lock."""
     tables, question, row = upgrade.after.tables, upgrade.after.question, upgrade.row
-    packages = {name: version for name, version in upgrade.moves.items() if name not in PSEUDO}
-    install = shlex.join(["pip", "install", *evidence.specs_of(packages)])
+    install = shlex.join(["pip", "install", *upgrade.specs])
     versions = {name: version for name, version in question.versions.items() if name in tables.named}
     adds_nothing = row and not any(map(question.lacks, row["versions"]))
     return {

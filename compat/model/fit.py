@@ -123,9 +123,8 @@ class Fitter:
             takes_several = all(seen.failure.ranks > 1 for seen in of_part)
             passed = self._observed.passed_on_several_ranks if takes_several else self._observed.passed
             failed, cleared = union(1 << seen.stack for seen in of_part), passed[part]
-            if facts.is_about_a_family(
-                part
-            ):  # it reports all of its faults, so a run without this one clears it
+            # A family reports all of its faults, so a run without this one clears it.
+            if facts.is_about_a_family(part):
                 cleared |= (
                     union(1 << n for n, other in self._observed.failures if other.part == part) & ~failed
                 )

@@ -83,8 +83,8 @@ def letters_of(found: Sequence[Layer]) -> list[str]:
     """Return one grid for all parts: "b" where any is broken, "g" where all that run are good, and "." elsewhere."""
     return [
         "".join(
-            next((each for each in "b.g" if each in "".join(spot).lower()), ".")
-            for spot in zip(*lines, strict=True)
+            next((each for each in "b.g" if each in "".join(letters).lower()), ".")
+            for letters in zip(*lines, strict=True)
         )
         for lines in zip(*(layer["grid"] for layer in found), strict=True)
     ]

@@ -69,8 +69,8 @@ class Observations:
         found: set[str] = set()
         for number, failure in self.failures:
             row = self.rows[number]
-            twins = members(alike[frozenset(row["versions"].items())] & self.passed[failure.part])
-            if passed := [self._pins(self.rows[twin]) for twin in twins]:
+            passes = members(alike[frozenset(row["versions"].items())] & self.passed[failure.part])
+            if passed := [self._pins(self.rows[other]) for other in passes]:
                 for name, version in self._pins(row).items():
                     if all(version != pins.get(name) for pins in passed):
                         found.add(name)

@@ -247,3 +247,25 @@ def test_no_fix_for_a_known_break_leads_into_another():
             assert after.breaks == [], (pins, fix)
             fixed += 1
     assert fixed > len(RANGES) / 2
+
+
+def test_the_commands_of_an_upgrade_keep_the_extra_that_was_asked_for(compat):
+    answer = compat("upgrade", "trl[vllm]", have="torch==2.8.0 transformers==4.56.2 trl==0.21.0 peft==0.17.1")
+    spec = f"'trl[vllm]=={moves(answer)['trl']}'"
+    assert spec in answer["command"] and spec in answer["install"]
+
+
+def test_upgrade_says_that_it_does_not_know_a_card(compat):
+    answer = compat("upgrade", "trl", "--on", "H1000", have="torch==2.8.0 transformers==4.56.2 trl==0.23.0")
+    assert any("does not know the card H1000" in warning for warning in answer["warnings"])
+
+
+def test_an_unknown_nccl_comes_with_the_command_that_restores_torchs_own(compat):
+    reasons = compat("check", "torch==2.8.0", "nccl==2.99.0")["reasons"]
+    assert reasons[1].endswith("pip install --force-reinstall nvidia-nccl-cu12==2.27.3")
+
+
+def test_the_full_answer_does_not_ask_for_verbose(compat):
+    answer = compat("check", "torch==2.2.2 transformers==5.3.0 peft==0.14.0 trl==0.12.2 lm-eval==0.4.8")
+    assert len(answer["breaks"]) > 4
+    assert not any("--verbose" in line for line in answer["reasons"])
