@@ -6,6 +6,7 @@ from functools import cache
 from itertools import groupby
 
 from compat.checks.catalog import specs
+from compat.model.errors import failures, message_of
 from compat.model.fit import fit
 from compat.model.maps import map_of
 from compat.model.predict import Model
@@ -65,13 +66,13 @@ def _reproduce(found: Range, row: Row, pins: PinReader) -> str:
     locked = facts.versions_of(row, found["when"], pins)
     axes |= {name: version for name, version in locked.items() if name not in axes and version != ABSENT}
     command = ["compat", "run", "--stack", " ".join([f"{name}=={axes[name]}" for name in in_order(axes)])]
-    failed = [facts.Cell.of(result).name for result in facts.with_outcome(row, "fail")]
-    for part in [part for part in failed if part in found["checks"]][:1]:
-        command += ["--checks", part, "--ranks", str(found["ranks"])]
+    parts = [each.part for each in failures(row) if message_of(each.reason) == found["reason"]]
+    if parts and found["checks"]:
+        command += ["--checks", parts[0], "--ranks", str(found["ranks"])]
     if row["device"] == "cuda":
         command += ["--device", "cuda"]
-    if row.get("as_of", "release") != "release":
-        command += ["--as-of", row["as_of"]]
+    if (as_of := row.get("as_of", "release")) != "release":
+        command += ["--as-of", row["date"] if as_of == "latest" else as_of]
     return shlex.join(command)
 
 
