@@ -19,7 +19,7 @@ from compat.planning.stack import Stack
 
 # The caller's Python, installer and launcher settings would change a check, or carry credentials into it.
 _WITHHELD = re.compile(
-    r"PYTHON\w*|PIP_\w+|UV_\w+|VIRTUAL_ENV\w*|COMPAT_(TRACE|TRACE_PROJECT|STACKS|EVENTS|SHARES_FILES)|TORCHELASTIC_\w+"
+    r"PYTHON\w*|PIP_\w+|UV_\w+|VIRTUAL_ENV\w*|COMPAT_(TRACE|STACKS|EVENTS|SHARES_FILES)|TORCHELASTIC_\w+"
     r"|(LOCAL_|GROUP_|ROLE_)?(RANK|WORLD_SIZE)|MASTER_(ADDR|PORT)"
 )
 

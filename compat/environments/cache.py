@@ -13,7 +13,7 @@ AREAS = (
     "pip",
     "bytecode",  # for each wheel, shared by the venvs that hold it
     "manifests",  # for each wheel, the names that it provides
-    "digests",  # of the large files that users' checks read
+    "digests",  # left by earlier releases
     "wheels",  # downloaded files, for images and for runs with no network
     "index",  # package listings
     "resolved",  # locks, by what was asked

@@ -15,10 +15,6 @@ STARTUP = "top:.pth"  # files that Python runs by itself, so every process touch
 # Lines of a trace file that are not questions.
 ENDED = "!ended"
 BLIND = "!blind"  # followed by what could not be followed
-PROJECT = (
-    "!project "  # followed by one use of a file outside the environment, as `tracing.project_watch` writes it
-)
-PROJECT_BLIND = "!project-blind "  # followed by what may have used such files unseen
 
 
 def dist(name: str) -> str:

@@ -124,8 +124,7 @@ class Supervisor:
         program = os.path.join(self._order["cwd"], program) if "/" in program else program
         if not spawn_watch.starts_traced(program, words, variables, self._order["path"][0]):
             with open(os.path.join(variables["COMPAT_TRACE"], "command"), "w") as file:
-                for mark in (f"{probes.BLIND} ", probes.PROJECT_BLIND):
-                    file.write(f"{mark}the command is not the environment's Python\n")
+                file.write(f"{probes.BLIND} the command is not the environment's Python\n")
 
     def _watch(self, pid: int) -> str | None:
         """Until the check ends, or until there is a reason to stop it."""

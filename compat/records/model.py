@@ -101,12 +101,12 @@ class Measurements:
 class ProjectState:
     """Digests of what a user's check depended on outside its stack. Its result holds while they stay the same."""
 
-    inputs: str  # the files that it declares
+    inputs: str  # the files that it depends on
     variables: str  # those that its `pass-env` matches
-    trace: str | None = None  # names the list of files that it really used; None if that is not known
-    contents: str | None = None  # of those that it read
-    listings: str | None = None  # of the folders that it listed, and of whether the files it looked for exist
-    is_complete: bool = False  # False if it may have used others too, as under a shell or before a crash
+    trace: str | None = None  # these three are in older records only, from when a project's files were traced
+    contents: str | None = None
+    listings: str | None = None
+    is_complete: bool = False  # False if one of the files was touched during the run
 
 
 @dataclass(frozen=True)

@@ -160,17 +160,13 @@ class Attempts:
         check, output = job.task.check, finished.output
         drafts = self._recorder.drafts(locked.record, job, finished, contents)
         if check.is_own:
-            lines, tests = output.project_lines, None
+            tests = None
             seen = contents.packages(output.opened) if copy and contents else ()
-            if copy and check.code:
-                # The result holds for as long as the originals of the files that it used stay the same.
-                lines = check.code.with_originals(lines, copy)
+            if copy:
                 named = partial(self._recorder.line, redact=finished.redact)
                 folders = [finished.work / "events", copy]
                 tests = await asyncio.to_thread(junit.read_tests, folders, output.started, output.log, named)
-            state = await asyncio.to_thread(
-                self._project.after_job, check, lines, output.started, bool(output.trace)
-            )
+            state = await asyncio.to_thread(self._project.after_job, check)
             drafts = [replace(draft, project=state, tests=tests, seen=seen) for draft in drafts]
         unclear = [
             draft
@@ -189,7 +185,7 @@ class Attempts:
         name: list[object] = [[(astuple(key), [run.id for run in self._evidence.runs(key)]) for key in keys]]
         if check.is_own:
             name += [
-                astuple(self._project.declared(check)),
+                astuple(self._project.state(check)),
                 (check.inputs is None or check.code) and self._run_id,
             ]
         if side:

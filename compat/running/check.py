@@ -1,7 +1,9 @@
 """A check, built in or the user's own, and one start of it."""
 
+import os
 from collections.abc import Collection
 from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import NamedTuple
 
@@ -100,6 +102,12 @@ class Check:
     @property
     def is_own(self) -> bool:
         return self.folder is not None
+
+    @property
+    def passed_variables(self) -> dict[str, str]:
+        """The caller's variables that its `pass-env` matches."""
+        names = (name for name in os.environ if any(fnmatchcase(name, each) for each in self.pass_env))
+        return {name: os.environ[name] for name in sorted(names)}
 
     def slot(self, part: str | None, ranks: int = 1, nodes: int = 1, *, is_rehearsal: bool = False) -> Slot:
         """No limit enters the version, so a longer one voids no pass."""

@@ -175,12 +175,13 @@ class Controls:
 def _after_control(failure: CheckRecord, ending: CheckRecord, control: LockedStack) -> CheckRecord:
     if ending.outcome == "pass":
         return failure
+    advice = "so look at the machine"
+    if failure.key.slot.is_own:
+        advice += ", and at files outside the check's inputs"
     if control.lock.name == failure.key.lock:
-        return _as_error(failure, "it had passed here with the same lock and code, so look at the machine")
+        return _as_error(failure, f"it had passed here with the same lock and code, {advice}")
     how = "too" if ending.cause == failure.cause else f"with {ending.cause or 'another error'}"
-    return _as_error(
-        failure, f"a stack that had passed here now fails {how} ({control.stack.id}), so look at the machine"
-    )
+    return _as_error(failure, f"a stack that had passed here now fails {how} ({control.stack.id}), {advice}")
 
 
 def _as_error(failure: CheckRecord, why: str) -> CheckRecord:

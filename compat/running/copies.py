@@ -4,7 +4,7 @@ import os
 import re
 import shutil
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,7 +15,7 @@ from compat.flocks import locked
 _MOST_ENTRIES = 50_000
 _MOST_BYTES = 10**9
 _LEVELS_AROUND = 2
-_ALWAYS_LINKED = (".git", "node_modules")
+_OF_TOOLS = (".git", "node_modules", "__pycache__")
 _LARGEST_TEXT = 200_000  # bytes
 # As in ../data, root / "data" and join("..", "data").
 _NEIGHBOUR = re.compile(r"""(?:\.\./|/ *["']|\.\.["'], *["'])(\.?\w[\w.-]*)""")
@@ -47,12 +47,6 @@ class ProjectCode:
         """List the folders into which the links in a copy of `folder` may lead."""
         old = self.checkout and self.checkout / folder.relative_to(self.top)
         return [each for each in (folder, old) if each and each.exists()]
-
-    def with_originals(self, lines: Iterable[str], copy: Path) -> tuple[str, ...]:
-        """Rewrite the paths of a copy, and of its neighbours, to those of the working tree."""
-        around = list(zip([copy, *copy.parents], [self.top, *self.top.parents], strict=False))
-        outermost, original = around[: _LEVELS_AROUND + 1][-1]
-        return tuple(line.replace(str(outermost), str(original).rstrip("/")) for line in lines)
 
     def _copy(self, scratch: Path, folder: Path, cache: Path) -> Path:
         """Copy the project, and the neighbours that it names, so that a path such as ../data still works."""
@@ -90,7 +84,7 @@ class ProjectCode:
                 target.symlink_to(source)
             elif source.is_file():
                 files.append((source.stat().st_size, source, target))
-            elif not (own.is_relative_to(target) or _is_copied(source, cache)):
+            elif not (own.is_relative_to(target) or is_project_folder(source, cache)):
                 target.symlink_to(source)
             elif own.is_relative_to(target) or entries < _MOST_ENTRIES:
                 target.mkdir()
@@ -124,13 +118,11 @@ class ProjectCode:
         return meant
 
 
-def _is_copied(folder: Path, cache: Path) -> bool:
-    """Tell the project's folders from environments and from compat's own."""
-    is_output = all((folder / name).is_dir() for name in ("records", "locks"))
-    is_environment = (folder / "pyvenv.cfg").exists() or (folder / "conda-meta").exists()
-    return folder.is_dir() and not (
-        folder.name in _ALWAYS_LINKED or folder == cache or is_output or is_environment
-    )
+def is_project_folder(folder: Path, *ours: Path) -> bool:
+    """Tell the project's folders from environments, from those of tools, and from compat's own."""
+    is_output = all(os.path.isdir(folder / name) for name in ("records", "locks"))
+    is_environment = any(os.path.exists(folder / name) for name in ("pyvenv.cfg", "conda-meta"))
+    return folder.is_dir() and not (folder.name in _OF_TOOLS or folder in ours or is_output or is_environment)
 
 
 def working_tree(folder: Path) -> ProjectCode:

@@ -20,7 +20,6 @@ from compat.machine.preflight import Need
 from compat.planning.matrix import SET_BY_COMPAT
 from compat.records.model import Device
 from compat.running.check import Task
-from compat.running.project import passed_variables
 from compat.running.usage.sources import type_checker
 from compat.running.workload import Workload
 
@@ -134,7 +133,7 @@ def _command(job: Job, folder: Path, placement: Placement) -> list[str]:
 def _variables(job: Job, work: Path, placement: Placement) -> dict[str, str]:
     check = job.task.check
     passed = {
-        name: value for name, value in passed_variables(check).items() if not SET_BY_COMPAT.fullmatch(name)
+        name: value for name, value in check.passed_variables.items() if not SET_BY_COMPAT.fullmatch(name)
     }
     own = passed | dict(check.env)
     variables = {"PYTHONFAULTHANDLER": "1", "PYTHONUNBUFFERED": "1", **job.settings}
@@ -155,7 +154,6 @@ def _variables(job: Job, work: Path, placement: Placement) -> dict[str, str]:
     if check.uses_workload or not check.is_own:
         variables["COMPAT_WORKLOAD"] = job.workload.to_json()
     if check.is_own:
-        variables |= {"COMPAT_TRACE_PROJECT": str(check.folder)} if job.traced else {}
         variables |= {"COMPAT_MODEL": str(job.workload.model_folder)} if check.uses_workload else {}
         return variables
     variables |= {"OMP_NUM_THREADS": "1", "PYTHONHASHSEED": "0"}

@@ -44,8 +44,7 @@ class JobOutput:
     cpu_wait: float | None = None
     silent_seconds: float = 0  # from the last output or event to the end
     own_log: str = ""  # without what followed compat's signals
-    project_lines: tuple[str, ...] = ()  # what a user's check was seen to use outside its environment
-    opened: tuple[str, ...] = ()  # and the probes for the code that it was seen to load from it
+    opened: tuple[str, ...] = ()  # probes for the code that a user's check loaded, even without a whole trace
     started: float = 0  # as time.time() gives it
     suspended_seconds: float = 0
 
@@ -73,6 +72,7 @@ def read_job_output(
         log.rsplit(STOP_MARK, 1)[0] if each.get("stopped_for") else log
         for log, each in zip(logs, seen, strict=True)
     )
+    trace, is_whole = _read_traces(trace_folder(work))
     return JobOutput(
         exit_code=first("exit_code") or 0,
         seconds=max(each["seconds"] for each in seen),
@@ -89,34 +89,24 @@ def read_job_output(
         stacks="".join(f"\n[compat] the stack of {name}:\n{stack}" for name, stack in ranks_first),
         stuck_ranks=_stuck(stacks, nodes * ranks, own_log),
         report=read_report(work / "events", parts),
-        trace=None if first("stopped_for") else _read_trace(trace_folder(work)),
+        trace=tuple(trace) if trace and is_whole and not first("stopped_for") else None,
         cpu_wait=max((each["cpu_wait"] for each in seen if each.get("cpu_wait") is not None), default=None),
         silent_seconds=min(each.get("silent_seconds", 0) for each in seen),
         own_log=own_log,
-        project_lines=_read_marked(trace_folder(work), probes.PROJECT, probes.PROJECT_BLIND)
-        if is_own
-        else (),
-        opened=_read_marked(trace_folder(work), "top:") if is_own else (),
+        opened=tuple(probe for probe in trace if probe.startswith("top:")),
         started=min((node_folder(work, node) / "order.json").stat().st_mtime for node in range(nodes)),
         suspended_seconds=max(each.get("suspended_seconds", 0) for each in seen),
     )
 
 
-def _read_trace(folder: Path) -> tuple[str, ...] | None:
-    """Join the trace files of a job's processes. Return None unless each process was followed to its end."""
-    found: set[str] = set()
+def _read_traces(folder: Path) -> tuple[list[str], bool]:
+    """Join the trace files of a job's processes, and tell whether each process was followed to its end."""
+    found, is_whole = set[str](), True
     for path in folder.glob("*"):
-        lines = set(path.read_text("utf-8", errors="replace").splitlines() if path.is_file() else ())
-        if probes.ENDED not in lines or any(line.startswith(probes.BLIND) for line in lines):
-            return None
-        found |= lines
-    return tuple(sorted(line for line in found if not line.startswith("!"))) or None
-
-
-def _read_marked(folder: Path, *marks: str) -> tuple[str, ...]:
-    """Give the lines that start with one of these marks, even if the trace is not whole."""
-    texts = (path.read_text("utf-8", errors="replace") for path in folder.glob("*") if path.is_file())
-    return tuple({line for text in texts for line in text.splitlines() if line.startswith(marks)})
+        lines = path.read_text("utf-8", errors="replace").splitlines() if path.is_file() else []
+        is_whole &= probes.ENDED in lines and not any(line.startswith(probes.BLIND) for line in lines)
+        found.update(line for line in lines if not line.startswith("!"))
+    return sorted(found), is_whole
 
 
 def _missing_program(log: str, exit_code: int | None) -> str | None:

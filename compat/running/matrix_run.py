@@ -98,9 +98,7 @@ class MatrixRun:
                 spared = {each.stack.id for each in tested}.union(
                     stack.id for stack in self.announced
                 ) - unreached
-                withdraw_stale(
-                    self.store, self.packages.matrix, run.hardware, run.checklist.checks, run.project, spared
-                )
+                withdraw_stale(self.store, self.packages.matrix, run.checklist.checks, run.project, spared)
             tested = [_refreshed(each, engine) for each in tested]
             if self.push_to:
                 from compat.running.pushing import push_good

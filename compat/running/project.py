@@ -1,93 +1,139 @@
 """What a user's check depends on outside its stack: files of the project, and variables."""
 
 import os
-from collections.abc import Sequence
-from fnmatch import fnmatchcase
-from functools import cache, partial
+import re
+import subprocess
+import tempfile
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from functools import cache, cached_property
 from pathlib import Path
 
-from compat import clock
-from compat.digest import digest, tree_digest
-from compat.environments import project_files
-from compat.harness import probes
+from compat import clock, processes
+from compat.digest import digest, file_sha256
 from compat.records.model import ProjectState
-from compat.records.store import Store
 from compat.running.check import Check
+from compat.running.copies import is_project_folder, working_tree
 
-
-def passed_variables(check: Check) -> dict[str, str]:
-    """The caller's variables that the check's `pass-env` matches."""
-    return {
-        name: value
-        for name, value in sorted(os.environ.items())
-        if any(fnmatchcase(name, pattern) for pattern in check.pass_env)
-    }
+_LARGEST_HASHED = 20_000_000  # bytes. Weights that nobody listed are known by their size and times
+_SCRIPTS = (".py", ".sh")
 
 
 class Project:
-    """To judge earlier results, each file is looked at once in a run."""
+    """Takes the state of each check's files once in a run, and compares records with that."""
 
-    def __init__(self, folder: Path, store: Store, cache_root: Path) -> None:
+    def __init__(self, matrix_file: Path, out: Path, cache_root: Path) -> None:
         self.first_seen = clock.now()  # later results know the files better than this does
-        self._folder = folder
-        self._store = store
-        self._ignored = (store.folder.resolve(), cache_root)
-        self._inputs = cache(self._digest_inputs)
-        self._files = cache(self._digest_trace)
+        self._folder = matrix_file.parent.resolve()
+        # What the matrix says of a check is in the key of its records, so a new stack voids no result.
+        self._matrix_file = self._folder / matrix_file.name
+        self._has_own_files = cache(lambda path: is_project_folder(path, cache_root, out.resolve()))
+        self._taken: dict[str, tuple[ProjectState, str]] = {}
 
-    def declared(self, check: Check) -> ProjectState:
-        """What is known without running the check."""
-        return ProjectState(self._inputs(check), digest(passed_variables(check)))
+    def state(self, check: Check) -> ProjectState:
+        """Return the digests of the check's files and variables, as this run first found them."""
+        if check.name not in self._taken:
+            files = self._inputs(check)
+            stamps = _stamps(files)
+            contents = {
+                os.path.relpath(file, self._folder): _content(file, is_listed=bool(check.inputs))
+                for file in files
+            }
+            self._taken[check.name] = ProjectState(digest(contents), digest(check.passed_variables)), stamps
+        return self._taken[check.name][0]
 
-    def after_job(
-        self, check: Check, lines: Sequence[str], started: float, is_followed: bool
-    ) -> ProjectState:
-        """`lines` are what the job's trace says of the project. `is_followed`: every process was traced to its end."""
-        declared = self.declared(check)
-        seen = [line for line in lines if not line.startswith(probes.PROJECT_BLIND)]
-        used = project_files.used(seen, self._folder, ignored=self._ignored, since=started)
-        if used is None:
-            return declared
-        trace = self._store.add_trace(used)
-        is_complete = is_followed and len(seen) == len(lines)
-        return ProjectState(
-            declared.inputs, declared.variables, trace, *self._digest_trace(trace), is_complete
-        )
+    def after_job(self, check: Check) -> ProjectState:
+        """Return the state for a job's records. If a file was touched meanwhile, they hold for this run only."""
+        state, stamps = self._taken[check.name]
+        return replace(state, is_complete=stamps == _stamps(self._inputs(check)))
 
-    def has_other_inputs(self, check: Check, then: ProjectState) -> bool:
-        return then.inputs != self._inputs(check)
+    def _inputs(self, check: Check) -> set[Path]:
+        if not check.inputs:
+            return self._unignored()
+        command = " ".join(check.command)
+        words = {*check.command, *re.split(r"[\s=;&|]+", command)}
+        files = {self._folder / word for word in words if os.path.isfile(self._folder / word)}
+        for name in check.inputs:
+            is_plain = os.path.exists(self._folder / name)
+            for path in [self._folder / name] if is_plain else self._folder.glob(name):
+                files.update(self._walk(path, os.listdir, set()))
+        return self._with_named_scripts(files, command)
 
-    def has_other_contents(self, then: ProjectState) -> bool:
-        """In a file that the check is known to have read."""
-        return then.trace is not None and self._files(then.trace)[0] != then.contents
+    def _with_named_scripts(self, files: set[Path], command: str) -> set[Path]:
+        """Add the project's modules and scripts that these mention, so that an unlisted `import helper` counts."""
+        found, unread, text = set(files), list(files), command
+        while True:
+            for word in {*re.findall(r"\w+", text), *re.findall(r"[\w-]+", text)}:
+                named = self._scripts.get(word, set()) - found
+                found |= named
+                unread += named
+            if not unread:
+                return found
+            file, text = unread.pop(), ""
+            with suppress(OSError):
+                if file.suffix in _SCRIPTS or (not file.suffix and os.access(file, os.X_OK)):
+                    text = file.read_text("utf-8", errors="replace")
 
-    def has_other_files(self, then: ProjectState) -> bool:
-        """Also where one was added to a folder that the check listed, or under a name that it looked for."""
-        return then.trace is not None and self._files(then.trace) != (then.contents, then.listings)
+    @cached_property
+    def _scripts(self) -> dict[str, set[Path]]:
+        """The project's modules and scripts, by the name that imports or runs them."""
+        found = defaultdict(set)
+        for file in self._unignored():
+            if file.suffix in _SCRIPTS:
+                found[file.parent.name if file.stem in ("__init__", "__main__") else file.stem].add(file)
+        return found
 
-    def seems_unchanged(self, check: Check, then: ProjectState) -> bool:
-        """It surely is, if `then` is complete."""
-        now = self.declared(check)
-        return (then.inputs, then.variables) == (now.inputs, now.variables) and not self.has_other_files(then)
+    def _unignored(self) -> set[Path]:
+        files = set(self._walk(working_tree(self._folder).top, _git_files, set()))
+        if self._matrix_file not in files:  # the repository around the project may ignore all of it
+            files.update(self._walk(self._folder, _git_files, set()))
+        return files - {self._matrix_file}
 
-    def _digest_trace(self, name: str) -> tuple[str, str]:
-        """Of the files that were read, and of the rest. A list that was lost matches nothing."""
-        used = self._store.trace(name)
-        if used is None:
-            return "", ""
-        read = [entry for entry in used if entry.startswith("read:")]
-        rest = [entry for entry in used if not entry.startswith("read:")]
-        state = partial(project_files.state, folder=self._folder, ignored=self._ignored)
-        return state(read), state(rest)
+    def _walk(self, path: Path, listing: Callable[[Path], list[str]], seen: set[Path]) -> Iterator[Path]:
+        """Yield the files below a path, through links and submodules, but none of compat's or of an environment."""
+        if os.path.isfile(path):
+            yield path
+        elif os.path.isdir(path) and os.access(path, os.R_OK) and path.resolve() not in seen:
+            seen.add(path.resolve())
+            for name in map(Path, sorted(listing(path))):
+                folders = [path / each for each in (name, *name.parents[:-1])]
+                if all(map(self._has_own_files, filter(os.path.isdir, folders))):
+                    yield from self._walk(path / name, listing, seen)
 
-    def _digest_inputs(self, check: Check) -> str:
-        folder = self._folder
-        paths = {
-            path
-            for name in check.inputs or ()
-            for path in ([folder / name] if (folder / name).exists() else folder.glob(name))
-        }
-        # A script that the command names is an input, listed or not.
-        scripts = (folder / word for word in check.command if word.endswith((".py", ".sh")))
-        paths |= {path for path in scripts if os.path.isfile(path)}
-        return digest({os.path.relpath(path, folder): tree_digest(path) for path in paths if path.exists()})
+
+def _git_files(folder: Path) -> list[str]:
+    """List the files that git tracks or does not ignore. Where git cannot say, list the whole folder."""
+    variables = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
+
+    def git(*arguments: str) -> str:
+        processes.echo(["git", *arguments])
+        done = subprocess.run(["git", *arguments], cwd=folder, env=variables, capture_output=True, check=True)
+        return os.fsdecode(done.stdout)
+
+    with suppress(OSError, subprocess.CalledProcessError), tempfile.TemporaryDirectory() as empty:
+        where = []
+        if not (folder / ".git").exists():  # git reads a .gitignore only for some repository
+            git("init", "--bare", "--template=", empty)
+            where = [f"--git-dir={empty}", "--work-tree=."]
+        return git(*where, "ls-files", "-z", "--cached", "--others", "--exclude-standard").split("\0")[:-1]
+    return os.listdir(folder)
+
+
+def _content(file: Path, *, is_listed: bool) -> object:
+    with suppress(OSError):
+        status = file.stat()
+        if is_listed or status.st_size <= _LARGEST_HASHED:
+            return file_sha256(file), bool(status.st_mode & 0o100)
+    return _stamps([file])
+
+
+def _stamps(files: Iterable[Path]) -> str:
+    """Digest the sizes and times of files. No program can set a ctime back, so an edit that was undone shows too."""
+    stamps = {}
+    for file in files:
+        with suppress(OSError):
+            status = file.stat()
+            stamps[str(file)] = status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    return digest(stamps)

@@ -134,7 +134,7 @@ def _assemble(
     checklist = Checklist(matrix, workload, machine.hardware.device, executor.cannot_run, comparison)
     places = {"cache": cache.root, "out": store.folder.resolve(), "matrix": matrix.folder}
     recorder = Recorder(store, places, packages.index.settings.addresses, machine.processor)
-    project = Project(matrix.folder, store, cache.root)
+    project = Project(matrix.folder / matrix.path.name, store.folder, cache.root)
     settled = Settled(store.evidence, checklist.checks, project, policy, comparison)
     environments = Environments(runner, manifests, progress)
     programs = install_programs(cache.area("programs"))

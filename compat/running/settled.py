@@ -104,9 +104,10 @@ class Settled:
             return True
         if self._limits_would_decide(record, check):
             return False
-        return not check.is_own or bool(
-            record.project and self._project.seems_unchanged(check, record.project)
-        )
+        if not check.is_own:
+            return True
+        then, now = record.project, self._project.state(check)
+        return then is not None and (then.inputs, then.variables) == (now.inputs, now.variables)
 
     def superseded_by(self, draft: CheckRecord) -> tuple[str, ...]:
         """The earlier records of its key that stop counting once this one is stored."""
@@ -125,7 +126,7 @@ class Settled:
             return False
         if check.inputs is None or not (then and then.is_complete):
             return True
-        return self._project.has_other_inputs(check, then) or self._project.has_other_contents(then)
+        return then.inputs != self._project.state(check).inputs
 
     def _is_new(self, record: CheckRecord) -> bool:
         return record.id in self._made_ids

@@ -8,7 +8,7 @@ from collections.abc import Collection, Mapping
 
 from compat import clock
 from compat.planning.matrix import Matrix
-from compat.records.model import CheckRecord, Hardware
+from compat.records.model import CheckRecord
 from compat.records.store import Store
 from compat.running.check import Check
 from compat.running.project import Project
@@ -20,7 +20,6 @@ _REASON_IF_COMPARED = "the base or the project has changed since this stack was 
 def withdraw_stale(
     store: Store,
     matrix: Matrix,
-    hardware: Hardware,
     checks: Mapping[str, Check],
     project: Project,
     spared: Collection[str],
@@ -34,9 +33,10 @@ def withdraw_stale(
             return is_other and record.outcome != "error" and record.time <= project.first_seen
         if record.outcome == "error" or not record.project or record.time > project.first_seen:
             return False
-        # Other hardware is another machine, which may have files that this one lacks.
-        is_edited = record.key.hardware == hardware and project.has_other_files(record.project)
-        return is_edited or project.has_other_inputs(checks[slot.check], record.project)
+        return (
+            not record.project.is_complete
+            or record.project.inputs != project.state(checks[slot.check]).inputs
+        )
 
     watched = {name for name, check in checks.items() if check.is_own or check.against}
     unreached = [records for name, records in store.stacks.items() if watched and name not in spared]

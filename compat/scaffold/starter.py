@@ -31,7 +31,7 @@ TAIL = """\
 # [[check]]
 # name = "our-training"
 # command = ["python", "train.py"]
-# inputs = ["train.py"]
+# inputs = []   # its results last until a file changes that git does not ignore
 """
 
 

@@ -58,7 +58,7 @@ def test_a_failure_that_the_control_shares_is_the_machines(project):
     [
         ({"inputs": None}, ()),
         ({}, ("--retest",)),
-        ({"command": ["sh", "-c", "python trains.py; exit $?"]}, ()),
+        ({"command": ["sh", "-c", "python trains.py; exit $?"], "inputs": None}, ()),
     ],
 )
 def test_a_machine_that_stays_faulty_does_not_use_up_the_controls(project, keys, options):

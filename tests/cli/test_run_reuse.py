@@ -77,8 +77,8 @@ def test_a_reused_pass_lapses_when_a_twin_fails(project):
     ]
     project.compat("run", "--no-reuse", "--only", f"bystander=={reused[0]}", expect=1)  # the control passes
     assert project.statuses("bystander")[reused[1]] == "untested"
-    project.compat("run")  # the crash left its files unknown, so that stack runs again too
-    assert set(project.statuses("bystander").values()) == {"good"}
+    project.compat("run")
+    assert project.statuses("bystander")[reused[1]] == "good"
 
 
 def test_twins_are_run_when_the_rerun_for_a_note_finds_their_donor_flaky(project):

@@ -1,4 +1,4 @@
-"""Through the command: a user's check is reused until the code that it ran changes, whatever its `inputs` say."""
+"""Through the command: a user's check is reused until the code that it ran changes."""
 
 import os
 import signal
@@ -43,8 +43,9 @@ def test_a_check_that_writes_outputs_is_reused_until_its_helper_changes(project)
         json.dump(time.time(), open("outputs/metrics.json", "w"))
     """
     toys.matrix(project, toys.check(project, "train", code, inputs=[]))
+    project.write(".gitignore", "outputs/\n*.count\n*.log\n")
     counts = []
-    for name in ("helper.py", "README.md", "helper.py"):
+    for name in ("helper.py", "notes.log", "helper.py"):
         project.write(name, f"# {len(counts)}")
         project.compat("run")
         counts.append(len((project.folder / "train.count").read_text()))

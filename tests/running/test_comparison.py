@@ -69,9 +69,7 @@ class Comparer:
             async with open_run(packages, self.options, store, Progress(), comparison=comparison) as run:
                 tested = await run.engine.test_all(list(map(stack, candidates)))
                 reached = {each.stack.id for each in tested}
-                withdraw_stale(
-                    store, packages.matrix, run.hardware, run.checklist.checks, run.project, reached
-                )
+                withdraw_stale(store, packages.matrix, run.checklist.checks, run.project, reached)
                 self.counts = run.engine.counts
                 return tested
 

@@ -69,7 +69,9 @@ def check(name, *command, inputs=True, distributed=False, timeout=600):
     """A [[check]] table; without a command it runs wait.py."""
     command = ["python", *(command or ["wait.py", name])]
     table = f'[[check]]\nname = "{name}"\ncommand = {json.dumps(command)}\ntimeout = {timeout}\n'
-    return table + ("inputs = []\n" if inputs else "") + ("distributed = true\n" if distributed else "")
+    return (
+        table + ('inputs = ["wait.py"]\n' if inputs else "") + ("distributed = true\n" if distributed else "")
+    )
 
 
 def toy_matrix(project, *checks, top="", axes='toy = ["1.0"]', slurm=""):

@@ -19,9 +19,7 @@ def _run_the_environments_own() -> None:
 if os.environ.get("COMPAT_SHARES_FILES") == sys.prefix:
     __import__("compat_harness.write_guard").write_guard.install()
 if "COMPAT_TRACE" in os.environ:
-    __import__("compat_harness.tracing.tracer").tracing.tracer.Tracer(os.environ["COMPAT_TRACE"]).start(
-        os.environ.get("COMPAT_TRACE_PROJECT")
-    )
+    __import__("compat_harness.tracing.tracer").tracing.tracer.Tracer(os.environ["COMPAT_TRACE"]).start()
 if "COMPAT_STACKS" in os.environ:
     __import__("compat_harness.stacks").stacks.keep(os.environ["COMPAT_STACKS"])
 _run_the_environments_own()

@@ -1,1 +1,1 @@
-"""Notes what the processes of a check use: of their environment, and of the user's project."""
+"""Notes what the processes of a check use of their environment."""

@@ -61,7 +61,6 @@ class Notes:
 
     def blind(self, why: str) -> None:
         self.note(f"{probes.BLIND} {why}")
-        self.note(probes.PROJECT_BLIND + why)
 
     def _lose_a_line(self) -> None:
         self.lost_a_line = True

@@ -7,8 +7,7 @@ import os
 import sys
 
 from .. import probes
-from .notes import PROGRAMS, Notes
-from .project_watch import ProjectWatch
+from .notes import PROGRAMS, Notes, absolute
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -29,8 +28,9 @@ _SHELL_BUILTINS = {".", "source", "exec", "eval", "command", "builtin", "type", 
 
 
 class SpawnWatch:
-    def __init__(self, notes: Notes, project: ProjectWatch) -> None:
-        self._notes, self._project = notes, project
+    def __init__(self, notes: Notes) -> None:
+        self._notes = notes
+        self._home = os.getcwd().rstrip("/") + "/"  # a project's own script may be named like a tool
         self._variables = dict(os.environ)  # what a child inherits: `os.putenv` bypasses `os.environ`
 
     def handlers(self) -> dict[str, Callable[..., None]]:
@@ -79,18 +79,17 @@ class SpawnWatch:
         path = None
         for place in _places(program, variables):  # each look is noted: another stack may have it
             self._notes.touch(place := os.path.join(cwd, place))
-            self._project.read(place)
             if os.path.isfile(place):
                 path = place
                 break
         if path is None:  # nothing will start
             return True
-        is_own = os.path.dirname(self._notes.inside(path) or "") == "bin" or self._project.holds(path)
+        is_own = os.path.dirname(self._notes.inside(path) or "") == "bin" or absolute(path).startswith(
+            self._home
+        )
         if name in (*_MACHINE_PROBES, *_COMPILERS, "git") and not is_own:
             self._follow_tool(name, words, cwd, variables)
             return True
-        if variables.get("COMPAT_TRACE_PROJECT") != self._project.folder:
-            self._project.blind(f"started {name} without COMPAT_TRACE_PROJECT")
         scripts = os.path.join(sys.prefix, "bin")
         return self._traces(cwd, variables) and starts_traced(path, words, variables, scripts)
 
@@ -106,14 +105,10 @@ class SpawnWatch:
             ]
         for path in paths:
             notes.hand_over(path)
-            if os.path.isfile(path):
-                self._project.read(path)
         if name in _COMPILERS and ("-" in words or "/dev/stdin" in words or any(map(os.path.isfile, paths))):
             notes.note(probes.ALL)
-            self._project.blind(f"compiled with {name}")
         elif name == "git" and _GIT_QUESTIONS.isdisjoint(words):
             notes.hand_over(cwd or ".")
-            self._project.blind("started git")
 
     def _traces(self, cwd: str, variables: Mapping[str, str]) -> bool:
         paths = variables.get("PYTHONPATH", "").split(":")

@@ -11,7 +11,6 @@ from importlib.machinery import FileFinder
 from .. import probes
 from . import metadata_watch, native, startup
 from .notes import Notes, beside
-from .project_watch import ProjectWatch
 from .spawn_watch import SpawnWatch
 
 TYPE_CHECKING = False  # importing typing would slow the start of every process
@@ -35,39 +34,28 @@ class Tracer:
         self._libraries: set[str] = set()
         self._listers = set(_IMPORT_SYSTEM)
 
-    def start(self, project: str | None) -> None:
-        """`project` is the matrix's folder, for a user's own check."""
-        self._project = ProjectWatch(self.notes, project)
-        spawns = SpawnWatch(self.notes, self._project)
+    def start(self) -> None:
+        notes, spawns = self.notes, SpawnWatch(self.notes)
         self._handlers: dict[str, Callable[..., None]] = {
             "open": self._open,
             "sqlite3.connect": self._connect,
-            "lookup": self._look,
+            "lookup": notes.touch,
             "search": self._search,
-            "os.chdir": self._look,
+            "os.chdir": notes.touch,
             "os.listdir": self._list,
             "os.scandir": self._list,
             "os.symlink": self._symlink,
-            "os.link": self._link,
+            "os.link": lambda source, _, source_at, __: notes.touch(beside(source_at, source)),
             "os.rename": self._rename,
             "import": lambda name, file, *_: self._load(file),
             "ctypes.dlopen": self._load,
             "ctypes.dlsym": self._find_symbol,
             **spawns.handlers(),
         }
-        if project:
-            self._handlers |= {
-                "exec": self._project.ran,
-                "os.mkdir": lambda path, _, at: self._project.created(beside(at, path), is_folder=True),
-                "os.remove": lambda path, at: self._project.removed(beside(at, path)),
-                "os.rmdir": lambda path, at: self._project.removed(beside(at, path)),
-            }
-            self._project.mentioned(sys.argv)
-        startup.note_all(self.notes)
+        startup.note_all(notes)
         self._watch_imports()
-        for name in ("stat", "lstat", "access", "readlink"):
-            _replace(name, _Lookup(getattr(os, name), self._audit))
-        _replace("open", _Opening(os.open, self._audit, self.notes.busy))
+        for name in ("stat", "lstat", "access", "readlink", "open"):
+            _Lookup(name, self._audit).install()
         self._watch_exit()
         spawns.watch_fork_exec(self._audit)
         sys.addaudithook(self._audit)
@@ -84,48 +72,28 @@ class Tracer:
         finally:
             busy.discard(get_ident())
 
-    def _open(self, path: Any, mode: str | None, flags: int) -> None:
+    def _open(self, path: Any, mode: str | None, _flags: int) -> None:
         if isinstance(path, int) or path == self.notes.file:
             return
         if mode is None:  # by os.open, whose descriptor can stand for a folder
             self.notes.hand_over(path)
         else:
             self.notes.touch(path)
-        if mode and not flags:  # the interpreter's own fopen gives only a mode
-            flags = os.O_RDONLY if mode.startswith("r") else os.O_WRONLY | os.O_CREAT
-        self._project.opened(path, flags)
 
     def _connect(self, database: Any) -> None:
         path = os.fsdecode(database)
-        path = path[len("file:") :].partition("?")[0] if path.startswith("file:") else path
-        if path not in ("", ":memory:"):
-            self._open(path, "r+", os.O_RDWR | os.O_CREAT)
-
-    def _look(self, path: Any, asker: str = "isdir") -> None:
-        self.notes.touch(path)
-        self._project.looked(path, asker)
+        self.notes.touch(path[len("file:") :].partition("?")[0] if path.startswith("file:") else path)
 
     def _symlink(self, source: Any, link: Any, at: int) -> None:
-        """Native code can follow it unseen."""
-        link = beside(at, link)
-        self.notes.hand_over(os.path.join(os.path.dirname(os.fsdecode(link)), os.fsdecode(source)))
-        self._project.created(link)
-        self._links_changed()
-
-    def _link(self, source: Any, link: Any, source_at: int, link_at: int) -> None:
-        self._open(beside(source_at, source), "r", os.O_RDONLY)
-        self._project.created(beside(link_at, link))
+        """Note the link's target, since native code can follow it unseen."""
+        folder = os.path.dirname(os.fsdecode(beside(at, link)))
+        self.notes.hand_over(os.path.join(folder, os.fsdecode(source)))
+        self.notes.links_changed()
 
     def _rename(self, source: Any, target: Any, source_at: int, target_at: int) -> None:
-        source = beside(source_at, source)
-        self.notes.hand_over(source)
-        self._project.moved(source, beside(target_at, target))
+        self.notes.hand_over(source := beside(source_at, source))
         if os.path.islink(source):
-            self._links_changed()
-
-    def _links_changed(self) -> None:
-        self.notes.links_changed()
-        self._project.links_changed()
+            self.notes.links_changed()
 
     def _find_symbol(self, library: Any, name: Any) -> None:
         if name in _UNSEEN_IN_C:
@@ -140,12 +108,7 @@ class Tracer:
         if library in self._libraries or ".so" not in os.path.basename(library):
             return
         self._libraries.add(library)
-        if self._project.holds(library):
-            self._project.read(library)
-            self._project.blind(f"loaded {os.path.basename(library)}, which is native code")
-        elif not notes.inside(library := notes.reached(library)):
-            return
-        folders, needed = native.search(library)
+        folders, needed = native.search(notes.reached(library))
         searched = tuple(dict.fromkeys([*filter(notes.inside, folders), *inherited]))
         for folder in searched:
             notes.touch(folder)  # it may also load libraries from there that it does not declare
@@ -155,8 +118,6 @@ class Tracer:
     def _list(self, path: Any) -> None:
         lister = sys._getframe(2).f_globals.get("__name__", "")
         path = beside(path, ".") if isinstance(path, int) else path or "."
-        if self._project.folder and lister not in _IMPORT_SYSTEM:
-            self._project.listed(path)
         relative = self.notes.inside(path := self.notes.reached(path))
         if relative is None:
             return
@@ -177,23 +138,13 @@ class Tracer:
                 self._after_import(spec.loader, self._watch_metadata)
             return spec
 
-        def no_such_folder(path: str) -> Any:
-            """The last of the path hooks, so it meets the entries of `sys.path` that name nothing yet."""
-            self._audit("lookup", (path,))
-            raise ImportError(path)
-
         FileFinder.find_spec = watched  # type: ignore[method-assign, assignment]
-        if self._project.folder:
-            sys.path_hooks.append(no_such_folder)
-            for path in sys.path:
-                self._audit("lookup", (path,))
         for name, module in list(sys.modules.items()):
             if name.endswith(metadata_watch.MODULES):
                 self._watch_metadata(module)
 
     def _search(self, folder: str, module: str, found: str | None) -> None:
         notes = self.notes
-        self._project.searched(folder, module, found)
         folder = notes.reached(folder)
         if notes.inside(folder) in notes.sites:
             # Finding a package tells only that it is there. Importing it opens its files, which is noted then.
@@ -220,14 +171,14 @@ class Tracer:
         leave = os._exit
 
         def _exit(status: int) -> None:
-            self.end()
+            self._end()
             leave(status)
 
         _exit.__module__, _exit.__qualname__ = "os", "_exit"
         os._exit = _exit  # type: ignore[assignment]
-        atexit.register(self.end)  # registered first, so it runs last
+        atexit.register(self._end)  # registered first, so it runs last
 
-    def end(self) -> None:
+    def _end(self) -> None:
         """Shared libraries load one another without Python knowing; the memory map shows them."""
         try:
             with open("/proc/self/maps") as maps:
@@ -236,62 +187,40 @@ class Tracer:
             return
         for path in paths:
             self._audit("ctypes.dlopen", (path,))
-            if self._project.holds(path):
-                self._audit("lookup", (path, ""))
         notes = self.notes
         if os.getpid() == notes.pid and not notes.lost_a_line:
             notes.note(probes.ENDED)
 
 
-def _replace(name: str, watched: _Lookup) -> None:
-    for abilities in (
-        os.supports_fd,
-        os.supports_dir_fd,
-        os.supports_follow_symlinks,
-        os.supports_effective_ids,
-    ):
-        if getattr(os, name) in abilities:
-            abilities.add(watched)
-    setattr(os, name, watched)
-
-
 class _Lookup:
-    """Stands for `os.stat` and its like, which raise no audit event.
+    """Stands for `os.stat` and its like, which raise no audit event, and for `os.open`, whose event lacks `dir_fd`.
 
     Not a function: like the built-in that it replaces, it must not become a method when a class holds it.
     """
 
-    def __init__(self, original: Callable[..., Any], audit: Callable[[str, tuple[Any, ...]], None]) -> None:
-        self._original, self._audit = original, audit
-        self.__name__ = self.__qualname__ = original.__name__
+    def __init__(self, name: str, audit: Callable[[str, tuple[Any, ...]], None]) -> None:
+        self._original, self._audit = getattr(os, name), audit
+        self.__name__ = self.__qualname__ = name
         self.__module__ = "os"
 
+    def install(self) -> None:
+        for able in (
+            os.supports_fd,
+            os.supports_dir_fd,
+            os.supports_follow_symlinks,
+            os.supports_effective_ids,
+        ):
+            if self._original in able:
+                able.add(self)
+        setattr(os, self.__name__, self)
+
     def __call__(self, path: Any, *arguments: Any, **options: Any) -> Any:
-        asker: Any = sys._getframe(1)
-        if asker.f_code.co_name in ("stat", "lstat") and asker.f_back:  # pathlib's
-            asker = asker.f_back
-        self._audit("lookup", (beside(options.get("dir_fd"), path), asker.f_code.co_name))
+        meant = beside(options["dir_fd"], path) if "dir_fd" in options else path
+        if self.__name__ == "open":
+            self._audit("open", (meant, None, 0))
+        else:
+            self._audit("lookup", (meant,))
         return self._original(path, *arguments, **options)
 
     def __reduce__(self) -> str:
         return self.__name__
-
-
-class _Opening(_Lookup):
-    """Stands for `os.open`, whose audit event leaves out `dir_fd`."""
-
-    def __init__(
-        self, original: Callable[..., Any], audit: Callable[[str, tuple[Any, ...]], None], busy: set[int]
-    ) -> None:
-        super().__init__(original, audit)
-        self._busy = busy
-
-    def __call__(self, path: Any, flags: int, *arguments: Any, **options: Any) -> Any:
-        if options.get("dir_fd") is None or get_ident() in self._busy:
-            return self._original(path, flags, *arguments, **options)
-        self._audit("open", (beside(options["dir_fd"], path), None, flags))
-        self._busy.add(get_ident())
-        try:
-            return self._original(path, flags, *arguments, **options)
-        finally:
-            self._busy.discard(get_ident())
