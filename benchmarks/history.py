@@ -62,7 +62,6 @@ class History:
         self.pins = [self._pin(number, 0) for number in range(100)]
         self.runs: dict[int, list[CheckRecord]] = {}
         self.broken: set[int] = set()
-        self.lock_of: dict[str, str] = {}
 
     def _hex(self, length: int = 16) -> str:
         return self.random.randbytes(length // 2).hex()
@@ -93,7 +92,6 @@ class History:
             if number == 0 or number % 5 == stack % 5:
                 self.broken ^= {stack} if self.random.random() < 0.1 else set()
                 self.runs[stack] = list(self._ran(record, stack in self.broken, files))
-                self.lock_of |= {run.id: lock.name for run in self.runs[stack]}
                 records += self.runs[stack]
             else:
                 records += [
@@ -195,7 +193,7 @@ def main() -> None:
             for number in range(done, nights - 2):
                 records, files = history.night(number)
                 lines = [(record, encode(record).encode()) for record in records]
-                write_pack(folder / "compat-out/packs", lines, files, history.lock_of.get)
+                write_pack(folder / "compat-out/packs", lines, files)
             measure(folder, history, nights)
             done = nights
 

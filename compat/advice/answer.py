@@ -137,16 +137,8 @@ class Answer:
     @cached_property
     def repairs(self) -> list[Row]:
         """Return the good rows that mend a broken row of this stack."""
-        broken = {
-            facts.stack_key(each.row["id"])
-            for each in self.verdict.evidence
-            if each.row["status"] == "broken"
-        }
-        rows = (
-            row
-            for row in self.tables.rows
-            if "repair" in row and facts.stack_key(row["repair"]["of"]) in broken
-        )
+        broken = {each.row["id"] for each in self.verdict.evidence if each.row["status"] == "broken"}
+        rows = (row for row in self.tables.rows if "repair" in row and row["repair"]["of"] in broken)
         mended = [row for row in rows if self.tables.is_offered(row) and self.tables.install(row)]
         return sorted(mended, key=lambda row: (not self.question.runs_on(row), facts.imports_only(row)))[:2]
 

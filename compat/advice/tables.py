@@ -5,7 +5,7 @@ import json
 import re
 import shlex
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any, get_args
@@ -16,7 +16,7 @@ from compat.checks.catalog import specs
 from compat.cuda_facts import SHIPPED
 from compat.errors import CompatError, InputError
 from compat.locking.lockfile import Lock, install_command
-from compat.records.scopes import Scope
+from compat.records import migrate
 from compat.rows import compact, facts, wording
 from compat.rows.schema import (
     FORMAT,
@@ -44,7 +44,6 @@ _OPTIONAL = {
     "repair": dict,
     "history": list,
 }
-_BUILT_IN_FORMAT_1 = ("imports", "finetune", "torchtune", "eval", "distributed")
 BUILD = "torch build"  # among a row's pins; no package can have this name
 
 
@@ -82,7 +81,7 @@ class Tables:
                 # Over a network, reading every lock would take too long.
                 pins: facts.PinReader = (lambda row: {}) if isinstance(place, WebSource) else self.pins
                 table["incompatibilities"], table["evidence"] = fit(
-                    table["rows"], pins, list(_surveyed(table))
+                    table["rows"], pins, migrate.scopes_of(table)
                 )
             breaks += table["incompatibilities"]
             evidence += table["evidence"]
@@ -172,19 +171,6 @@ class Tables:
         return command.replace(lock, shlex.quote(location))
 
 
-def _surveyed(table: Table) -> Iterator[Scope]:
-    """Return what an earlier release's table was surveyed for, going by its maps."""
-    for found in table.get("maps", ()):
-        if found["surveyed"]:
-            pairs = {
-                " ".join(pair["packages"]): [
-                    part.partition("/")[0] for each in pair["layers"] for part in each["checks"]
-                ]
-                for pair in found["pairs"]
-            }
-            yield Scope(found["python"], pairs, found["releases"])
-
-
 def _with_todays_mark(result: Result) -> Result:
     from compat.checks.versions import version_of  # here, since it parses the checks
 
@@ -223,6 +209,7 @@ def _read(place: TableSource) -> Table:
             _check_row(row)
         for result in {id(each): each for row in document["rows"] for each in row["results"]}.values():
             _check_result(result)
+        migrate.table(document)
         for each in document.get("evidence", ()):
             _check_evidence(each)
         for known in document["incompatibilities"] if "evidence" in document else ():
@@ -278,8 +265,6 @@ def _check_result(result: dict[str, Any]) -> None:
     result.setdefault("log", None)
     for failure in result.get("failures", ()):
         _expect(failure.keys() >= {"part", "cause", "reason", "packages", "log"}, "failures")
-    if "part" not in result:  # written before checks had parts and versions
-        result.setdefault("earlier_version", result["check"] in _BUILT_IN_FORMAT_1)
     _expect(isinstance(result.get("part"), str | None), "part")
     _expect("notes" not in result or all(type(note) is str for note in result["notes"]), "notes")
     _expect("rehearsal" not in result or result["rehearsal"].keys() >= {"outcome", "reason"}, "rehearsal")

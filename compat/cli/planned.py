@@ -91,7 +91,7 @@ def _on_frontier(
     stacks = _in_a_run(args, packages, store, progress, choose)
     if only.ids:
         known = (records[-1] for _, records in sorted(store.stacks.items()) if records)
-        recorded = [Stack.recorded(record) for record in known]
+        recorded = [record.as_stack() for record in known]
         if not (stacks := merge([*stacks, *filter(only.holds, recorded)], packages.matrix, only)):
             raise _no_match(args, packages.matrix)
     return Planned(
@@ -148,7 +148,5 @@ def _of_later_rounds(
     store = Store(arguments.options(args).out)
     known = {name: records[-1] for name, records in store.stacks.items() if records}
     stacks = {name: pairwise.grid.stack(record.axes) for name, record in sorted(known.items())}
-    recorded = [
-        stack for name, stack in stacks.items() if name in (stack.id, stack.first_id) and only.holds(stack)
-    ]
+    recorded = [stack for name, stack in stacks.items() if name == stack.id and only.holds(stack)]
     return recorded or list(filter(only.holds, _still_to_run(args, packages, store, pairwise)))

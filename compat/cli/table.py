@@ -20,7 +20,6 @@ from compat.report.folder import publish_folder
 from compat.report.text import escaped
 from compat.rows.changes import Changes, changes
 from compat.rows.compiling import compile_rows, pins_in
-from compat.rows.lock_index import LockIndex
 from compat.rows.reached import REPORT, Unreached, unreached
 from compat.rows.schema import FORMAT, Row, Table
 
@@ -126,7 +125,7 @@ def _published(store: Store) -> Table:
     try:
         rows = Tables.load([str(store.folder)]).published
     except CompatError:
-        rows = compile_rows(store, LockIndex(store)).rows
+        rows = compile_rows(store).rows
     return {"format": FORMAT, "rows": rows}
 
 

@@ -31,7 +31,6 @@ from compat.planning.matrix import (
     WorkloadOptions,
     split_extras,
 )
-from compat.records.model import FORMAT_1_CHECKS
 from compat.redact import is_address
 from compat.versions import PSEUDO
 
@@ -273,7 +272,8 @@ def _own_checks(node: TomlValue) -> tuple[OwnCheck, ...]:
             if not fields.get(key):
                 item.refuse(f"needs a {key}")
         name = fields["name"]
-        if name in checks or name in FORMAT_1_CHECKS:
+        # The names of built-in checks that came later stay free, as matrices already had checks of those names.
+        if name in checks or name in ("imports", "finetune", "torchtune", "eval", "distributed"):
             item.refuse(f'the name "{name}" is taken. Choose another')
         if len(name) > 100 or not name.isprintable():
             item.refuse("its name must be one line of at most 100 characters")

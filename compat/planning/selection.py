@@ -61,7 +61,7 @@ class Selection:
         """The word "required" stands for the id of each required stack."""
         if not self.ids or (stack.required and "required" in self.ids):
             return True
-        return stack.id.startswith(self.ids) or stack.first_id.startswith(self.ids)
+        return stack.id.startswith(self.ids)
 
 
 def parse_shard(text: str) -> tuple[int, int]:

@@ -10,7 +10,6 @@ from packaging.requirements import Requirement
 from compat.digest import digest
 from compat.planning.addresses import Git, is_git
 from compat.planning.forms import COMPATIBLE, DEFAULT, NONE, RUNNING_PYTHON
-from compat.records.model import StackRecord
 from compat.versions import PSEUDO
 
 # The main packages, in the order in which they are shown, with their short names in an id.
@@ -58,10 +57,6 @@ class Stack:
         choices = tuple((axis, chosen[axis]) for axis in in_order(chosen))
         return cls(choices, tuple(sorted(set(extra))), as_of, required, base)
 
-    @classmethod
-    def recorded(cls, record: StackRecord) -> "Stack":
-        return cls.of(record.axes, record.extra, record.as_of, base=record.base)
-
     @cached_property
     def axes(self) -> dict[str, str]:
         return dict(self.choices)
@@ -95,16 +90,7 @@ class Stack:
 
     @cached_property
     def id(self) -> str:
-        """Safe as a file name and as an image tag. One that must be cut short still shows peft and trl."""
-        first = self.first_id
-        main = [choice for choice in self.choices if choice[0] in _MAIN]
-        if all(_words([choice]) in first for choice in main if choice[0] in ("peft", "trl")):
-            return first
-        return f"{_words(main)[:110]}-{first[-12:]}"
-
-    @cached_property
-    def first_id(self) -> str:
-        """The id in format 1, where peft and trl stood among the other packages. It stays valid."""
+        """Return a name that is safe as a file name and as an image tag. It is stored, so it must never change."""
         ahead = [choice for choice in self.choices if choice[0] in _MAIN.keys() - {"peft", "trl"}]
         choices = [*ahead, *sorted(set(self.choices).difference(ahead))]
         readable, identity = (
@@ -113,8 +99,17 @@ class Stack:
         )
         readable += "-base" * bool(self.base and len(choices) == 1)
         if len(readable) > _LONGEST_ID:
-            return f"{readable[: _LONGEST_ID - 6].rstrip('.-_')}-{identity[:12]}"
+            shortened = f"{readable[: _LONGEST_ID - 6].rstrip('.-_')}-{identity[:12]}"
+            return showing_peft_and_trl(shortened, self.choices)
         return f"{readable}-{identity[:6]}"
+
+
+def showing_peft_and_trl(shortened_id: str, choices: Iterable[tuple[str, str]]) -> str:
+    """Return the id, or if peft or trl was cut off, one with the same digest that shows the main packages alone."""
+    main = [choice for choice in choices if choice[0] in _MAIN]
+    if all(_words([choice]) in shortened_id for choice in main if choice[0] in ("peft", "trl")):
+        return shortened_id
+    return f"{_words(main)[:110]}-{shortened_id[-12:]}"
 
 
 def _shown(value: str) -> str:

@@ -5,9 +5,9 @@ from typing import Literal
 
 from compat.checks.usage.finding import Finding as Finding
 from compat.cuda_facts import Build
+from compat.planning.stack import Stack
 
 FORMAT = 2
-FORMAT_1_CHECKS = ("imports", "finetune", "torchtune", "eval", "distributed")  # any other name was the user's
 
 Device = Literal["cpu", "cuda"]
 Outcome = Literal["pass", "fail", "error", "skipped"]
@@ -213,6 +213,9 @@ class StackRecord:
     def conditions(self) -> tuple[str, Hardware]:
         """A stack has one row for each workload and kind of hardware."""
         return self.suite.workload_digest, self.hardware
+
+    def as_stack(self) -> Stack:
+        return Stack.of(self.axes, self.extra, self.as_of, base=self.base)
 
     def key(self, slot: Slot) -> Key:
         assert self.lock

@@ -14,7 +14,6 @@ from compat.report.publish import publish
 from compat.rows.compiling import compile_rows, pins_in
 from compat.rows.facts import checks_digest
 from compat.rows.links import linked_files, without_logs
-from compat.rows.lock_index import LockIndex
 from compat.rows.schema import FORMAT, Table
 
 
@@ -24,9 +23,7 @@ def publish_folder(store: Store, drop_logs_before: str | None = None) -> Table:
     with _one_publisher(store.folder):
         store.refresh()
         pack_old_records(store)
-        index = LockIndex(store)
-        rows = compile_rows(store, index).rows
-        index.save()
+        rows = compile_rows(store, update_index=True).rows
         linked = linked_files(rows)
         without_logs(rows, unpack(store, linked))
         table: Table = {"format": FORMAT, "checks_digest": checks_digest(), "rows": rows}

@@ -23,7 +23,6 @@ VERDICTS = ("pass", *FAILED)
 PinReader = Callable[[Row], Mapping[str, str]]
 
 _REQUIREMENT_NAME = re.compile(r"[A-Za-z0-9][\w.-]*")
-_LONG_ID = re.compile(r"-([0-9a-f]{12})$")
 
 
 class Cell(NamedTuple):
@@ -106,12 +105,6 @@ def undeclared_needs() -> set[tuple[str, str]]:
     return {(name, needed) for name, facts in tomllib.loads(text).items() for needed in facts.get("add", ())}
 
 
-def stack_key(stack_id: str) -> str:
-    """Format 1 spelled some long ids otherwise. Both spellings end in the digest of axes, extra and as_of."""
-    found = _LONG_ID.search(stack_id)
-    return found[1] if found else stack_id
-
-
 def workload(row: Row) -> str | None:
     return row["suite"].get("workload_digest") if "suite" in row else None
 
@@ -129,7 +122,7 @@ def hardware_key(row: Row) -> tuple[str, ...]:
 
 def identity(row: Row, stack_id: str | None = None) -> tuple[str, ...]:
     """What makes two rows the same row at different times. With `stack_id`: that stack's row beside this."""
-    return stack_key(stack_id or row["id"]), workload(row) or "", *hardware_key(row)
+    return stack_id or row["id"], workload(row) or "", *hardware_key(row)
 
 
 def requirement_name(requirement: str) -> str:

@@ -7,7 +7,6 @@ from pathlib import Path
 
 from compat.planning.frozen import FrozenPlan
 from compat.records.store import Store
-from compat.rows.facts import stack_key
 from compat.rows.schema import Row
 
 # What `compat run --json` printed. A stack whose lock did not move leaves no new record, so only this tells
@@ -25,11 +24,11 @@ class Unreached:
 def unreached(
     plan: FrozenPlan, folders: Iterable[Path], store: Store, rows: Sequence[Row]
 ) -> list[Unreached]:
-    reported = {stack_key(stack): status for folder in folders for stack, status in _report(folder).items()}
-    newest = {stack_key(row["id"]): row for row in sorted(rows, key=lambda row: row.get("date", ""))}
+    reported = {stack: status for folder in folders for stack, status in _report(folder).items()}
+    newest = {row["id"]: row for row in sorted(rows, key=lambda row: row.get("date", ""))}
     missed = []
     for stack in plan.stacks:
-        row = newest.get(stack_key(stack.id))
+        row = newest.get(stack.id)
         if row is None or row["status"] == "untested":
             missed.append(Unreached(stack.id, "untested", None))
             continue
@@ -38,7 +37,7 @@ def unreached(
             record.time >= plan.planned_at and record.state in ("locked", "unresolvable")
             for record in store.stacks[row["id"]]
         )
-        if not is_new and reported.get(stack_key(stack.id), "untested") == "untested":
+        if not is_new and reported.get(stack.id, "untested") == "untested":
             missed.append(Unreached(stack.id, row["status"], row.get("date")))
     return missed
 

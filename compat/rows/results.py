@@ -1,8 +1,7 @@
 """One result of a row, from the records that speak for it."""
 
-import re
 from collections.abc import Collection, Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from typing import cast
 
 from compat.records.evidence import Evidence, is_mixed
@@ -22,15 +21,6 @@ _REHEARSALS: dict[ResultOutcome | None, str] = {
 }
 
 
-_OLD_SYSTEM_LIBRARY = re.compile(r"version .(GLIBC|GLIBCXX|CXXABI)_[\d.]+' not found")
-
-
-def _blamed_as_today(record: CheckRecord) -> CheckRecord:
-    """Earlier releases stored a system library that is too old as the stack's failure. It is the machine's error."""
-    is_machines = record.outcome == "fail" and _OLD_SYSTEM_LIBRARY.search(record.reason or "")
-    return replace(record, outcome="error") if is_machines else record
-
-
 def outcome_of(records: Sequence[CheckRecord]) -> ResultOutcome:
     return "flaky" if is_mixed(records) else records[-1].outcome
 
@@ -47,7 +37,6 @@ def result_of(
     named: Collection[str] = (),
 ) -> Result:
     """Each of `parts` is what `Evidence.standing` gave. Only `imports` has several: one for each package."""
-    parts = [list(map(_blamed_as_today, part)) for part in parts]
     worst = min(
         parts, key=lambda part: (_WORST_FIRST.index(outcome_of(part)), part[-1].reused_from is not None)
     )

@@ -32,9 +32,6 @@ KINDS = {
 }
 
 
-_ON_WORKLOAD_IN_FORMAT_1 = ("finetune", "torchtune", "eval")
-
-
 class Problem(NamedTuple):
     """One independent failure, and everywhere it showed."""
 
@@ -142,11 +139,13 @@ def passed_checks(row: Row) -> list[str]:
 def suite(row: Row) -> str:
     """ "finetune, eval on tiny-llama; imports, smoke"."""
     info = row.get("suite")
-    if info and "on_workload" in info:
-        checks, using = info["checks"], info["on_workload"]
-    else:  # format 1 listed all that the matrix asked for
-        checks = list(dict.fromkeys(r["check"] for r in row["results"] if r["outcome"] != "skipped"))
-        using = [check for check in checks if info and check in _ON_WORKLOAD_IN_FORMAT_1]
+    if info:
+        checks, using = info["checks"], info.get("on_workload", [])
+    else:
+        checks, using = (
+            list(dict.fromkeys(r["check"] for r in row["results"] if r["outcome"] != "skipped")),
+            [],
+        )
     if checks == [IMPORTS]:
         return "imports only"
     trained = f"{', '.join(using)} on {info['workload']}" if info and using else ""

@@ -8,7 +8,7 @@ import asyncio
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, islice
 
 from compat.errors import MachineError
 from compat.locking.lockfile import Lock
@@ -57,7 +57,7 @@ class Controls:
         self._turns: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self.count = 0
         last_known = store.evidence.as_last_known()  # a faulty machine's errors must not use up the controls
-        for record in filter(last_known.counts, last_known.loose()):
+        for record in filter(last_known.counts, store.recent_checks()):
             self.add(record)
 
     def add(self, record: CheckRecord) -> None:
@@ -138,10 +138,10 @@ class Controls:
         If there is no other, a stack that passed in an earlier run is its own control.
         """
         evidence, found = self._store.evidence.as_last_known(), dict[str, None]()
-        packed = (
-            (run for run in evidence.packed_runs(key) if run.outcome == "pass") if self._can_build else ()
-        )
-        for record in chain(reversed(self._passes[experiment(key)]), packed):
+        asked = (each for like in self._store.keys_like(key) for each in evidence.records(like))
+        passes = filter(None, (evidence.origin(each) for each in asked if each.outcome == "pass"))
+        older = islice(passes, _MOST_COMPARED if self._can_build else 0)
+        for record in chain(reversed(self._passes[experiment(key)]), older):
             is_sound = evidence.counts(record) and all(
                 run.outcome == "pass" for run in evidence.runs(record.key)
             )
@@ -166,7 +166,7 @@ class Controls:
         assert lock
         records = (record for records in self._store.stacks.values() for record in records)
         if known := next((record for record in records if record.lock == name), None):
-            stack, versions = Stack.recorded(known), known.versions
+            stack, versions = known.as_stack(), known.versions
         else:  # a lock that a search tried
             stack, versions = Stack.of({"python": lock.python or like.stack.python}, as_of=name), {}
         return LockedStack(stack, lock, replace(like.record, lock=name, versions=versions), ())

@@ -63,7 +63,7 @@ class Engine:
         """So that a stack has a row, untested, even if no run ever reaches it."""
         for stack in stacks:
             planned = self._records.planned(stack)
-            workloads = (record.suite.workload_digest for record in self._recorded(stack))
+            workloads = (record.suite.workload_digest for record in self._store.stacks[stack.id])
             if planned.suite.workload_digest not in workloads:
                 self._store.add(planned)
 
@@ -186,7 +186,7 @@ class Engine:
         if record.as_of == "latest" or not self._policy.reuses or not self._records.is_started_alike(record):
             return False
         if lock := stored_lock(self._store, record.lock):
-            is_same = record.slots == self._records.slots(Stack.recorded(record), lock)
+            is_same = record.slots == self._records.slots(record.as_stack(), lock)
             return is_same and all(self.results(record, slot) for slot in record.slots)
         return record.state == "unresolvable"
 
@@ -195,7 +195,7 @@ class Engine:
         if not self._policy.reuses or not self._records.is_started_alike(record):
             return False
         if lock := stored_lock(self._store, record.lock):
-            slots = self._records.slots(Stack.recorded(record), lock)
+            slots = self._records.slots(record.as_stack(), lock)
             wanted = {slot for slot in slots if checks is None or slot.check in checks}
             is_same = wanted <= set(record.slots) <= set(slots)
             return is_same and all(self.results(record, slot) for slot in record.slots)
@@ -204,7 +204,7 @@ class Engine:
     def as_recorded(self, stack: Stack) -> Tested:
         """For an announced stack that this run did not reach."""
         workload, hardware = self._records.planned(stack).conditions
-        records = [r for r in self._recorded(stack) if r.suite.workload_digest == workload]
+        records = [r for r in self._store.stacks[stack.id] if r.suite.workload_digest == workload]
         here = [record for record in records if record.hardware == hardware]
         return replace(self.tested(stack, (here or records)[-1]), was_hindered=False)
 
@@ -278,17 +278,11 @@ class Engine:
                 )
         return found
 
-    def _recorded(self, stack: Stack) -> list[StackRecord]:
-        """Oldest first."""
-        return [
-            record
-            for name in dict.fromkeys([stack.first_id, stack.id])
-            for record in self._store.stacks[name]
-        ]
-
     def _earlier_verdict(self, stack: Stack, record: StackRecord) -> Superseded | None:
         earlier = [
-            r for r in self._recorded(stack) if (r.conditions, r.lock) == (record.conditions, record.lock)
+            r
+            for r in self._store.stacks[stack.id]
+            if (r.conditions, r.lock) == (record.conditions, record.lock)
         ]
         if not earlier:
             return None

@@ -38,7 +38,7 @@ class Donors:
         self._usual: dict[Key, str] = {}
         # This run's crashes and hangs. They leave no trace, and yet put a twin's pass in doubt.
         self._untraced: dict[Key, list[tuple[CheckRecord, Contents]]] = defaultdict(list)
-        for record in filter(store.evidence.counts, store.evidence.loose()):
+        for record in filter(store.evidence.counts, store.recent_checks()):
             self.add(record)
 
     def add(self, record: CheckRecord, contents: Contents | None = None) -> None:
@@ -71,14 +71,11 @@ class Donors:
         return replace(draft, contradicts=tuple(sorted(others)))
 
     def _twins(self, key: Key, contents: Contents) -> list[CheckRecord]:
-        evidence, loose = self._store.evidence, self._runs[experiment(key)]
-        found: dict[str, CheckRecord] = {}
-        for name in dict.fromkeys([*loose, *evidence.packed_traces(key)]):
+        found: list[CheckRecord] = []
+        for name, by_answers in self._runs[experiment(key)].items():
             if trace := self._trace(name):
-                answers = contents.answers(trace)
-                twins = *loose.get(name, {}).get(answers, ()), *evidence.packed_twins(key, name, answers)
-                found |= {record.id: record for record in twins}
-        return list(filter(self._holds, found.values()))
+                found += by_answers.get(contents.answers(trace), ())
+        return list(filter(self._holds, found))
 
     @asynccontextmanager
     async def after_twins(self, key: Key, contents: Contents, package: str | None) -> AsyncIterator[None]:
@@ -87,8 +84,6 @@ class Donors:
         Until the experiment has a trace, torch and the `package` that the check is about stand for one.
         """
         kind, guess = experiment(key), [probes.dist(name) for name in ("torch", package) if name]
-        if kind not in self._usual and (packed := self._store.evidence.packed_traces(key)):
-            self._usual[kind] = packed[0]
         twins: Hashable = object()
         while kind not in self._unfollowed and not self.find(key, contents):
             likely = kind, contents.answers(self._trace(self._usual.get(kind, "")) or guess)

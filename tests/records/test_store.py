@@ -1,10 +1,8 @@
 import json
-from dataclasses import replace
 
 import pytest
 
 from compat.errors import InputError
-from compat.records import packing
 from compat.records.model import Measurements, Rate
 from compat.records.store import Store
 from tests.support.records import check, stack
@@ -63,16 +61,3 @@ def test_merging_takes_records_and_their_files_and_follows_no_link(tmp_path):
     ours.merge(theirs)
     assert list(ours.evidence) == [record]
     assert [path.name for path in tmp_path.glob("ours/logs/*")] == ["a.log"]
-
-
-def test_a_folder_with_a_pack_holds_a_loose_file_that_a_format_1_reader_refuses(tmp_path, monkeypatch):
-    monkeypatch.setattr(packing, "FEWEST_RECORDS", 1)
-    store, merged = Store(tmp_path / "packed"), Store(tmp_path / "merged")
-    for day in ("2025-01-01", "2025-01-02"):
-        store.add(replace(check(stack(), "pass"), time=f"{day}T00:00:00Z"))
-    packing.pack_old_records(store)
-    merged.merge(store)
-    for each in (store, merged):
-        packing.remove_packed(each, ())
-        assert json.loads((each.folder / "records/packed.json").read_text())["format"] == 2
-        assert len(Store(each.folder).loose) == 1

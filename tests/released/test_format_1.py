@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from compat.advice.tables import Tables
 from compat.cli.main import main
 from compat.rows.facts import identity
 
@@ -115,7 +116,7 @@ def test_a_folder_that_names_an_unknown_runner_opens(frozen, ask):
 def test_running_again_adds_no_row_and_finds_no_regression(frozen, name):
     assert frozen.json("run", f"{name}.toml", "--out", name)["regressions"] == []
     assert sorted(map(identity, frozen.rows(frozen.folder / name))) == sorted(
-        {*map(identity, released_rows(name))}
+        {*map(identity, Tables.load([str(FROZEN / name)]).published)}
     )
 
 

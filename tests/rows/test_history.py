@@ -14,11 +14,11 @@ from compat.cli.main import main
 from compat.errors import InputError
 from compat.locking.lockfile import Lock, Pin
 from compat.records import packing
-from compat.records.archive import PACKED_MARK
+from compat.records.archive import PACK_LIST
 from compat.records.model import CheckRecord, Slot, Suite, Superseded
 from compat.records.store import Store
 from compat.report.folder import publish_folder
-from compat.rows import build as row_module
+from compat.rows import history
 from compat.rows.compiling import compile_rows
 from compat.rows.links import linked_files
 from compat.running.environments import stored_lock
@@ -105,7 +105,7 @@ def assert_links_hold(folder):
 
 
 def files(folder, *names):
-    paths = (path for name in names for path in folder.glob(f"{name}/[!.]*") if path.name != PACKED_MARK)
+    paths = (path for name in names for path in folder.glob(f"{name}/[!.]*") if path != folder / PACK_LIST)
     return {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
 
 
@@ -151,10 +151,8 @@ def test_publishing_reads_no_older_lock_twice(tmp_path, monkeypatch):
     for night in range(20):
         nights.plain(night)
     published(tmp_path)
-    before, read, original = files(tmp_path, "packs"), [], row_module._on_one_lock
-    monkeypatch.setattr(
-        row_module, "_on_one_lock", lambda *a: read.append(a[0][-1].time[:10]) or original(*a)
-    )
+    before, read, original = files(tmp_path, "packs"), [], history.row_of
+    monkeypatch.setattr(history, "row_of", lambda *a: read.append(a[0][-1].time[:10]) or original(*a))
     nights.plain(20)
     published(tmp_path)
     assert sorted(read) == [str(nights.day - timedelta(1)), str(nights.day)]
@@ -279,6 +277,6 @@ def test_packing_follows_no_link_and_no_path_out_of_the_folder(tmp_path):
     nights.plain(1)
     published(tmp_path / "out")
     (pack,) = Store(tmp_path / "out").archive.packs.values()
-    assert pack.log_paths() == [first.log]
+    assert pack.logs == {first.log}
     published(tmp_path / "out", "9999")
     assert (tmp_path / "private").exists()

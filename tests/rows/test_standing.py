@@ -2,10 +2,8 @@
 
 import pytest
 
-from compat.planning.stack import Stack
 from compat.records.model import Setting, Skip, Superseded
 from compat.rows import layout, wording
-from compat.rows.facts import identity
 from tests.rows.runs import WHOLE, imports, outcomes, own, part, rehearsal, row, rows, run, tune
 
 
@@ -30,15 +28,6 @@ def test_the_suite_has_the_checks_that_applied_and_the_workload_only_where_it_is
     run(store, tune() | {own("pytest"): "pass"}, skips=(Skip("eval", 1, 1, "needs lm-eval"),))
     assert row(store)["suite"]["checks"] == ["imports", "tune", "pytest"]
     assert wording.suite(row(store)) == "tune on tiny; imports, pytest"
-
-
-def test_both_spellings_of_a_long_id_are_one_row(store):
-    stack = Stack.of({"a" * 70: "1", "peft": "1", "trl": "1"})
-    run(store, tune(), stack=stack.first_id)
-    before = row(store)
-    run(store, tune(), stack=stack.id)
-    assert (row(store)["id"], identity(row(store))) == (stack.id, identity(before))
-    assert stack.id != stack.first_id
 
 
 @pytest.mark.parametrize("newer", [lambda: {imports(): "pass"}, lambda: tune(resume=None)])

@@ -17,6 +17,7 @@ from compat.locking.resolvers import Unresolvable
 from compat.locking.wheelhouse import Wheel
 from compat.planning.matrix import Matrix
 from compat.planning.stack import Stack
+from compat.records import migrate
 
 FORMAT = 1
 CONTENTS = "contents.json"
@@ -56,6 +57,7 @@ class Bundle:
                 raise InputError(
                     f"{folder / CONTENTS}: format {fields['format']} is from a newer compat. Upgrade compat."
                 )
+            migrate.fetched_folder(fields, folder / PLAN)
             self._contents = TypeAdapter(BundleIndex).validate_python(fields)
         except (OSError, ValueError, KeyError, TypeError):
             raise InputError(f"{folder / CONTENTS} is missing or altered. {self._fix}") from None
@@ -93,11 +95,7 @@ class Bundle:
         return replace(given, sources=fetched.sources, workload=fetched.workload, named=fetched.named)
 
     def lock(self, stack: Stack, for_checks: Iterable[str] = (), constraints: Iterable[str] = ()) -> Lock:
-        name = (
-            stack.first_id
-            if stack.first_id in (*self._contents.locks, *self._contents.refusals)
-            else stack.id
-        )
+        name = stack.id
         if name in self._contents.refusals:
             raise Unresolvable(self._contents.refusals[name])
         if name not in self._contents.locks or tuple(constraints):

@@ -91,7 +91,7 @@ def _of_stack(packages: Packages, store: Store, flag: str, text: str) -> Side:
             f"{flag} {text}: this is {problem}. Give a lock, a freeze or an id from `compat plan`."
         )
     records = recorded.get(names[0], [])[::-1]
-    stack = planned.get(names[0]) or Stack.recorded(records[0])
+    stack = planned.get(names[0]) or records[0].as_stack()
     if flag == "--good":
         records.sort(key=lambda record: row_of([record], store.evidence).row["status"] != "good")
     lock = next(filter(None, (stored_lock(store, record.lock) for record in records)), None)

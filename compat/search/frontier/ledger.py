@@ -50,7 +50,7 @@ class MapLedger:
                 if (r.conditions == like.conditions if like else run.engine.is_comparable(r))
             )
             for record in list(alike)[-1:]:
-                stack, has_results = Stack.recorded(record), _has_results_there if like else _has_results_here
+                stack, has_results = record.as_stack(), _has_results_there if like else _has_results_here
                 if self.holds(stack) and has_results(run, record, self.checks(stack)):
                     self.note(run.engine.tested(stack, record))
                 elif self.holds(stack) and record.state == "locked":

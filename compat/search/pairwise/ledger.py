@@ -62,7 +62,7 @@ class Ledger:
         found = []
         for _, records in sorted(self._store.stacks.items()):
             for record in list(filter(self._engine.is_comparable, records))[-1:]:
-                if counts(stack := Stack.recorded(record)):
+                if counts(stack := record.as_stack()):
                     row = row_of([record], self._store.evidence).row
                     is_current = row["status"] != "untested" and self._engine.is_up_to_date(record)
                     found.append(_Recorded(stack, row, is_current))
