@@ -12,14 +12,12 @@ from collections.abc import Callable
 from typing import Any
 
 from compat.cli.main import main
-from compat.environments import health, integrity, venv, wheel_checks
+from compat.environments import integrity, wheel_checks
 
 VERIFYING = (
     (wheel_checks.WheelChecks, "inspect"),
     (integrity, "write_snapshot"),
-    (health.Health, "is_sound"),
-    (health.Health, "clean_bytecode"),
-    (venv.VenvRunner, "verify"),
+    (integrity, "changes_since_snapshot"),
 )
 spent: list[float] = []
 

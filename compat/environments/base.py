@@ -45,13 +45,13 @@ class Environment(Protocol):
 
     @property
     def python(self) -> str:
-        """The interpreter's path, as a check sees it."""
+        """Return the interpreter's path, as a check sees it."""
 
     @property
     def image(self) -> str | None: ...
 
     def supervise(self, launch: Launch) -> None:
-        """Runs the supervisor to its end. Raises MachineError if it could not."""
+        """Run the supervisor to its end. Raise MachineError if it could not."""
 
 
 class Runner(Protocol):
@@ -61,22 +61,19 @@ class Runner(Protocol):
     def name(self) -> str: ...
 
     def base(self, python: str) -> str | None:
-        """The digest of the base image, if there is one."""
+        """Return the digest of the base image, if there is one."""
 
     def interpreter(self, python: str) -> str | None:
-        """What tells this Python from others of its series. None where results must never be reused."""
+        """Return what tells this Python from others of its series, or None where results must never be reused."""
 
     def environment(self, lock: Lock, stack: Stack) -> AbstractContextManager[Environment]:
-        """Builds it unless it exists, stores its packages' manifests, and keeps it from eviction while open."""
+        """Build it unless it exists, store its packages' manifests, and keep it from eviction while open."""
 
-    def verify(self, lock: Lock, stack: Stack, environment: Environment | None = None) -> str | None:
-        """What is damaged in an open environment, or None. After damage, `environment()` gives a sound one.
-
-        A damaged venv and its replacement can be open at once. `environment` says which of them is meant.
-        """
+    def verify(self, lock: Lock, stack: Stack, environment: Environment) -> str | None:
+        """Say what is damaged in an open environment. After damage, `environment()` gives a sound one."""
 
     def close(self) -> None:
-        """At the end of a run."""
+        """Tidy up at the end of a run."""
 
 
 def inherited_variables() -> dict[str, str]:
@@ -113,7 +110,7 @@ class Interpreter:
 
 
 def end_orphans(launch: Launch) -> None:
-    """For a supervisor that was killed. The job's processes are known by a variable that names its own folder."""
+    """End the job of a killed supervisor. Its processes are known by a variable that names the job's folder."""
     mark = os.fsencode(f"COMPAT_STACKS={launch.order()['variables']['COMPAT_STACKS']}")
     ended: set[int] = set()
     while True:  # again, for those that forked meanwhile

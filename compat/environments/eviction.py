@@ -2,8 +2,8 @@
 
 import os
 import shutil
-import threading
 from collections import Counter
+from collections.abc import Mapping
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import Any
@@ -14,11 +14,11 @@ from compat.environments.sealed import read_sealed
 from compat.flocks import locked
 from compat.sizes import size_variable
 
-READY = "compat-ready.json"
+READY = "compat-ready.json"  # a venv's marker: it is written last, and dated by the venv's last use
 _DEFAULT_LIMIT = 40 * 10**9
 _FOLDER_BYTES = 8192  # a venv's files are links to uv's cache; its folders are what it adds
 # Stands for a damaged marker, whose venv must still be evicted in its turn.
-_UNKNOWN: dict[str, Any] = {"folders": 1000, "wheels": {}}
+_UNKNOWN: dict[str, Any] = {"folders": 1000, "wheels": {}, "dist_infos": {}}
 
 
 def cache_limit() -> int:
@@ -27,93 +27,80 @@ def cache_limit() -> int:
 
 
 def in_use(cache: Cache, *, alone: bool = False) -> AbstractContextManager[int]:
-    """Held by every run. `alone` raises BlockingIOError while one is under way."""
+    """Hold the lock that every run shares. With `alone`, raise BlockingIOError while a run is under way."""
     cache.root.mkdir(parents=True, exist_ok=True)
     return locked(cache.root / "compat.lock", shared=not alone, wait=not alone)
 
 
 class Eviction:
-    """Sizes come from each venv's marker, since walking the cache would take longer than a small run."""
+    """Takes sizes from the venvs' markers, since walking the cache would take longer than a small run."""
 
     def __init__(self, cache: Cache) -> None:
         self._cache = cache
         self._limit = cache_limit()
-        self._guard = threading.RLock()
-        self._markers: dict[Path, dict[str, Any]] = {}
-        self._users: Counter[str] = Counter()
-        self._total = 0
-        self._has_looked = False
+        self._room = 0  # as the last trim left it, less what was built since
+        self._counted: set[str] = set()  # wheels
 
     def held_off(self) -> AbstractContextManager[int]:
-        """While a venv is built from uv's cache, no run may take from that."""
+        """Keep every run from trimming, while a venv is built from uv's cache."""
         return locked(self._cache.area("envs") / "eviction.lock", shared=True)
 
-    def used(self, venv: Path) -> None:
-        with suppress(FileNotFoundError):
-            os.utime(venv / READY)
-        with self._guard:
-            if not self._has_looked:
-                self._look()
-            if self._markers.get(venv) is _UNKNOWN:
-                self._forget(venv)
-            self._count(venv)
-            if self._total > self._limit:
-                self.trim()
+    def count(self, marker: Mapping[str, Any]) -> None:
+        """Count a venv that has just been built."""
+        new = marker["wheels"].keys() - self._counted
+        self._counted |= new
+        self._room -= _FOLDER_BYTES * marker["folders"] + sum(marker["wheels"][wheel] for wheel in new)
+
+    def trim_if_full(self) -> None:
+        if self._room < 0:
+            self.trim()
 
     def trim(self) -> None:
-        with (
-            self._guard,
-            suppress(BlockingIOError),
-            locked(self._cache.area("envs") / "eviction.lock", wait=False),
-        ):
-            self._look()
-            downloads = {
-                path: path.stat().st_size for path in self._cache.area("wheels").rglob("*") if path.is_file()
-            }
-            ages = {path: _last_used(path) for path in downloads} | {
-                v: _last_used(v / READY) for v in self._markers
-            }
-            spare = self._limit - sum(downloads.values())
-            for path in sorted(ages, key=ages.__getitem__):
-                if self._total <= spare:
-                    break
-                if path in downloads:
-                    path.unlink(missing_ok=True)
-                    spare += downloads[path]
-                else:
-                    self._evict(path)
+        envs = self._cache.area("envs")
+        with suppress(BlockingIOError), locked(envs / "eviction.lock", wait=False):
+            self._evict_oldest()
+        # Deleting a venv takes far longer than moving it, and builds need not wait for that.
+        for evicted in envs.glob("*.evicted"):
+            shutil.rmtree(evicted, ignore_errors=True)
 
-    def _look(self) -> None:
-        self._has_looked = True
-        present = {marker.parent for marker in self._cache.area("envs").glob(f"*/{READY}")}
-        for venv in self._markers.keys() - present:
-            self._forget(venv)
-        for venv in present:
-            self._count(venv)
-
-    def _count(self, venv: Path) -> None:
-        if venv not in self._markers:
-            marker = self._markers[venv] = read_sealed(venv / READY) or _UNKNOWN
-            self._total += _FOLDER_BYTES * marker["folders"]
-            self._total += sum(size for wheel, size in marker["wheels"].items() if not self._users[wheel])
-            self._users.update(marker["wheels"].keys())
-
-    def _forget(self, venv: Path) -> dict[str, str]:
-        """Returns the wheels that no other venv holds, with their dist-info folders' names."""
-        marker = self._markers.pop(venv)
-        self._users.subtract(marker["wheels"].keys())
-        unused = {wheel: marker["dist_infos"][wheel] for wheel in marker["wheels"] if not self._users[wheel]}
-        self._total -= _FOLDER_BYTES * marker["folders"] + sum(marker["wheels"][wheel] for wheel in unused)
-        return unused
-
-    def _evict(self, venv: Path) -> None:
-        with suppress(BlockingIOError), locked(venv.with_suffix(".use"), wait=False):
-            (venv / READY).unlink(missing_ok=True)
-            shutil.rmtree(venv, ignore_errors=True)
-            unused = self._forget(venv)
+    def _evict_oldest(self) -> None:
+        markers = {
+            path: read_sealed(path) or _UNKNOWN for path in self._cache.area("envs").glob(f"*/{READY}")
+        }
+        downloads = {p: p.stat().st_size for p in self._cache.area("wheels").rglob("*") if p.is_file()}
+        sizes = {wheel: size for marker in markers.values() for wheel, size in marker["wheels"].items()}
+        names = {wheel: name for marker in markers.values() for wheel, name in marker["dist_infos"].items()}
+        users = Counter(wheel for marker in markers.values() for wheel in marker["wheels"])
+        room = self._limit - sum(sizes.values()) - sum(downloads.values())
+        room -= _FOLDER_BYTES * sum(marker["folders"] for marker in markers.values())
+        for path in sorted([*markers, *downloads], key=_last_used):
+            if room >= 0:
+                break
+            if path in downloads:
+                path.unlink(missing_ok=True)
+                room += downloads[path]
+            elif _set_aside(path.parent):
+                wheels = markers[path]["wheels"].keys()
+                users.subtract(wheels)
+                room += _FOLDER_BYTES * markers[path]["folders"] + sum(
+                    sizes[w] for w in wheels if not users[w]
+                )
+        self._room, self._counted = room, set(+users)
+        if unused := sizes.keys() - self._counted:
             for wheel in unused:
                 shutil.rmtree(self._cache.area("bytecode") / wheel, ignore_errors=True)
-            uv_cache.remove_releases(self._cache.area("uv"), set(unused.values()))
+            # One release's wheels for two Pythons have the same name, and stay until neither is used.
+            releases = {names[wheel] for wheel in unused} - {names[wheel] for wheel in self._counted}
+            uv_cache.remove_releases(self._cache.area("uv"), releases)
+
+
+def _set_aside(venv: Path) -> bool:
+    """Give a venv the name of one that is to be deleted, unless a run is using it."""
+    with suppress(BlockingIOError, FileNotFoundError), locked(venv.with_suffix(".use"), wait=False):
+        (venv / READY).unlink(missing_ok=True)
+        venv.rename(venv.with_name(f"{os.urandom(8).hex()}.evicted"))
+        return True
+    return False
 
 
 def _last_used(path: Path) -> float:
@@ -124,7 +111,7 @@ def _last_used(path: Path) -> float:
 
 
 def empty(cache: Cache) -> int:
-    """Removes all that compat made, and returns the bytes freed. The caller holds `in_use` alone."""
+    """Remove all that compat made, and return the bytes freed. The caller holds `in_use` alone."""
     freed = 0
     for area in cache.existing().values():
         for marker in area.glob(f"*/{READY}"):  # first, so that an interrupt leaves none that looks whole

@@ -42,7 +42,7 @@ class ExistingRunner:
     def environment(self, lock: Lock, stack: Stack) -> AbstractContextManager[Environment]:
         return nullcontext(self.found)
 
-    def verify(self, lock: Lock, stack: Stack, environment: Environment | None = None) -> None:
+    def verify(self, lock: Lock, stack: Stack, environment: Environment) -> None:
         """No wheels say what its files should be."""
 
     def close(self) -> None:

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -195,3 +196,19 @@ def test_the_metadata_of_a_vendored_package_is_no_damage(project):
     check = toys.check(project, "uses", "import toy, bystander")
     toys.matrix(project, check, toy=["1.0.0"], bystander=["1.0.0", "2.0.0", "3.0.0"])
     assert "again" not in project.compat("run").stderr
+
+
+def test_a_wheel_that_was_published_at_odds_with_its_record_is_downloaded_again_only_once(project, index):
+    wheel = index.add("alpha", "1.0.0", files=FILES)
+    with zipfile.ZipFile(wheel, "a") as archive:
+        archive.writestr("alpha/unlisted.py", "")
+    index.add("beta", "1.0.0", files={"beta/__init__.py": "", "alpha/core.py": "VALUE = 1  # its own\n"})
+    check = toys.check(project, "use", "import alpha.unlisted")
+    sources = f'[sources]\nindex = "{index.url}/simple"\n'
+    project.matrix(f'checks = []\n[axes]\nalpha = ["1.0.0"]\nbeta = ["1.0.0", "none"]\n{check}', sources)
+    project.compat("run")
+    shutil.rmtree(project.cache / "compat-envs")
+    index.requests.clear()
+    assert "again" not in project.compat("run", "--no-reuse").stderr
+    assert set(project.statuses("beta").values()) == {"good"}
+    assert not [path for _, path in index.requests if path.startswith("files/")]

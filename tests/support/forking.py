@@ -20,12 +20,13 @@ from pathlib import Path
 _READ_AT_START = ("PYTHON", "LD_", "LC_", "LANG", "TZ")
 _SERVERS = 2  # they take turns, so that a run and its rerun order their sets differently, as real ones do
 _VARIABLES = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
+_PYTHON = sys.executable
 _idle = deque()
 
 
 def can_fork(variables):
     names = {name for name in [*variables, *_VARIABLES] if name.startswith(_READ_AT_START)}
-    return all(variables.get(name) == _VARIABLES.get(name) for name in names)
+    return sys.executable == _PYTHON and all(variables.get(name) == _VARIABLES.get(name) for name in names)
 
 
 def run(arguments, folder, variables, timeout):

@@ -76,7 +76,7 @@ class ContainerRunner:
     def environment(self, lock: Lock, stack: Stack) -> Iterator[Container]:
         yield self._container(self.image(lock, stack), building.PYTHON)
 
-    def verify(self, lock: Lock, stack: Stack, environment: Environment | None = None) -> None:
+    def verify(self, lock: Lock, stack: Stack, environment: Environment) -> None:
         """What a check writes to its container is discarded with it, so an image stays whole."""
 
     def image(self, lock: Lock, stack: Stack) -> Image:
