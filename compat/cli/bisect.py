@@ -11,7 +11,6 @@ from compat.planning.reader import read_matrix
 from compat.report.text import plain
 from compat.running.asynchrony import run_interruptibly
 from compat.running.packages import Packages
-from compat.running.progress import Progress
 from compat.search.bisect.bisection import bisect
 from compat.search.bisect.culprits import Culprit
 
@@ -28,9 +27,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def execute(args: argparse.Namespace) -> Exit:
     packages = Packages(read_matrix(args.matrix), args.resolver)
-    findings, runs, device = run_interruptibly(
-        bisect(packages, arguments.options(args), Progress(), args.good, args.bad)
-    )
+    findings, runs, device = run_interruptibly(bisect(packages, arguments.options(args), args.good, args.bad))
     if args.json:
         culprits = list(map(_document, findings.culprits))
         emit_json({"culprits": culprits, "runs": runs, "device": device, "notes": findings.notes})

@@ -14,7 +14,7 @@ from compat.running.matrix_run import EveryStack, MatrixRun, RunResult, Strategy
 from compat.running.progress import Progress
 from compat.search.frontier.strategy import AlongFrontier
 from compat.search.pairwise.strategy import ByCoverage
-from compat.search.repair.attempts import Repairs
+from compat.search.repair import Repairs
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

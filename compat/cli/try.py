@@ -5,7 +5,6 @@ import math
 import os
 import sys
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 
 from compat.cli import arguments, try_answer
@@ -15,17 +14,17 @@ from compat.environments.cache import Cache
 from compat.errors import Exit, InputError
 from compat.gpu_text import given_gpu
 from compat.model_types import find_model
+from compat.planning.addresses import logins_in
 from compat.planning.matrix import Matrix
 from compat.planning.reader import read_matrix
-from compat.records.store import Store
 from compat.running.asynchrony import run_interruptibly
 from compat.running.backends import Options
 from compat.running.own_model import OwnModel
 from compat.running.progress import Progress
 from compat.running.user_locks.reading import LOCK_NAMES, find_lock
-from compat.trying.answer import Answer
-from compat.trying.sides import Question, Sides
-from compat.trying.trial import Trial
+from compat.trying.answer import TryAnswer
+from compat.trying.sides import Sides, TryQuestion, read_moves
+from compat.trying.try_run import TryRun
 
 _EXITS = {"good": Exit.YES, "broken": Exit.NO, "unknown": Exit.CANNOT_TELL}
 
@@ -88,14 +87,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--tolerance",
         type=_tolerance,
-        default=Question.tolerance,
+        default=0.01,
         metavar="X",
         help="by how much a score may change; default: %(default)s",
     )
     parser.add_argument(
         "--search-time",
         type=arguments.duration,
-        default=Question.search_seconds,
+        default="10m",
         metavar="TIME",
         help="how long to look for the culprit after a break, as in 90s; default: 10m",
     )
@@ -115,8 +114,16 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def execute(args: argparse.Namespace) -> Exit:
     file = args.matrix or arguments.own_matrix()
     matrix = read_matrix(file) if file else Matrix(Path("compat.toml"), cpu_ranks=(1,))
-    question = replace(
-        Question.of(_lock(args, matrix), args.moves, args.base),
+    lock, moves = _lock(args, matrix), read_moves(args.moves)
+    if bool(moves) == bool(args.base):
+        raise InputError(
+            'give a move, as in compat try "transformers>=5", or else an earlier lock, as in --base origin/main.'
+        )
+    question = TryQuestion(
+        lock,
+        moves,
+        args.base,
+        logins_in(" ".join(args.moves)),
         tasks=tuple(dict.fromkeys(" ".join(args.tasks).replace(",", " ").split())),
         model=None if args.model is None else OwnModel.gather(find_model(args.model), Cache().area("models")),
         gpu=given_gpu(args.on, args.driver),
@@ -129,7 +136,7 @@ def execute(args: argparse.Namespace) -> Exit:
         args.out = (
             Options.out if Options.out.is_dir() else Cache().area("tries") / digest(sides.packages.root)
         )
-    answer = Answer()
+    answer = TryAnswer()
     printer = try_answer.Printer(answer, sys.stderr if args.json else sys.stdout)
 
     def show_news() -> None:
@@ -137,9 +144,7 @@ def execute(args: argparse.Namespace) -> Exit:
             printer.news()
 
     try:
-        run_interruptibly(
-            Trial(sides, arguments.options(args), Store(args.out), progress, answer, show_news).run()
-        )
+        run_interruptibly(TryRun(sides, arguments.options(args), answer, show_news).run())
     except KeyboardInterrupt:
         if answer.verdict != "broken":  # only a break stands whatever the remaining checks find
             raise
@@ -150,8 +155,8 @@ def execute(args: argparse.Namespace) -> Exit:
         emit_json(answer.document() | {"out": str(args.out)})
     else:
         printer.finish()
-        for line in try_answer.evidence(answer, args.out) if args.verbose else ():
-            print(line)
+        if args.verbose:
+            print(*try_answer.evidence(answer, args.out), sep="\n")
     if args.summary:
         args.summary.parent.mkdir(parents=True, exist_ok=True)
         with args.summary.open("a", encoding="utf-8") as summary:

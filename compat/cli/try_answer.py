@@ -8,7 +8,7 @@ from typing import TextIO
 from compat.locking.user_locker import BROUGHT_BY_TORCH
 from compat.planning.stack import in_order
 from compat.report.text import escaped, fenced, plain
-from compat.trying.answer import Answer, Failure, Score
+from compat.trying.answer import PartFailure, Score, TryAnswer
 
 _COLUMNS = 100
 _USAGE = "usage"  # the check whose failure `to_change` gives in full
@@ -17,7 +17,7 @@ _USAGE = "usage"  # the check whose failure `to_change` gives in full
 class Printer:
     """Prints a break as soon as it is known, and later only what has been added to the answer."""
 
-    def __init__(self, answer: Answer, file: TextIO) -> None:
+    def __init__(self, answer: TryAnswer, file: TextIO) -> None:
         self._answer, self._file = answer, file
         self._printed: set[str] = set()
         self._has_begun = False
@@ -43,7 +43,7 @@ class Printer:
         print("".join(f"{line}\n" for line in lines), end="", file=self._file, flush=True)
 
 
-def headline(answer: Answer) -> str:
+def headline(answer: TryAnswer) -> str:
     moved = [name for name in answer.moved if name in answer.changes]
     what = "the move" if answer.moved else "this lock"
     what = _listed([_change(answer, name) for name in moved], 52) if moved else what
@@ -71,7 +71,7 @@ def headline(answer: Answer) -> str:
     return f"good: {what} is safe on {answer.hardware}{', with a warning' if answer.warnings else ''}"
 
 
-def _findings(answer: Answer) -> Iterator[str]:
+def _findings(answer: TryAnswer) -> Iterator[str]:
     """Give what moves and what breaks. A text that starts with a dash is an item of the list above it."""
     others = in_order(answer.changes.keys() - set(answer.moved))
     others.sort(key=lambda name: bool(BROUGHT_BY_TORCH.fullmatch(name)))
@@ -83,7 +83,7 @@ def _findings(answer: Answer) -> Iterator[str]:
     if answer.to_change:
         yield "To change:"
         yield from (f"- {text}" for text in _to_change(answer))
-    alike: dict[tuple[str, int], list[Failure]] = {}
+    alike: dict[tuple[str, int], list[PartFailure]] = {}
     for failure in answer.regressions:
         if not (failure.check == _USAGE and answer.to_change):
             alike.setdefault((failure.reason, failure.ranks), []).append(failure)
@@ -100,7 +100,7 @@ def _findings(answer: Answer) -> Iterator[str]:
         yield from (f"- {_score(each)}" for each in answer.scores)
 
 
-def _remarks(answer: Answer) -> Iterator[str]:
+def _remarks(answer: TryAnswer) -> Iterator[str]:
     yield from answer.doubts
     if same := [name for name, found in answer.task_changes.items() if not found]:
         yield f"lm-eval defines these as before: {', '.join(same)}."
@@ -126,7 +126,7 @@ def _remarks(answer: Answer) -> Iterator[str]:
         yield f"The command below does not change {answer.by_hand}: edit the pin there as well."
 
 
-def _to_change(answer: Answer) -> list[str]:
+def _to_change(answer: TryAnswer) -> list[str]:
     return [f"{each}{', if that line runs' if each.kind == 'maybe' else ''}" for each in answer.to_change]
 
 
@@ -135,7 +135,7 @@ def _score(score: Score) -> str:
     return f"{score.task} {score.metric}: {before} → {after}"
 
 
-def _culprits(answer: Answer) -> Iterator[str]:
+def _culprits(answer: TryAnswer) -> Iterator[str]:
     for each in answer.culprits:
         if each.last_good and each.first_bad:
             yield f"{each.package} {each.first_bad} is the first release that fails, after {each.last_good}"
@@ -143,7 +143,7 @@ def _culprits(answer: Answer) -> Iterator[str]:
             yield f"adding {each.package} {each.first_bad}" if each.first_bad else f"removing {each.package}"
 
 
-def _advice(answer: Answer) -> tuple[str, str | None]:
+def _advice(answer: TryAnswer) -> tuple[str, str | None]:
     if answer.command and answer.overstepped:
         return (
             f"To take it (pyproject.toml's {', '.join(answer.overstepped)} must change too):",
@@ -178,7 +178,7 @@ def _continued(command: str) -> list[str]:
     return [f"   {line}" for line in lines]
 
 
-def _change(answer: Answer, name: str) -> str:
+def _change(answer: TryAnswer, name: str) -> str:
     old, new = answer.changes[name]
     return f"{name} {old} → {new}" if old and new else f"{name} {new} (new)" if new else f"{name} (removed)"
 
@@ -201,7 +201,7 @@ def _wrapped(text: str) -> list[str]:
     return wrapper.wrap(plain(text))
 
 
-def _details(answer: Answer) -> Iterator[tuple[str, list[str]]]:
+def _details(answer: TryAnswer) -> Iterator[tuple[str, list[str]]]:
     """Give everything, under headings."""
     tests = [f"{name}: {message}" for each in answer.regressions for name, message in each.tests.items()]
     tasks = [f"{name}: {', '.join(found) or 'as before'}" for name, found in answer.task_changes.items()]
@@ -222,7 +222,7 @@ def _details(answer: Answer) -> Iterator[tuple[str, list[str]]]:
     yield "Notes", list(dict.fromkeys([*answer.facts, *answer.notes]))
 
 
-def evidence(answer: Answer, out: Path) -> Iterator[str]:
+def evidence(answer: TryAnswer, out: Path) -> Iterator[str]:
     logs = {
         each.log: each.title for each in reversed([*answer.regressions, *answer.already_failing]) if each.log
     }
@@ -233,7 +233,7 @@ def evidence(answer: Answer, out: Path) -> Iterator[str]:
     yield f"\nChecks run now: {answer.runs}."
 
 
-def as_markdown(answer: Answer) -> str:
+def as_markdown(answer: TryAnswer) -> str:
     advice, command = _advice(answer)
     blocks = [f"## compat try\n\n**{escaped(headline(answer))}**"]
     if command:

@@ -1,4 +1,4 @@
-"""The two searches that bisect and repair share: along releases, and among packages. Pure over a probe."""
+"""The two searches that bisect, repair and `compat try` share: along releases, and among packages."""
 
 from collections.abc import Awaitable, Callable, Sequence
 from enum import Enum, auto
@@ -16,14 +16,14 @@ class Seen(Enum):
 
 
 async def boundary(good: int, bad: int, probe: Callable[[int], Awaitable[Seen]]) -> tuple[int, int]:
-    """Narrows two places of a line to neighbours, or to the edges of a stretch that cannot be judged."""
+    """Narrow a passing and a failing position to neighbours, or to the edges of a stretch that cannot be judged."""
     seen: dict[int, Seen] = {}
     while True:
         between = range(good + 1, bad)
+        # Releases between two that fail in another way are not tried. After many refusals, the same goes for those.
         is_patient = sum(each is Seen.REFUSED for each in seen.values()) < _MOST_REFUSALS
-        unclear = [n for n in between if seen.get(n) is Seen.OTHER]
-        walls = unclear if is_patient else [n for n in between if n in seen]
-        gaps = [range(walls[-1] + 1, bad), range(good + 1, walls[0])] if walls else [between]
+        unclear = [n for n in between if n in seen and (seen[n] is Seen.OTHER or not is_patient)]
+        gaps = [range(unclear[-1] + 1, bad), range(good + 1, unclear[0])] if unclear else [between]
         untried = next(filter(None, ([n for n in gap if n not in seen] for gap in gaps)), None)
         if not untried:
             return good, bad
@@ -36,7 +36,7 @@ async def boundary(good: int, bad: int, probe: Callable[[int], Awaitable[Seen]])
 
 
 async def fewest(tiers: Sequence[Sequence[T]], suffices: Callable[[list[T]], Awaitable[bool]]) -> list[T]:
-    """A set that suffices and from which nothing can be dropped, given that all do and none does not.
+    """Return items that suffice, of which none can be dropped. All items must suffice, and no items must not.
 
     Earlier tiers are likelier, and within a tier earlier items are preferred.
     """

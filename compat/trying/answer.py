@@ -11,7 +11,7 @@ Changes = dict[str, tuple[str | None, str | None]]  # each package's versions be
 
 
 @dataclass(frozen=True)
-class Failure:
+class PartFailure:
     check: str
     part: str | None
     cause: str | None
@@ -48,18 +48,18 @@ class Repair:
 
 
 @dataclass
-class Answer:
+class TryAnswer:
     moved: list[str] = field(default_factory=list)  # the packages that the question is about
     changes: Changes = field(default_factory=dict)
     refusal: str | None = None  # why the move cannot be installed
-    regressions: list[Failure] = field(default_factory=list)
+    regressions: list[PartFailure] = field(default_factory=list)
     ruled_out: list[str] = field(default_factory=list)  # what is known to break, though it was not run here
     doubts: list[str] = field(default_factory=list)  # what keeps `good` from being earned
     to_change: list[Finding] = field(default_factory=list)
     scores: list[Score] = field(default_factory=list)
     task_changes: dict[str, list[str]] = field(default_factory=dict)  # in lm-eval's definition of each task
     passed: list[str] = field(default_factory=list)  # checks
-    already_failing: list[Failure] = field(default_factory=list)
+    already_failing: list[PartFailure] = field(default_factory=list)
     culprits: list[Culprit] = field(default_factory=list)
     repair: Repair | None = None
     mended_later: Repair | None = None  # with the culprit's newest release, if that works again

@@ -1,7 +1,7 @@
-"""Which packages and parts a trial really exercised. Importing a main package is not exercising it."""
+"""Which packages and parts `compat try` really exercised. Importing a main package is not exercising it."""
 
 import ast
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from itertools import product
 from pathlib import Path
@@ -16,7 +16,7 @@ from compat.rows.facts import IMPORTS, Cell, undeclared_needs
 from compat.running.check import Check
 from compat.running.environments import LockedStack
 from compat.running.user_locks.reading import NOTABLE
-from compat.trying.judging import Result
+from compat.trying.judging import Difference, PartResult
 
 
 def main_packages() -> set[str]:
@@ -26,22 +26,35 @@ def main_packages() -> set[str]:
     return {*MAIN_PACKAGES, *NOTABLE, *of_checks, *of_parts}
 
 
-def exercised(cell: Cell, result: Result, check: Check, device: str, *, is_break: bool) -> set[str]:
+def exercised(found: Difference, checks: Mapping[str, Check], device: str) -> set[str]:
     """Name the packages for which a result that worked, or a break, is evidence."""
-    used = set(result.used)
-    if check.folder:
-        # transformers and peft import the GPU libraries that they find, whether or not a test uses them.
-        found = {*check.needs, *(used.difference(NOTABLE) if device == "cpu" else used)}
-        if result.tests and result.tests.failed and not is_break:  # any of them may serve only a failing test
-            functions = {test.partition("[")[0] for test in result.tests.passed}
-            found &= {name for each in functions for name in _named_by(each, check.folder)}
-        return found
-    if check.name == IMPORTS:
-        return {cell.part or ""} - main_packages()
-    of_part = [name for part in check.parts if part.name == cell.part for name in part.needs]
-    undeclared = [needed for asker, needed in undeclared_needs() if asker in check.needs]
-    companions = set(check.companions).difference(check.optional)
-    return {*check.needs, *of_part, *undeclared, *companions, *(used - main_packages())}
+    results, names = found.results, set[str]()
+    # An import says too little of a package that a failing test of the user's may be about.
+    doubted = {
+        name for cell in found.worked if results[cell].outcome == "fail" for name in results[cell].used
+    }
+    for cell in (*found.worked, *found.regressions):
+        check, used, tests = checks[cell.check], set(results[cell].used), results[cell].tests
+        if check.folder:
+            # transformers and peft import the GPU libraries that they find, whether or not a test uses them.
+            used = {*check.needs, *(used.difference(NOTABLE) if device == "cpu" else used)}
+            if tests and tests.failed and cell not in found.regressions:  # any may serve only a failing test
+                functions = {test.partition("[")[0] for test in tests.passed}
+                used &= {name for each in functions for name in _named_by(each, check.folder)}
+            names |= used
+        elif check.name == IMPORTS:
+            names |= {cell.part or ""} - main_packages() - doubted
+        else:
+            names |= {*check.needs, *(used - main_packages()), *({*check.companions} - {*check.optional})}
+            names.update(*(part.needs for part in check.parts if part.name == cell.part))
+            names.update(needed for asker, needed in undeclared_needs() if asker in check.needs)
+    return names
+
+
+def not_imported(results: Mapping[Cell, PartResult]) -> dict[str, str]:
+    """Return why the import of each package was skipped, as when it needs a GPU."""
+    skipped = (each.failure for each in results.values() if each.outcome == "skipped")
+    return {each.part: each.reason for each in skipped if each.check == IMPORTS and each.part}
 
 
 def _named_by(test: str, folder: Path) -> Iterator[str]:
@@ -54,14 +67,16 @@ def _named_by(test: str, folder: Path) -> Iterator[str]:
                 node = {getattr(each, "name", ""): each for each in node.body}[name]  # type: ignore[assignment]
             words = {each.id for each in ast.walk(node) if isinstance(each, ast.Name)}
             for line in (*module.body, *ast.walk(node)):
-                for alias in line.names if isinstance(line, ast.Import | ast.ImportFrom) else ():
-                    if (alias.asname or alias.name).partition(".")[0] in words:
-                        source = getattr(line, "module", None) or alias.name
-                        yield canonicalize_name(source.partition(".")[0])
+                if isinstance(line, ast.Import | ast.ImportFrom):
+                    for alias in line.names:
+                        if (alias.asname or alias.name).partition(".")[0] in words:
+                            yield canonicalize_name(
+                                (getattr(line, "module", None) or alias.name).partition(".")[0]
+                            )
             return
 
 
-def why_not_exercised(name: str, results: Mapping[Cell, Result], not_run: Mapping[str, str]) -> str:
+def why_not_exercised(name: str, results: Mapping[Cell, PartResult], not_run: Mapping[str, str]) -> str:
     own_check = next((spec.name for spec in specs().values() if spec.needs == (name,)), None)
     for cell, result in results.items():
         is_about_it = cell.part == name if cell.check == IMPORTS else cell.check == own_check
@@ -75,7 +90,7 @@ def why_not_exercised(name: str, results: Mapping[Cell, Result], not_run: Mappin
     return f'no check that passes exercises it. Add a [[check]] that does, with needs = ["{name}"]'
 
 
-def doubts_about(model: Model, results: Mapping[Cell, Result]) -> Iterator[str]:
+def doubts_about(model: Model, results: Mapping[Cell, PartResult]) -> Iterator[str]:
     """Say what of the user's model was not tried. A failure or an error of these checks is judged like any other."""
     if model.hub_name and not model.config:
         yield f"The files of {model.hub_name[0]} are gated, so only its family was tried. Set HF_TOKEN."
@@ -90,13 +105,13 @@ def doubts_about(model: Model, results: Mapping[Cell, Result]) -> Iterator[str]:
 
 
 def not_run(
-    locked: LockedStack, results: Mapping[Cell, Result], worked_before: Collection[Cell]
+    locked: LockedStack, results: Mapping[Cell, PartResult], before: Mapping[Cell, PartResult]
 ) -> dict[str, str]:
     """Give the reason for each check that did not run at all, and for each such part of the others."""
     ran = {(cell.check, cell.part) for cell, each in results.items() if each.outcome != "skipped"}
+    worked_before = [cell for cell in before if before[cell].outcome == "pass"]
     reasons = {(cell.check, cell.part): "it applied only before the move" for cell in worked_before}
-    for slot in (slot for slot in locked.record.slots if slot.is_rehearsal):
-        reasons[slot.check, slot.part] = "needs GPUs"
+    reasons |= {(slot.check, slot.part): "needs GPUs" for slot in locked.record.slots if slot.is_rehearsal}
     reasons |= {(skip.check, skip.part): skip.reason for skip in locked.record.skips}
     reasons |= {(cell.check, cell.part): each.failure.reason for cell, each in results.items()}
     checks = {check for check, _ in ran}

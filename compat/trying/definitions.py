@@ -13,9 +13,8 @@ from typing import Any, NamedTuple
 import yaml
 
 from compat.errors import InputError
-from compat.trying.answer import Answer
+from compat.trying.answer import TryAnswer
 
-PACKAGE = "lm-eval"
 Definition = dict[str, Any]
 # The keys that decide a score, by the words for them. Names, tags and the address of a data set do not.
 _KEYS = {
@@ -34,7 +33,7 @@ _DEFAULTS = {"description": "", "target_delimiter": " ", "fewshot_delimiter": "\
 _DEFAULTS |= {"num_fewshot": 0, "output_type": "generate_until"}
 
 
-def compare(tasks: Sequence[str], old_wheel: Path, new_wheel: Path, *, answer: Answer) -> None:
+def compare(tasks: Sequence[str], old_wheel: Path, new_wheel: Path, answer: TryAnswer) -> None:
     before = _Tasks(old_wheel)
     after = before if new_wheel == old_wheel else _Tasks(new_wheel)
     for name in tasks:

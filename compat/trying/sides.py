@@ -4,8 +4,9 @@ import difflib
 import os
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from itertools import chain
 from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
@@ -25,7 +26,7 @@ from compat.locking.source_builds import BuildFailed
 from compat.locking.target import Target
 from compat.locking.user_lock import Origin, OwnProject, UserLock
 from compat.locking.user_locker import BROUGHT_BY_TORCH
-from compat.planning.addresses import Git, is_git, logins_in, shareable
+from compat.planning.addresses import Git, is_git, shareable
 from compat.planning.base_python import LOCK_LIMIT, python_for, python_of
 from compat.planning.forms import NONE
 from compat.planning.matrix import Matrix
@@ -48,32 +49,25 @@ _CHANGED_ELSEWHERE = "it changed only for another platform, extra or group"
 
 
 @dataclass(frozen=True)
-class Question:
+class TryQuestion:
     lock: Path  # the user's own
-    moves: tuple[Requirement, ...] = ()
-    base: str | None = None  # a file or a commit, in place of moves
-    logins: tuple[str, ...] = ()
-    tasks: tuple[str, ...] = ()  # of lm-eval, whose definitions are compared
-    model: OwnModel | None = None
-    gpu: Gpu = field(default_factory=Gpu)  # the card and the driver that the lock is meant for
-    tolerance: float = 0.01  # by which a score may change
-    search_seconds: float = 600  # for finding the culprit
-
-    @classmethod
-    def of(cls, lock: Path, moves: Sequence[str], base: str | None) -> "Question":
-        found = [_move(term) for text in moves for term in _terms(text)]
-        if bool(found) == bool(base):
-            raise InputError(
-                'give a move, as in compat try "transformers>=5", or else an earlier lock, as in --base origin/main.'
-            )
-        names = [each.name for each in found]
-        for name in (name for name in names if names.count(name) > 1):
-            raise InputError(f'{name} is given twice. Write one range, as in "{name}>=1,<2".')
-        return cls(lock, tuple(found), base, logins_in(" ".join(moves)))
+    moves: tuple[Requirement, ...]
+    base: str | None  # a file or a commit, in place of moves
+    logins: tuple[str, ...]  # that the addresses of the moves held
+    tasks: tuple[str, ...]  # of lm-eval, whose definitions are compared
+    model: OwnModel | None
+    gpu: Gpu  # the card and the driver that the lock is meant for
+    tolerance: float  # by which a score may change
+    search_seconds: float  # for finding the culprit
 
 
-def _terms(text: str) -> list[str]:
-    return [text] if "@" in text or "[" in text else split_terms(text)
+def read_moves(texts: Sequence[str]) -> tuple[Requirement, ...]:
+    terms = ([text] if "@" in text or "[" in text else split_terms(text) for text in texts)
+    moves: dict[str, Requirement] = {}
+    for move in map(_move, chain.from_iterable(terms)):
+        if moves.setdefault(move.name, move) is not move:
+            raise InputError(f'{move.name} is given twice. Write one range, as in "{move.name}>=1,<2".')
+    return tuple(moves.values())
 
 
 def _move(term: str) -> Requirement:
@@ -97,22 +91,18 @@ def _entry(lock: UserLock, name: str) -> list[str | None]:
 
 
 class Sides:
-    """Its methods block. Of the matrix it takes the checks and sources, and no stack."""
+    """Locks the two sides, and the locks between them. It blocks. Of the matrix it takes no stack."""
 
-    def __init__(self, question: Question, matrix: Matrix, resolver: str, progress: Progress) -> None:
-        self.question = question
-        self._progress = progress
+    def __init__(self, question: TryQuestion, matrix: Matrix, resolver: str, progress: Progress) -> None:
+        self.question, self.progress = question, progress
         lock = question.lock.absolute()
         is_its_base = matrix.base_path is not None and matrix.base_path.resolve() == lock.resolve()
         self._python = python = ((is_its_base and matrix.axes.get("python")) or [python_of(question.lock)])[0]
-        is_elsewhere = is_project(lock.parent) and lock.parent.resolve() not in (
-            matrix.project_folder,
-            matrix.folder,
-        )
+        is_elsewhere = lock.parent.resolve() not in (matrix.project_folder, matrix.folder)
         matrix = replace(
             matrix,
             base=os.path.relpath(lock, matrix.folder),
-            project=None if is_elsewhere and not is_its_base else matrix.project,
+            project=None if is_elsewhere and is_project(lock.parent) and not is_its_base else matrix.project,
             python=python,
             as_of="release",
             axes={},
@@ -162,23 +152,20 @@ class Sides:
             ) from None
 
     def candidate(self, base: Lock) -> Lock:
-        """Raises Unresolvable."""
+        """Lock the newest releases that the moves allow, or else the newest that resolve. It may refuse."""
         if self.question.base:
             return self._locked(self.mine, {}, near=base)
-        moves = self.question.moves
-        newest = {move.name: self.releases(move)[-1] for move in moves if not move.url}
+        moves = [move for move in self.question.moves if not move.url]
+        allowed = {move.name: self.releases(move) for move in moves}
         try:
-            return self.with_versions(newest)
+            return self.with_versions({name: releases[-1] for name, releases in allowed.items()})
         except Unresolvable as refusal:
-            if all(len(self.releases(move)) == 1 for move in moves if not move.url):
+            if all(len(releases) == 1 for releases in allowed.values()):
                 raise
-            ranges = [f"{move.name}{move.specifier}" for move in moves if not move.url]
-            old = {name: base.pins[name].public for name in newest.keys() & base.pins.keys()}
-            ranges += [
-                f"{name}>{version}"
-                for name, version in old.items()
-                if Version(version) < Version(newest[name])
-            ]
+            ranges = [f"{move.name}{move.specifier}" for move in moves]
+            for name, releases in allowed.items():
+                if (old := base.pins.get(name)) and Version(old.public) < Version(releases[-1]):
+                    ranges.append(f"{name}>{old.public}")
             try:
                 return self.with_versions({}, ranges)
             except Unresolvable:
@@ -203,16 +190,19 @@ class Sides:
                     base = Lock(base.text.replace(pin.requirement(), old.requirement()))
         return base
 
-    def wheel_of(self, name: str, lock: Lock, option: str) -> Path:
-        if name not in lock.pins:
+    def lm_eval_wheel(self, lock: Lock) -> Path:
+        if "lm-eval" not in lock.pins:
             raise InputError(
-                f"{option} needs {name} on both sides, and {self.question.lock} does not have it."
+                f"--tasks needs lm-eval on both sides, and {self.question.lock} does not have it."
             )
-        announce = partial(before_download, self._progress, self.stack(lock))
+        return self._wheel(lock, "lm-eval")
+
+    def _wheel(self, lock: Lock, name: str) -> Path:
+        announce = partial(before_download, self.progress, self.stack(lock))
         return self.packages.wheels.wheels(lock, announce, [lock.pins[name]])[0].path
 
     def with_versions(self, versions: Mapping[str, str], more: Sequence[str] = ()) -> Lock:
-        """The user's lock with the moved packages at these releases."""
+        """Return the user's lock with the moved packages at these releases."""
         moves = self.question.moves
         extra = [str(move) if move.url else str(metadata.without_versions(move)) for move in moves]
         labels = (each.version.partition("+")[2] for m in moves if m.name == "torch" for each in m.specifier)
@@ -221,7 +211,7 @@ class Sides:
         return self._locked(self.mine, {**versions, **build}, [*extra, *more])
 
     def releases(self, move: Requirement) -> list[str]:
-        """Those that meet it, the oldest first. Raises Unresolvable if there is none."""
+        """Return those that meet it, the oldest first. Raise Unresolvable if there is none."""
         index, target = self.packages.index, Target(self._python)
         exact = [each.version for each in move.specifier if each.operator == "==" and "*" not in each.version]
         if exact and move.name == "torch" and ("+" in exact[0] or self.mine.build):
@@ -254,15 +244,14 @@ class Sides:
                 self.left_out[name] = str(failure)
 
     def installable(self, lock: Lock, *, is_base: bool = False) -> Lock:
-        """Without the packages that this machine cannot build. One that fails in the base is no news about the move."""
-        packages = self.packages
-        announce = partial(before_download, self._progress, self.stack(lock))
-        for pin in lock.pins.values():
-            if pin.name not in self.left_out and packages.index.is_built_here(pin, lock):
+        """Take out the packages that this machine cannot build. One that fails in the base is no news."""
+        for name, pin in lock.pins.items():
+            if name not in self.left_out and self.packages.index.is_built_here(pin, lock):
                 try:
-                    packages.wheels.wheels(lock, announce, [pin])
+                    self._wheel(lock, name)
                 except BuildFailed as failure:
-                    self.left_out |= {pin.name: str(failure)} if failure.lacks_toolchain or is_base else {}
+                    if failure.lacks_toolchain or is_base:
+                        self.left_out[name] = str(failure)
         return lock.without(self.left_out)
 
     def stack(self, lock: Lock, named: Collection[str] = ()) -> Stack:
@@ -270,13 +259,15 @@ class Sides:
         return Stack.of(axes | {"python": self._python, "cuda": cuda_axis(lock.build)})
 
     def named(self, base: Lock, candidate: Lock) -> set[str]:
-        """The packages that get checks: the user's own choice, those that move, and those that require one of them."""
+        """Return the packages that get checks: the user's own choice, those that move, and their direct users."""
         index, target = self.packages.index, Target(self._python)
         moved = {name for name in changes(base, candidate) if not BROUGHT_BY_TORCH.fullmatch(name)}
         named = {*self.packages.matrix.named, *checked_names(self._before), *(moved & base.pins.keys())}
         named |= checked_names(self.mine) | (moved & main_packages())
         named.update(move.name for move in self.question.moves)
-        for pin in () if self.mine.asked else candidate.pins.values():
+        if self.mine.asked:
+            return named
+        for pin in candidate.pins.values():  # a freeze does not say which of its packages the user chose
             if not index.is_built_here(pin, candidate) and not candidate.is_from_torch_index(pin):
                 declared = list(metadata.declared(index.archives.metadata(index.locate(pin, candidate))))
                 if any(each.name in moved for each in metadata.needed(pin.name, declared, (), target)):
@@ -284,23 +275,17 @@ class Sides:
         return named
 
     def not_installed(self, base: Lock) -> dict[str, str]:
-        """Packages of the user's files, or releases of them, that neither side holds, each with why."""
-        old, new = self._before.unselected, self.mine.unselected
-        unselected = [name for name in new if old.get(name) != new[name]]
-        unselected += [
-            name
-            for name, releases in self.mine.alternatives.items()
-            if releases != self._before.alternatives.get(name)
-            and self.mine.pins[name] == self._before.pins.get(name)
-        ]
-        return {
-            **dict.fromkeys(unselected, _CHANGED_ELSEWHERE),
-            **dict.fromkeys(self._before.pins.keys() - base.pins.keys(), "no index has it"),
-            **self.left_out,
-        }
+        """Return the packages of the user's files, or releases of them, that neither side holds, and why."""
+        old, new = self._before, self.mine
+        unselected = [name for name, pin in new.unselected.items() if old.unselected.get(name) != pin]
+        for name, releases in new.alternatives.items():
+            if releases != old.alternatives.get(name) and new.pins[name] == old.pins.get(name):
+                unselected.append(name)
+        absent = dict.fromkeys(old.pins.keys() - base.pins.keys(), "no index has it")
+        return dict.fromkeys(unselected, _CHANGED_ELSEWHERE) | absent | self.left_out
 
     def staleness(self) -> list[str]:
-        """A sentence if the user's lock is behind their pyproject.toml."""
+        """Return a sentence if the user's lock is behind their pyproject.toml."""
         unmet = not_locked(self.mine, self.projects, Target(self._python))
         said = (
             f"{self.question.lock} is out of date: pyproject.toml asks for {some(unmet)}. "
@@ -318,12 +303,8 @@ class Sides:
                 if move.name not in (*self.mine.pins, *base.direct, *changes(base, candidate))
                 and move.name in base.pins
             ]
-        declared = {
-            each.name
-            for project in self.projects
-            for group in (project.requirements, *project.groups.values())
-            for each in group
-        }
+        groups = (group for each in self.projects for group in (each.requirements, *each.groups.values()))
+        declared = {requirement.name for group in groups for requirement in group}
         declared |= main_packages() if self.mine.is_solved else {*self.mine.names, *self.mine.unselected}
         unbuilt = [name for name in self.left_out if _entry(self._before, name) != _entry(self.mine, name)]
         said = self.staleness() + self._other_python(Path(self.question.base))
@@ -347,7 +328,7 @@ class Sides:
 
     @cached_property
     def projects(self) -> list[OwnProject]:
-        """The user's own, and then the other members of its workspace."""
+        """Return the user's own project, and then the other members of its workspace."""
         members = (read_project(folder, None, is_wanted=False) for folder in self.mine.members.values())
         return [self.packages.project, *members]
 

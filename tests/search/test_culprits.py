@@ -4,13 +4,14 @@ import random
 import pytest
 
 from compat.errors import MachineError
+from compat.rows.facts import Cell
 from compat.search.bisect.culprits import find_culprits
-from compat.search.faults import Symptom
+from compat.search.trials import Fault
 
 NAMES = [f"p{n}" for n in range(12)]
 
 
-class Ground:
+class Simulated:
     """`judge` takes the release number of each package, and gives a failure's message or None."""
 
     named = ()
@@ -23,7 +24,7 @@ class Ground:
         point = {name: version for name, version in {**base, **moves}.items() if version}
         return None if self.refuses({name: int(v) for name, v in point.items()}) else point
 
-    async def between(self, name, start, end):
+    def between(self, name, start, end):
         step = 1 if int(start) < int(end) else -1
         return [str(n) for n in range(int(start) + step, int(end), step)]
 
@@ -31,23 +32,23 @@ class Ground:
         message = self.judge({name: int(version) for name, version in point.items()})
         key = frozenset(point.items())
         self.runs[key] = max(self.runs.get(key, 1), 2 if message and not like else 1)
-        return message and Symptom("user-code", message, message, self.blamed)
+        return message and Fault("user-code", message, message, self.blamed)
 
     def touches(self, fault, name):
         return name in self.touched
 
     def search(self, good=1, bad=32):
-        sides = (dict.fromkeys(NAMES, str(n)) for n in (good, bad))
-        self.findings = asyncio.run(find_culprits(self, *sides, ["use"]))
+        self.good, self.bad = (dict.fromkeys(NAMES, str(n)) for n in (good, bad))
+        self.findings = asyncio.run(find_culprits(self, [Cell("use")]))
         return {(c.package, int(c.last_good), int(c.first_bad)) for c in self.findings.culprits}
 
 
 @pytest.mark.parametrize("name", NAMES)
 def test_one_culprit_among_12_packages_of_32_releases_takes_at_most_20_runs(name):
     for first in range(2, 33):
-        ground = Ground(lambda v, first=first: "boom" if v[name] >= first else None)
-        assert ground.search() == {(name, first - 1, first)}
-        assert sum(ground.runs.values()) <= 20
+        mixes = Simulated(lambda v, first=first: "boom" if v[name] >= first else None)
+        assert mixes.search() == {(name, first - 1, first)}
+        assert sum(mixes.runs.values()) <= 20
 
 
 @pytest.mark.parametrize("style", ["first hides the rest", "one message", "all are listed"])
@@ -63,40 +64,40 @@ def test_independent_faults_are_all_found(seed, style):
             or None
         )
 
-    assert Ground(judge).search() == {(name, first - 1, first) for name, first in faults.items()}
+    assert Simulated(judge).search() == {(name, first - 1, first) for name, first in faults.items()}
 
 
 def test_a_fault_that_needs_two_packages_names_both():
-    ground = Ground(lambda v: "boom" if v["p2"] >= 5 and v["p9"] >= 20 else None)
-    assert ground.search() == {("p2", 4, 5), ("p9", 19, 20)}
-    assert {c.together_with for c in ground.findings.culprits} == {("p2",), ("p9",)}
+    mixes = Simulated(lambda v: "boom" if v["p2"] >= 5 and v["p9"] >= 20 else None)
+    assert mixes.search() == {("p2", 4, 5), ("p9", 19, 20)}
+    assert {c.together_with for c in mixes.findings.culprits} == {("p2",), ("p9",)}
 
 
 @pytest.mark.parametrize("seed", range(40))
 def test_only_a_boundary_that_was_run_is_claimed_whatever_lies_between(seed):
     chance = random.Random(seed)
     line = [None, None, *chance.choices([None, "boom", "other", "refused"], k=30), "boom"]
-    ground = Ground(lambda v: line[v["p4"]], refuses=lambda v: line[v["p4"]] == "refused")
-    ((name, good, bad),) = ground.search()
+    mixes = Simulated(lambda v: line[v["p4"]], refuses=lambda v: line[v["p4"]] == "refused")
+    ((name, good, bad),) = mixes.search()
     assert (name, line[good], line[bad]) == ("p4", None, "boom")
-    assert {str(good), str(bad)} <= {dict(point)["p4"] for point in ground.runs}
-    assert ground.findings.culprits[0].not_judged == tuple(map(str, range(good + 1, bad)))
+    assert {str(good), str(bad)} <= {dict(point)["p4"] for point in mixes.runs}
+    assert mixes.findings.culprits[0].not_judged == tuple(map(str, range(good + 1, bad)))
 
 
 def test_a_package_that_only_lets_the_check_get_that_far_is_no_culprit():
-    ground = Ground(lambda v: "mismatch" if v["p7"] > 10 > v["p1"] else "boom" if v["p7"] >= 25 else None)
-    assert ground.search() == {("p7", 24, 25)}
+    mixes = Simulated(lambda v: "mismatch" if v["p7"] > 10 > v["p1"] else "boom" if v["p7"] >= 25 else None)
+    assert mixes.search() == {("p7", 24, 25)}
 
 
 def test_a_downgrade_can_be_the_bad_direction():
-    assert Ground(lambda v: "boom" if v["p3"] < 9 else None).search(good=32, bad=1) == {("p3", 9, 8)}
+    assert Simulated(lambda v: "boom" if v["p3"] < 9 else None).search(good=32, bad=1) == {("p3", 9, 8)}
 
 
 def test_a_diagnosis_and_a_trace_save_runs_but_decide_nothing():
     def runs(**hints):
-        ground = Ground(lambda v: "boom" if v["p5"] >= 9 else None, **hints)
-        assert ground.search() == {("p5", 8, 9)}
-        return len(ground.runs)
+        mixes = Simulated(lambda v: "boom" if v["p5"] >= 9 else None, **hints)
+        assert mixes.search() == {("p5", 8, 9)}
+        return len(mixes.runs)
 
     assert max(runs(blamed=("p5",)), runs(touched=["p5"])) < runs() <= runs(blamed=("p0",), touched=["p1"])
 
@@ -108,22 +109,24 @@ def test_an_error_is_neither_good_nor_bad(cause):
             raise MachineError("no luck", cause)
         return "boom" if v["p0"] > 9 else None
 
-    ground = Ground(judge)
+    mixes = Simulated(judge)
     if cause:
         with pytest.raises(MachineError):
-            ground.search()
+            mixes.search()
     else:
-        assert (ground.search(), ground.findings.is_complete) == ({("p0", 8, 10)}, False)
+        assert (mixes.search(), mixes.findings.is_complete) == ({("p0", 8, 10)}, False)
 
 
 def test_a_release_that_fails_another_failing_check_is_not_called_the_last_good():
-    class TwoChecks(Ground):
+    class TwoChecks(Simulated):
+        good, bad = {"p1": "10"}, {"p1": "20"}
+
         async def fault(self, point, check, like):
             n = int(point["p1"])
-            message = "late" if n >= 18 else "early" if n >= 16 and check == "train" else None
-            return message and Symptom("api-mismatch", message, message, ("app", "p1"))
+            message = "late" if n >= 18 else "early" if n >= 16 and check == Cell("train") else None
+            return message and Fault("api-mismatch", message, message, ("app", "p1"))
 
-    found = asyncio.run(find_culprits(TwoChecks(None), {"p1": "10"}, {"p1": "20"}, ["imports", "train"]))
+    found = asyncio.run(find_culprits(TwoChecks(None), [Cell("imports"), Cell("train")]))
     assert [(c.last_good, c.first_bad, c.check) for c in found.culprits] == [("15", "16", "train")]
     assert "p1 18" in found.notes[0]
 
@@ -132,7 +135,7 @@ def test_a_package_that_breaks_its_user_anew_in_later_releases_is_blamed_from_th
     def judge(v):
         return None if v["p3"] < 16 else "lacks a name" if v["p3"] < 18 else "lacks a module"
 
-    assert Ground(judge, blamed=("p0", "p3")).search() == {("p3", 15, 16)}
-    assert Ground(judge).search() == {
+    assert Simulated(judge, blamed=("p0", "p3")).search() == {("p3", 15, 16)}
+    assert Simulated(judge).search() == {
         ("p3", 15, 18)
     }  # with no diagnosis, nothing says that they are one fault

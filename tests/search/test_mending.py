@@ -4,11 +4,11 @@ import random
 import pytest
 
 from compat.model.errors import error_of
-from compat.search.faults import Symptom
-from compat.search.repair.pin_search import OutOfTries, mend
+from compat.search.repair import OutOfTries, PinSearch
+from compat.search.trials import Fault
 
 
-class Bench:
+class Simulated:
     """Packages with releases from 1 to `last`. `judge` gives a failure's message and packages, or None."""
 
     fixed = frozenset(["app", "base"])
@@ -27,7 +27,7 @@ class Bench:
                 raise OutOfTries
             self.tried.add(frozenset(pins.items()))
         found = self.judge({name: int(version) for name, version in (self.lock | pins).items()})
-        return found and Symptom("api-mismatch", found[0], found[0], found[1:])
+        return found and Fault("api-mismatch", found[0], found[0], found[1:])
 
     async def fault_at(self, pins, fault):
         return await self.first_fault(pins)
@@ -35,7 +35,7 @@ class Bench:
     async def releases(self, name, version):
         return [str(n) for n in range(int(version) - 1, 0, -1)], []
 
-    async def contemporary(self, name, fault):
+    def first_guess(self, name, fault):
         return None
 
     async def suspects(self, pins, fault):
@@ -45,7 +45,7 @@ class Bench:
         yield {}
 
     def mend(self):
-        return asyncio.run(mend(self))
+        return asyncio.run(PinSearch(self).best())
 
 
 @pytest.mark.parametrize("newest", range(1, 32))
@@ -59,7 +59,7 @@ def test_the_newest_release_that_works_is_found_between_too_new_and_too_old(newe
             else None
         )
 
-    assert Bench(judge).mend() == {"lib": str(newest)}
+    assert Simulated(judge).mend() == {"lib": str(newest)}
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -67,16 +67,16 @@ def test_with_no_diagnosis_one_package_of_many_is_pinned(seed):
     chance = random.Random(seed)
     names = [f"p{n}" for n in range(20)]
     name, newest = chance.choice(names), chance.randint(23, 31)
-    assert Bench(lambda v: ("boom",) if v[name] > newest else None, names, tries=14).mend() == {
+    assert Simulated(lambda v: ("boom",) if v[name] > newest else None, names, tries=14).mend() == {
         name: str(newest)
     }
 
 
 def test_releases_that_do_not_resolve_are_stepped_around():
-    bench = Bench(
+    stack = Simulated(
         lambda v: ("boom", "app", "lib") if v["lib"] > 25 else None, refused=[*range(1, 20), 25, 31]
     )
-    assert bench.mend() == {"lib": "24"}
+    assert stack.mend() == {"lib": "24"}
 
 
 def test_a_pin_that_a_later_one_makes_needless_is_dropped():
@@ -85,18 +85,18 @@ def test_a_pin_that_a_later_one_makes_needless_is_dropped():
             return ("first", "app", "lib") if v["lib"] > 2 else ("second", "app", "core")
         return None
 
-    assert Bench(judge, ("lib", "core"), last=3).mend() == {"core": "2"}
+    assert Simulated(judge, ("lib", "core"), last=3).mend() == {"core": "2"}
 
 
 def test_when_the_tries_run_out_the_best_pin_seen_to_work_stands():
-    bench = Bench(lambda v: ("boom", "app", "lib") if v["lib"] > 20 else None, tries=3)
-    assert (bench.mend(), len(bench.tried)) == ({"lib": "16"}, 3)
-    assert Bench(lambda v: ("boom", "app", "lib"), tries=3).mend() is None
+    stack = Simulated(lambda v: ("boom", "app", "lib") if v["lib"] > 20 else None, tries=3)
+    assert (stack.mend(), len(stack.tried)) == ({"lib": "16"}, 3)
+    assert Simulated(lambda v: ("boom", "app", "lib"), tries=3).mend() is None
 
 
 def test_a_fault_between_named_packages_costs_no_try():
-    bench = Bench(lambda v: ("boom", "app", "base"))
-    assert (bench.mend(), bench.tried) == (None, set())
+    stack = Simulated(lambda v: ("boom", "app", "base"))
+    assert (stack.mend(), stack.tried) == (None, set())
 
 
 def test_a_failure_is_the_same_under_other_numbers_and_paths_but_not_other_names():

@@ -4,7 +4,7 @@ import pytest
 
 from compat.errors import InputError
 from compat.trying import definitions
-from compat.trying.answer import Answer
+from compat.trying.answer import TryAnswer
 
 FILES = {
     "sums/_template": "dataset_path: old/sums\ndoc_to_text: '{{q}}'\nprocess_results: !function utils.score\n",
@@ -36,7 +36,7 @@ def release(project, version, old="", new=""):
     ],
 )
 def test_only_what_can_change_a_score_counts(project, old, new, changes):
-    answer = Answer()
+    answer = TryAnswer()
     definitions.compare(
         ["easy", "sums"], release(project, "1"), release(project, "2", old, new), answer=answer
     )
@@ -46,7 +46,7 @@ def test_only_what_can_change_a_score_counts(project, old, new, changes):
 
 def test_a_misspelt_task_gets_a_hint(project):
     with pytest.raises(InputError, match='Did you mean "sums"'):
-        definitions.compare(["summs"], release(project, "1"), release(project, "2"), answer=Answer())
+        definitions.compare(["summs"], release(project, "1"), release(project, "2"), answer=TryAnswer())
 
 
 def test_try_says_that_scores_will_not_be_comparable(project):

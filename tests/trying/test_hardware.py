@@ -4,13 +4,13 @@ import pytest
 
 from compat.gpu_text import given_gpu
 from compat.locking.lockfile import Lock, Pin
-from compat.trying import hardware
-from compat.trying.answer import Answer
+from compat.trying import ruled_out
+from compat.trying.answer import TryAnswer
 
 
 def answer_for(old, new, on=None, driver=None):
     locks = (Lock.of([Pin("torch", version)], python="3.12", platform="linux") for version in (old, new))
-    hardware.compare(*locks, given_gpu(on, driver), answer := Answer())
+    ruled_out.by_hardware(*locks, given_gpu(on, driver), answer := TryAnswer())
     return answer
 
 

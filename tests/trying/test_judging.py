@@ -5,8 +5,8 @@ import pytest
 from compat.records import model
 from compat.rows.facts import Cell
 from compat.running.junit import is_pytest, read_tests
-from compat.trying.answer import Failure
-from compat.trying.judging import Baseline, Result
+from compat.trying.answer import PartFailure
+from compat.trying.judging import Baseline, PartResult
 
 CELL = Cell("tests", None, 1, 1)
 
@@ -14,7 +14,9 @@ CELL = Cell("tests", None, 1, 1)
 def result(passed="", failed="", skipped="", message="assert 1 == 2", is_whole=True, **scores):
     """Each letter is a test."""
     tests = model.Tests(tuple(passed), dict.fromkeys(failed, message), tuple(skipped), is_whole)
-    return Result("fail" if failed else "pass", Failure("tests", None, None, "why"), True, tests, scores)
+    return PartResult(
+        "fail" if failed else "pass", PartFailure("tests", None, None, "why"), True, tests, scores
+    )
 
 
 def verdict(was, now, **options):
@@ -81,8 +83,8 @@ def test_a_report_is_read_from_any_new_xml_file_and_known_to_be_partial(tmp_path
 
 def test_a_further_fault_of_a_part_that_already_fails_is_a_regression():
     def failing(*reasons):
-        failure = Failure("models", "gemma3", "wrong-result", reasons[0])
-        return {CELL: Result("fail", failure, False, faults={each: each for each in reasons})}
+        failure = PartFailure("models", "gemma3", "wrong-result", reasons[0])
+        return {CELL: PartResult("fail", failure, False, faults={each: each for each in reasons})}
 
     baseline = Baseline(failing("accumulating"), 0.01)
     assert baseline.compare(failing("training", "accumulating")).regressions[CELL].reason == "training"

@@ -3,9 +3,9 @@
 import pytest
 
 from compat.rows.facts import Cell
-from compat.trying.answer import Failure
-from compat.trying.judging import Result
-from compat.trying.known_breaks import Reach
+from compat.trying.answer import PartFailure
+from compat.trying.judging import PartResult
+from compat.trying.ruled_out import Reach
 
 STACK = {"torch": "2.6.0", "transformers": "4.54.0", "accelerate": "1.9.0"}
 OWN_CHECK = '[[check]]\nname = "c"\ncommand = ["python", "-c", "pass"]\nneeds = ["deepspeed"]'
@@ -41,7 +41,7 @@ def test_a_move_into_a_known_break_is_broken_though_its_check_cannot_run_here(pr
 def test_a_run_here_outweighs_the_table_only_where_it_could_have_met_the_break(
     outcome, ranks, device, is_missed
 ):
-    result = Result(outcome, Failure("finetune", "resume", None, ""), False)
+    result = PartResult(outcome, PartFailure("finetune", "resume", None, ""), False)
     reach = Reach({Cell("finetune", "resume", 1, 1): result}, (), "cpu", most_ranks=2)
     assert reach.misses("finetune/resume", ranks, device) is is_missed
     assert not reach.misses("trl/sft", ranks, device)  # which nobody asked for

@@ -7,9 +7,9 @@ import pytest
 from compat.checks.own_model import NONE_GIVEN
 from compat.model_types import Model
 from compat.rows.facts import Cell
-from compat.trying.answer import Failure
+from compat.trying.answer import PartFailure
 from compat.trying.coverage import doubts_about
-from compat.trying.judging import Result
+from compat.trying.judging import PartResult
 from tests.search.toys import module
 from tests.support.hub import serving_hub
 
@@ -37,7 +37,9 @@ def test_a_model_that_was_not_tried_is_unknown_and_none_of_its_weights_is_downlo
 def results(**outcomes):
     cells = {name: Cell("models" if name == "llama" else "own_model", name) for name in outcomes}
     return {
-        cells[name]: Result("skipped" if reason else "pass", Failure("", name, None, reason, 1), is_own=False)
+        cells[name]: PartResult(
+            "skipped" if reason else "pass", PartFailure("", name, None, reason, 1), is_own=False
+        )
         for name, reason in outcomes.items()
     }
 

@@ -1,149 +1,201 @@
-"""Gives the search for culprits real locks to mix and real checks to run."""
+"""`compat bisect`: locks the good and the bad side, finds what fails, and has its culprits searched for."""
 
 import asyncio
-from collections.abc import Collection, Sequence
+import os
+from itertools import chain
+from pathlib import Path
+from typing import NamedTuple
 
-from packaging.requirements import Requirement
+from packaging.requirements import InvalidRequirement, Requirement
 
+from compat import clock
 from compat.checks.catalog import specs
-from compat.errors import CompatError, InputError, MachineError
-from compat.planning.matrix import Matrix
+from compat.checks.common.findings import some
+from compat.envfiles.listing import Listing
+from compat.envfiles.reader import read_environment
+from compat.errors import CompatError, InputError
+from compat.locking.choices import IndexChooser
+from compat.locking.companions import companion_names
+from compat.locking.lockfile import Lock
+from compat.locking.resolvers import Unresolvable
+from compat.locking.user_lock import UserLock
+from compat.planning.base_python import python_of
+from compat.planning.expansion import expand
+from compat.planning.forms import NONE, RUNNING_PYTHON
+from compat.planning.selection import Selection
 from compat.planning.stack import Stack
 from compat.records.model import Device
 from compat.records.store import Store
-from compat.rows.facts import IMPORTS, Cell
-from compat.rows.standing import cell_of
-from compat.rows.wording import size_text
+from compat.rows.build import row_of
 from compat.running.backends import Options
+from compat.running.checklist import check_requirements
 from compat.running.comparison import Base, Comparison
-from compat.running.engine import Engine
-from compat.running.environments import LockedStack
-from compat.running.judge import VERSION_CAUSES
+from compat.running.environments import stored_lock
 from compat.running.packages import Packages
 from compat.running.progress import Progress
 from compat.running.run import open_run
-from compat.search.bisect.culprits import Findings, Moves, Point, difference, find_culprits
-from compat.search.bisect.mixing import Mixer
-from compat.search.bisect.sides import read_sides
-from compat.search.faults import Symptom
-from compat.search.trials import FLAKY, NOT_RUN, Trials, cheapest_first
-from compat.versions import PSEUDO
-
-_MOST_SHOWN = 4
+from compat.running.user_locks.reading import checked_names
+from compat.search.bisect.culprits import Bisection, find_culprits, title
+from compat.search.bisect.mixes import Mixes, difference
+from compat.search.trials import FLAKY, NOT_RUN, Trials
+from compat.versions import NCCL_PACKAGE, PSEUDO, cuda_axis, cuda_of_build, derived
 
 
-async def bisect(
-    packages: Packages, options: Options, progress: Progress, good: str, bad: str
-) -> tuple[Findings, int, Device]:
-    """With the number of real runs that it made, and where."""
-    store = Store(options.out)
-    sides = await asyncio.to_thread(read_sides, packages, store, progress, good, bad)
-    matrix, first = packages.matrix, sides[0].lock
-    base = Base(Stack.of({"python": first.python or ""}), first) if matrix.base else None
+class _Given(NamedTuple):
+    """What --good or --bad stands for."""
+
+    lock: Lock
+    named: tuple[str, ...] = ()
+    user_lock: UserLock | None = None
+
+
+async def bisect(packages: Packages, options: Options, good: str, bad: str) -> tuple[Bisection, int, Device]:
+    """Return the culprits, the number of real runs that were made, and where they ran."""
+    matrix, store, progress = packages.matrix, Store(options.out), Progress()
+    old, new = await asyncio.to_thread(_read, packages, store, progress, {"--good": good, "--bad": bad})
+    named = {*old.named, *new.named, *matrix.named, *matrix.axes}.union(
+        *(each.axes for each in matrix.include)
+    )
+    named.update(
+        Requirement(text).name for text in chain(matrix.extra, *(each.extra for each in matrix.include))
+    )
+    named.update(*(spec.needs for spec in specs().values()), *(check.needs for check in matrix.check))
+    base = Base(Stack.of({"python": old.lock.python or ""}), old.lock) if matrix.base else None
     comparison = Comparison(base, matrix.project_folder)
     async with open_run(packages, options, store, progress, comparison=comparison) as run:
-        named = _named(packages.matrix).union(*(side.named for side in sides))
-        user_locks = [side.user_lock for side in sides if side.user_lock]
-        mixer = await asyncio.to_thread(Mixer, packages, sides[0].lock, sides[1].lock, named, user_locks)
-        if not (differing := difference(mixer.good, mixer.bad)):
+        trials, files = (
+            Trials(run, store, progress),
+            [each.user_lock for each in (old, new) if each.user_lock],
+        )
+        mixes = await asyncio.to_thread(
+            Mixes, trials, packages, (old.lock, new.lock), named - {*PSEUDO}, files
+        )
+        if not (differing := difference(mixes.good, mixes.bad)):
             raise InputError("--good and --bad hold the same versions, so there is nothing to narrow.")
         progress.say(f"Packages that differ: {len(differing)}.")
-        trials = MixRuns(run.engine, Trials(run.engine, store, run.manifests), mixer, named, progress)
-        findings = await find_culprits(trials, mixer.good, mixer.bad, await trials.failing_checks())
-        if findings.is_complete and not findings.culprits:
-            raise InputError(f"--good {good} is not good. {' '.join(findings.notes)} Give one that passes.")
-        findings.notes += trials.doubts
-        findings.is_complete &= not trials.doubts
-        return findings, run.engine.counts["ran"], run.hardware.device
+        return await _search(trials, mixes, good), run.engine.counts["ran"], run.hardware.device
 
 
-def _named(matrix: Matrix) -> set[str]:
-    names = {*matrix.axes, *matrix.named, *(Requirement(text).name for text in matrix.extra)}
-    for include in matrix.include:
-        names |= {*include.axes, *(Requirement(text).name for text in include.extra)}
-    names.update(*(spec.needs for spec in specs().values()), *(check.needs for check in matrix.check))
-    return names - {*PSEUDO}
+async def _search(trials: Trials, mixes: Mixes, good: str) -> Bisection:
+    locked = await mixes.prepared(mixes.bad)
+    if not locked.tasks:
+        raise InputError(
+            "no check of the matrix applies to --bad. Add a [[check]], or name its packages on axes."
+        )
+    await trials.check(locked)
+    failing, doubts = [], []
+    for cell, records in trials.records(locked).items():
+        if not records or records[-1].outcome == "error":
+            doubts.append(f"{title(cell)} could not be run on --bad: {records[-1].reason if records else ''}")
+        elif (fault := trials.fault_in(records)) == FLAKY:
+            doubts.append(f"{title(cell)} both passes and fails on --bad, so it cannot be followed.")
+        elif fault not in (None, NOT_RUN):
+            failing.append(cell)
+    if doubts and not failing:
+        raise CompatError(" ".join(doubts))
+    if not failing:
+        raise InputError("--bad is not bad: no check fails on it. Add the [[check]] that does to the matrix.")
+    found = await find_culprits(mixes, failing)
+    if found.is_complete and not found.culprits:
+        raise InputError(f"--good {good} is not good. {' '.join(found.notes)} Give one that passes.")
+    for doubt in doubts:
+        found.doubt(doubt)
+    return found
 
 
-def _title(cell: Cell) -> str:
-    check, part, ranks, nodes = cell
-    name = check if part is None else f"{check} {part}" if check == IMPORTS else f"{check}/{part}"
-    return f"{name} on {size_text(ranks, nodes)}" if ranks * nodes > 1 else name
-
-
-class MixRuns:
-    """The `MixTrials` of real locks and checks."""
-
-    def __init__(
-        self, engine: Engine, trials: Trials, mixer: Mixer, named: Collection[str], progress: Progress
-    ) -> None:
-        self.named = named
-        self.doubts: list[str] = []  # about checks that gave no verdict on the bad side
-        self._engine = engine
-        self._mixer = mixer
-        self._trials = trials
-        self._progress = progress
-        self._locked_stacks: dict[str, LockedStack] = {}
-        self._cells: dict[str, Cell] = {}
-
-    async def failing_checks(self) -> list[str]:
-        locked = await self._locked(self._mixer.bad)
-        if not locked.tasks:
-            raise InputError(
-                "no check of the matrix applies to --bad. Add a [[check]], or name its packages on axes."
-            )
-        await self._trials.check_all(locked)
-        for slot in cheapest_first(locked):
-            records, title = self._trials.recorded(locked, slot), _title(cell_of(slot))
-            if not records or records[-1].outcome == "error":
-                self.doubts.append(
-                    f"{title} could not be run on --bad: {records[-1].reason if records else ''}"
+def _read(packages: Packages, store: Store, progress: Progress, given: dict[str, str]) -> list[_Given]:
+    """Lock both sides. Files are read first, since the indexes that they name serve both."""
+    files = {flag: Path(text) for flag, text in given.items() if text == "-" or os.path.exists(text)}
+    whole = {flag: found for flag, path in files.items() if (found := _whole_lock(packages, path))}
+    listings = {flag: read_environment(path) for flag, path in files.items() if flag not in whole}
+    sides: dict[str, _Given] = {}
+    for flag in sorted(given, key=listings.__contains__):  # a listing may need the other side's Python
+        place = f"{flag} {given[flag]}"
+        try:
+            if flag in whole:
+                stack, user_lock = whole[flag]
+                lock = packages.user_locker.on_base(stack, user_lock)
+                sides[flag] = _Given(lock, (*checked_names(user_lock), *lock.direct), user_lock)
+            elif flag in listings:
+                pythons = [each.versions.get("python") for each in (listings[flag], *listings.values())]
+                pythons += [each.lock.python for each in sides.values()]
+                python = next(
+                    filter(None, [*pythons, *packages.matrix.axes.get("python", ())]), RUNNING_PYTHON
                 )
-            elif (fault := self._trials.fault_in(records)) == FLAKY:
-                self.doubts.append(f"{title} both passes and fails on --bad, so it cannot be followed.")
-            elif fault not in (None, NOT_RUN):
-                self.follow(cell_of(slot))
-        if not self._cells and self.doubts:
-            raise CompatError(" ".join(self.doubts))
-        if not self._cells:
+                sides[flag] = _Given(_of_listing(packages, progress, place, listings[flag], python))
+            else:
+                sides[flag] = _of_stack(packages, store, flag, given[flag])
+        except (Unresolvable, InvalidRequirement) as refusal:
             raise InputError(
-                "--bad is not bad: no check fails on it. Add the [[check]] that does to the matrix."
-            )
-        return list(self._cells)
+                f"{place}: it cannot be installed from the matrix's sources. {refusal} "
+                "Correct or remove the versions at fault."
+            ) from None
+    return [sides[flag] for flag in given]
 
-    def follow(self, cell: Cell) -> str:
-        """Returns the name by which `fault` then knows it."""
-        self._cells[_title(cell)] = cell
-        return _title(cell)
 
-    async def mix(self, base: Point, moves: Moves) -> Point | None:
-        return await asyncio.to_thread(self._mixer.mix, base, moves)
+def _whole_lock(packages: Packages, path: Path) -> tuple[Stack, UserLock] | None:
+    """Return None for a mere list of releases, which is completed as a matrix's stack would be."""
+    if not path.is_file():
+        return None
+    python = python_of(path)
+    python = packages.matrix.axes.get("python", [python])[0] if python == RUNNING_PYTHON else python
+    lock = packages.read_lock(path, python)
+    if lock.is_solved or lock.origins or lock.indexes or lock.find_links or packages.project.goes_with(lock):
+        return Stack.of({"python": python}), lock
+    return None
 
-    async def between(self, name: str, start: str, end: str) -> Sequence[str]:
-        return await asyncio.to_thread(self._mixer.between, name, start, end)
 
-    async def fault(self, point: Point, check: str, like: Symptom | None) -> Symptom | None:
-        # The engine repeats a failure that may be chance. Here that is left to the one that the answer rests on.
-        once = like is not None and like.cause not in VERSION_CAUSES
-        return await self._trials.fault(await self._locked(point), self._cells[check], once=once)
+def _of_stack(packages: Packages, store: Store, flag: str, text: str) -> _Given:
+    """Find a stack by its id. For --good, take its last good lock, so one id serves both sides of a regression."""
+    matrix = packages.matrix
+    known = {name: Stack.recorded(records[-1]) for name, records in store.stacks.items() if records}
+    if text not in known:
+        known |= {
+            each.id: each for each in expand(matrix, IndexChooser(packages.index, matrix.path), Selection())
+        }
+    names = [text] if text in known else [name for name in known if name.startswith(text)]
+    if len(names) != 1:
+        nothing = f"no file, and no stack of {matrix.path} or {store.folder}"
+        problem = f"the start of {len(names)} stack ids" if names else nothing
+        raise InputError(
+            f"{flag} {text}: this is {problem}. Give a lock, a freeze or an id from `compat plan`."
+        )
+    stack, records = known[names[0]], store.stacks.get(names[0], [])[::-1]
+    if flag == "--good":
+        records.sort(key=lambda record: row_of([record], store.evidence).row["status"] != "good")
+    lock = next(filter(None, (stored_lock(store, record.lock) for record in records)), None)
+    return _Given(lock or packages.lock(stack), tuple(stack.named))
 
-    def touches(self, fault: Symptom, name: str) -> bool:
-        return self._trials.touches(fault, name, map(self._mixer.lock, (self._mixer.good, self._mixer.bad)))
 
-    async def _locked(self, point: Point) -> LockedStack:
-        lock = self._mixer.lock(point)
-        if lock.name not in self._locked_stacks:
-            self._progress.say(f"trying {self._described(point)}")
-            record, locked = await self._engine.lock(self._mixer.stack(point), lock)
-            if locked is None:
-                raise MachineError(record.reason or "the environment could not be prepared")
-            self._locked_stacks[lock.name] = locked
-        return self._locked_stacks[lock.name]
+def _of_listing(packages: Packages, progress: Progress, place: str, listing: Listing, python: str) -> Lock:
+    """Resolve what the file leaves open as the matrix would."""
+    if listing.build not in (None, "cpu") and not cuda_of_build(listing.build or ""):
+        raise InputError(
+            f"{place}: its torch is a {listing.build} build. Only CUDA and CPU builds can be locked."
+        )
+    wanted = {name: f"=={version}" for name, version in listing.versions.items()} | dict(listing.ranges)
+    wanted = {name: text for name, text in wanted.items() if name not in (*PSEUDO, *listing.unreleased)}
+    if listing.unreleased:  # the index's package of the same name may be a stranger's
+        progress.say(f"{place}: these are no releases, so they are left out: {', '.join(listing.unreleased)}")
+    # An NCCL override contradicts torch's own pin, so the resolver must not see it.
+    of_nccl = [name for name in wanted if NCCL_PACKAGE.fullmatch(name) and "torch" in wanted]
+    extra = [str(Requirement(name + text)) for name, text in wanted.items() if name not in of_nccl]
+    axes = {"python": python, "cuda": cuda_axis(listing.build)}
+    for_checks = check_requirements(packages.matrix, Stack.of(axes, extra))
+    if listing.complete:
+        axes |= {
+            name: NONE for name in companion_names(Stack.of(axes, extra), for_checks) if name not in wanted
+        }
 
-    def _described(self, point: Point) -> str:
-        sides = {"good": self._mixer.good, "bad": self._mixer.bad}
-        side = min(sides, key=lambda side: len(difference(sides[side], point)))
-        names = sorted(difference(sides[side], point), key=lambda name: name not in self.named)
-        moves = [f"{name} {point.get(name, 'absent')}" for name in names]
-        more = f" and {len(moves) - _MOST_SHOWN} more" if len(moves) > _MOST_SHOWN else ""
-        return f"the {side} side" + (f" with {', '.join(moves[:_MOST_SHOWN])}{more}" if moves else "")
+    def resolve(axes: dict[str, str]) -> Lock:
+        try:
+            return packages.locker.lock(Stack.of(axes, extra, packages.matrix.as_of), for_checks=for_checks)
+        except Unresolvable:  # the file may be newer than the matrix's date
+            return packages.locker.lock(Stack.of(axes, extra, clock.now()[:10]), for_checks=for_checks)
+
+    lock, nccl = resolve(axes), listing.versions.get("nccl")
+    if of_nccl and nccl and nccl != derived(lock.versions).get("nccl"):
+        lock = resolve(axes | {"nccl": nccl})
+    if added := sorted(name for name in lock.pins if name not in wanted and name not in listing.versions):
+        progress.say(f"{place} does not list all that it needs, so these were added: {some(added, most=5)}")
+    return lock

@@ -1,1 +1,0 @@
-"""Finds the pins that make a broken stack pass."""
