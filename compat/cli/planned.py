@@ -26,8 +26,7 @@ from compat.running.progress import Progress
 from compat.running.run import Run, open_run
 from compat.search.frontier.frontier import Frontier, frontier_of
 from compat.search.frontier.strategy import AlongFrontier
-from compat.search.pairwise.ledger import Pairwise
-from compat.search.pairwise.strategy import ByCoverage
+from compat.search.pairwise.strategy import ByCoverage, Pairwise
 
 
 @dataclass(frozen=True)

@@ -17,8 +17,9 @@ from compat.planning.expansion import Grid, grids, included, merge
 from compat.planning.selection import Selection
 from compat.planning.stack import Stack
 from compat.rows.schema import Declared
+from compat.running.check import Check
 from compat.running.packages import Packages
-from compat.search.frontier.survey import Names
+from compat.search.frontier.survey import Names, Survey, months_of, setups_for
 from compat.versions import PSEUDO
 
 
@@ -27,15 +28,14 @@ class MapArea:
     """What is mapped on one Python."""
 
     grid: Grid
-    uploads: Mapping[
-        str, Mapping[str, str | None]
-    ]  # for each package: its releases, oldest first, and their times
+    python: str
+    uploads: Mapping[str, Mapping[str, str | None]]  # each package's releases, oldest first, and their times
     pairs: Sequence[Names]
     declared: Declared  # with "" for a package that is required at any version
 
     @property
     def fixed(self) -> dict[str, str]:
-        """The axes that every stack has alike: Python, torch's build, and packages that are "none"."""
+        """Return the axes that every stack has alike: Python, torch's build, and packages that are "none"."""
         return {axis: values[0] for axis, values in self.grid.axes.items() if axis not in self.uploads}
 
     def stack(self, pins: Mapping[str, str]) -> Stack:
@@ -43,12 +43,22 @@ class MapArea:
         default_build = dict.fromkeys(("cuda", "nccl"), forms.DEFAULT) if lacks_torch else {}
         return self.grid.stack({**self.fixed, **default_build, **pins})
 
+    def survey(self, checks: Iterable[Check]) -> Survey:
+        rules = [
+            {axis: values for axis, values in rule.items() if axis in self.uploads}
+            for rule in self.grid.rules
+            if all(value in rule[axis] for axis, value in self.fixed.items() if axis in rule)
+        ]
+        return Survey(
+            months_of(self.uploads), setups_for(self.pairs, self.uploads, checks), rules, self.declared
+        )
+
 
 @dataclass(frozen=True)
 class Frontier:
     packages: Packages
     maps: Sequence[MapArea]
-    included: Sequence[Stack]
+    included: Sequence[Stack]  # the required ones first
 
 
 def frontier_of(packages: Packages, only: Selection) -> Frontier:
@@ -56,7 +66,7 @@ def frontier_of(packages: Packages, only: Selection) -> Frontier:
     chooser = IndexChooser(index, matrix.path)
 
     def every_release(axis: str, value: str, python: str, as_of: str) -> Sequence[str]:
-        """A boundary may lie between two patch releases, so a range means all of them."""
+        """Take a range to mean every release, since a boundary may lie between two patch releases."""
         newest = chooser(axis, value, python, as_of)
         if axis in PSEUDO or not value.startswith(("<", ">", "=", "!", "~")):
             return newest
@@ -74,12 +84,14 @@ def frontier_of(packages: Packages, only: Selection) -> Frontier:
         }
         pairs = [pair for pair in matrix.pairs or combinations(uploads, 2) if uploads.keys() >= set(pair)]
         if pairs and all(grid.axes.values()):
-            maps.append(MapArea(grid, uploads, pairs, _declared(packages, grid.axes["python"][0], uploads)))
-    return Frontier(packages, maps, merge(included(matrix, chooser, only), matrix, only))
+            python = grid.axes["python"][0]
+            maps.append(MapArea(grid, python, uploads, pairs, _declared(packages, python, uploads)))
+    includes = merge(included(matrix, chooser, only), matrix, only)
+    return Frontier(packages, maps, sorted(includes, key=lambda stack: not stack.required))
 
 
 def _declared(packages: Packages, python: str, mapped: Mapping[str, Iterable[str]]) -> Declared:
-    """What the mapped releases, and those under `metadata-only`, require of each other and of Python."""
+    """Return what the mapped releases, and those under `metadata-only`, require of each other and of Python."""
     releases = {name: list(versions) for name, versions in mapped.items()}
     for wanted in map(Requirement, packages.matrix.metadata_only):
         name: str = canonicalize_name(wanted.name)

@@ -2,8 +2,9 @@
 
 import asyncio
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, field, replace
 from itertools import chain
+from typing import Any
 
 from tabulate import tabulate
 
@@ -11,153 +12,189 @@ from compat.planning.stack import Stack
 from compat.records.model import StackRecord
 from compat.records.scopes import add_scopes
 from compat.records.store import Store
+from compat.rows.compiling import pins_in
+from compat.rows.schema import Row
 from compat.running.budget import Budget
 from compat.running.engine import Tested
 from compat.running.progress import Progress
 from compat.running.run import Run
-from compat.search.frontier.frontier import Frontier
-from compat.search.frontier.ledger import MapLedger, PairCoverage
-from compat.search.frontier.planner import BATCH
+from compat.search.frontier.frontier import Frontier, MapArea
+from compat.search.frontier.planner import BATCH, Planner, StackPins, by_torch
 
 _HOPELESS = 2 * BATCH  # stacks in a row without any verdict, after which the machine is taken to be at fault
 
 
-@dataclass(frozen=True)
-class MapCoverage:
-    maps: Sequence[PairCoverage]
-    stacks_not_started: int  # of the next round
+class _MapRows:
+    """The rows on one Python's map, from the records and from this run."""
 
-    def document(self) -> dict[str, object]:
-        good, bad, unknown = (sum(vars(each)[key] for each in self.maps) for key in ("good", "bad", "open"))
-        totals = {"pairs": good + bad + unknown, "good": good, "bad": bad, "open": unknown}
-        return totals | {"percent": _percent(good + bad, unknown), **asdict(self)}
+    def __init__(self, area: MapArea, run: Run, store: Store, like: StackRecord | None) -> None:
+        """With `like`, go by the machine that made that record, and not by this one."""
+        self.area, self.survey, self._pins = area, area.survey(run.checklist.checks.values()), pins_in(store)
+        self.tested: dict[str, Tested] = {}
+        self._outdated: dict[str, Row] = {}  # that lack a result of today's checks
+        self._last: list[StackPins] = []
+        is_comparable = (
+            (lambda each: each.conditions == like.conditions) if like else run.engine.is_comparable
+        )
+        for _, records in sorted(store.stacks.items()):
+            record = next(filter(is_comparable, reversed(records)), None)
+            if record and self.holds(stack := Stack.recorded(record)):
+                checks = self.checks(stack)
+                if (
+                    _has_results_there(run, record, checks)
+                    if like
+                    else run.engine.has_results(record, checks)
+                ):
+                    self.tested[stack.id] = run.engine.tested(stack, record)
+                elif record.state == "locked":
+                    self._outdated[stack.id] = run.engine.tested(stack, record).row
 
-    def __str__(self) -> str:
-        lines = [
-            [
-                " and ".join(m.packages),
-                m.python,
-                m.good,
-                m.bad,
-                m.open,
-                f"{_percent(m.good + m.bad, m.open):g}%",
-            ]
-            for m in self.maps
-        ]
-        headers = ["pairs of releases", "python", "good", "bad", "open", "mapped"]
-        left = self.stacks_not_started
-        ending = f"Stacks in the next round: {left}." if left else "Nothing is left to run."
-        table = tabulate(lines, headers, disable_numparse=True)
-        return f"{table}\nCoverage: {self.document()['percent']:g}% of the pairs of releases are mapped. {ending}"
+    def holds(self, stack: Stack) -> bool:
+        """Tell whether it is like the stacks of this map. A refusal counts whatever date it was found under."""
+        like = self.area.stack(stack.packages)
+        return stack.id in (like.id, replace(like, as_of="latest").id)
+
+    def checks(self, stack: Stack) -> set[str] | None:
+        """Return the checks of the pairs that are tried in stacks of these packages, or None for all checks."""
+        here = (setup for setup in self.survey.setups if stack.packages.keys() == set(setup.packages))
+        return {check for setup in here for check in setup.checks} or None
+
+    def next_stacks(self, most: int | None) -> list[Stack]:
+        self._last = by_torch(self.planner().next_stacks(most), self._last)
+        return list(map(self.area.stack, self._last))
+
+    def planner(self) -> Planner:
+        outdated = [row for name, row in self._outdated.items() if name not in self.tested]
+        rows = [*(each.row for each in self.tested.values()), *outdated]
+        return Planner(self.survey, rows, self._pins, {row["id"] for row in outdated})
 
 
-def _percent(known: int, unknown: int) -> float:
-    return 1000 * known // max(1, known + unknown) / 10
+def _has_results_there(run: Run, record: StackRecord, checks: Collection[str] | None) -> bool:
+    """Judge another machine's record. Which sizes it can run is not known here, so the record's count as all."""
+    today, asked = run.checklist.checks, {name.partition("/")[0] for name in record.suite.checks}
+    if record.state != "locked" or not asked.issuperset(checks or ()):
+        return record.state == "unresolvable"
+    is_current = all(s.check in today and today[s.check].slot(s.part).code == s.code for s in record.slots)
+    return is_current and all(run.engine.results(record, slot) for slot in record.slots)
 
 
+@dataclass
 class AlongFrontier:
     """For `strategy = "frontier"`. With `stacks`, as from a plan or for a shard, it runs those and no further round."""
 
-    def __init__(
-        self, frontier: Frontier, store: Store, progress: Progress, stacks: Sequence[Stack] | None = None
-    ) -> None:
-        self._frontier = frontier
-        self._store = store
-        self._progress = progress
-        self._stacks = stacks
-        self._ledgers: list[MapLedger] = []
-        self._tested: dict[str, Tested] = {}
-        self._without_verdict = 0
-        self._coverage: MapCoverage | None = None
+    frontier: Frontier
+    store: Store
+    progress: Progress
+    stacks: Sequence[Stack] | None = None
+    _maps: list[_MapRows] = field(default_factory=list)
+    _tested: dict[str, Tested] = field(default_factory=dict)
+    _coverage: dict[str, Any] = field(default_factory=dict)
+    _without_verdict: int = 0
 
     async def test(self, run: Run, budget: Budget) -> list[Tested]:
         await asyncio.to_thread(self._read_records, run)
-        add_scopes(self._store.folder, (ledger.scope for ledger in self._ledgers))
-        first, hindered = self._included() if self._stacks is None else self._stacks, self._hindered()
+        add_scopes(self.store.folder, (each.survey.scope(each.area.python) for each in self._maps))
+        first, hindered = self.frontier.included if self.stacks is None else self.stacks, self._hindered()
         run.engine.announce(first)
         await self._test_batch(run, budget, first)
-        if self._stacks is None:
+        found: dict[str, Tested] = {}
+        if self.stacks is None:
             await self._walk(run, budget)
             # Only now, or errors that come every time could use up the budget of every run.
             if retries := [stack for stack in hindered if stack.id not in self._tested]:
                 await self._test_batch(run, budget, retries)
                 await self._walk(run, budget)
+            found = {name: tested for each in self._maps for name, tested in each.tested.items()}
         self._coverage = await asyncio.to_thread(self._measure)
-        earlier = {name: each for ledger in self._ledgers for name, each in ledger.tested.items()}
-        unreached = {
-            stack.id: run.engine.as_recorded(stack) for stack in first if stack.id not in self._tested
-        }
-        return list(((earlier if self._stacks is None else {}) | unreached | self._tested).values())
+        found |= {stack.id: run.engine.as_recorded(stack) for stack in first if stack.id not in self._tested}
+        return list((found | self._tested).values())
 
     def next_round(self, run: Run, *, for_shards: bool = False) -> list[Stack]:
-        """All the stacks that can be chosen before any of them has run.
+        """Return all the stacks that can be chosen before any of them has run.
 
         Shards may run on GPUs or in containers while the plan is made elsewhere, so their last run is the guide.
         """
-        matrix, records = self._frontier.packages.matrix.path.name, chain(*self._store.stacks.values())
+        matrix, records = self.frontier.packages.matrix.path.name, chain(*self.store.stacks.values())
         ran = (record for record in records if record.matrix == matrix and record.state == "locked")
         last = max(ran, key=lambda record: record.time, default=None) if for_shards else None
         self._read_records(run, last if last and run.engine.is_from_another_machine(last) else None)
-        if self._store.stacks:
-            for line in (f"From the records in {self._store.folder}:", *str(self._measure()).splitlines()):
-                self._progress.say(line)
-        wanted = (stack for ledger in self._ledgers for stack in ledger.next_stacks(None))
-        return _unique([*self._included(), *wanted, *self._hindered()])
+        if self.store.stacks:
+            for line in (
+                f"From the records in {self.store.folder}:",
+                *_in_words(self._measure()).splitlines(),
+            ):
+                self.progress.say(line)
+        stacks: dict[str, Stack] = {}
+        for stack in chain(
+            self.frontier.included, *(each.next_stacks(None) for each in self._maps), self._hindered()
+        ):
+            stacks.setdefault(stack.id, stack)
+        return list(stacks.values())
 
     def summary(self) -> Mapping[str, object]:
-        return {"coverage": self._coverage.document()} if self._coverage else {}
+        return {"coverage": self._coverage}
 
     def remark(self) -> str | None:
-        return f"\n{self._coverage}" if self._coverage and self._coverage.maps else None
+        return f"\n{_in_words(self._coverage)}" if self._maps else None
 
     def _read_records(self, run: Run, like: StackRecord | None = None) -> None:
-        self._ledgers = [MapLedger(area, run, self._store, like) for area in self._frontier.maps]
-
-    def _included(self) -> list[Stack]:
-        return sorted(self._frontier.included, key=lambda stack: not stack.required)
+        self._maps = [_MapRows(area, run, self.store, like) for area in self.frontier.maps]
 
     def _hindered(self) -> list[Stack]:
-        return [stack for ledger in self._ledgers for stack in ledger.hindered()]
+        """Return the stacks on which the machine kept some part from running."""
+        tested = chain.from_iterable(each.tested.values() for each in self._maps)
+        return [each.stack for each in tested if any(r["outcome"] == "error" for r in each.row["results"])]
 
     async def _walk(self, run: Run, budget: Budget) -> None:
-        for ledger in self._ledgers:
+        for each in self._maps:
             self._without_verdict = 0
-            while not budget.is_spent and (stacks := await asyncio.to_thread(ledger.next_stacks, BATCH)):
+            while not budget.is_spent and (stacks := await asyncio.to_thread(each.next_stacks, BATCH)):
                 await self._test_batch(run, budget, stacks)
                 if self._without_verdict >= _HOPELESS:
-                    self._progress.say(f"Stopping: the last {self._without_verdict} stacks ended in errors.")
+                    self.progress.say(f"Stopping: the last {self._without_verdict} stacks ended in errors.")
                     break
 
     async def _test_batch(self, run: Run, budget: Budget, stacks: Sequence[Stack]) -> None:
+        included = {stack.id for stack in self.frontier.included}
+
         async def test(stack: Stack) -> None:
-            tested = await run.engine.test_and_count(stack, self._checks(stack))
-            self._note(tested)
-            is_void = tested.was_hindered and tested.row["status"] == "untested"
-            is_void &= all(result["outcome"] != "pass" for result in tested.row["results"])
+            maps = [each for each in self._maps if each.holds(stack)]
+            # The checks follow from the stack alone, so a plan need not list them.
+            checks = maps[0].checks(stack) if maps and stack.id not in included else None
+            tested = self._tested[stack.id] = await run.engine.test_and_count(stack, checks)
+            for each in maps:
+                each.tested[stack.id] = tested
+            has_pass = any(result["outcome"] == "pass" for result in tested.row["results"])
+            is_void = tested.was_hindered and tested.row["status"] == "untested" and not has_pass
             self._without_verdict = self._without_verdict + 1 if is_void else 0
 
-        self._progress.expect(stacks)
+        self.progress.expect(stacks)
         # Two at once, so that one is installed while the other runs. More would only overrun a budget.
         await budget.spend(stacks, test, run.width if budget.is_limited else 2 * run.width)
 
-    def _checks(self, stack: Stack) -> Collection[str] | None:
-        """They follow from the stack alone, so a plan need not list them."""
-        if any(stack.id == each.id for each in self._frontier.included):
-            return None
-        return next((ledger.checks(stack) for ledger in self._ledgers if ledger.holds(stack)), None)
+    def _measure(self) -> dict[str, Any]:
+        """Count the pairs of releases, as `coverage` of `--json`."""
+        maps: list[dict[str, Any]] = []
+        left = len(self._hindered())
+        for each in self._maps:
+            planner = each.planner()
+            left += len(planner.next_stacks(None))
+            for setup, found in planner.coverage():
+                counts = {"good": found["g"], "bad": found["b"], "open": found["."]}
+                maps.append({"packages": setup.pair, "python": each.area.python, **counts})
+        totals = {key: sum(each[key] for each in maps) for key in ("good", "bad", "open")}
+        more = {"percent": _percent(totals), "maps": maps, "stacks_not_started": left}
+        return {"pairs": sum(totals.values()), **totals, **more}
 
-    def _note(self, tested: Tested) -> None:
-        self._tested[tested.stack.id] = tested
-        for ledger in self._ledgers:
-            ledger.note(tested)
 
-    def _measure(self) -> MapCoverage:
-        left = sum(len(ledger.next_stacks(None)) for ledger in self._ledgers) + len(self._hindered())
-        return MapCoverage([each for ledger in self._ledgers for each in ledger.coverage()], left)
+def _percent(counts: Mapping[str, int]) -> float:
+    known = counts["good"] + counts["bad"]
+    return 1000 * known // max(1, known + counts["open"]) / 10
 
 
-def _unique(stacks: Sequence[Stack]) -> list[Stack]:
-    first: dict[str, Stack] = {}
-    for stack in stacks:
-        first.setdefault(stack.id, stack)
-    return list(first.values())
+def _in_words(coverage: Mapping[str, Any]) -> str:
+    keys, left = ["python", "good", "bad", "open"], coverage["stacks_not_started"]
+    lines = [[" and ".join(m["packages"]), *map(m.get, keys), f"{_percent(m):g}%"] for m in coverage["maps"]]
+    table = tabulate(lines, ["pairs of releases", *keys, "mapped"], disable_numparse=True)
+    ending = f"Stacks in the next round: {left}." if left else "Nothing is left to run."
+    return f"{table}\nCoverage: {coverage['percent']:g}% of the pairs of releases are mapped. {ending}"

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import date
 from functools import cached_property
 
@@ -18,12 +18,12 @@ from compat.running.check import Check
 Names = tuple[str, str]  # a pair of packages
 
 _MOST_STEPS = 48  # that stand in for months, where no release has a date
-_HOME_BUILDS = 4  # of torch, which fit into the cache together
+_TORCH_RELEASES = 4  # of torch, which fit into the cache together
 
 
 @dataclass(frozen=True)
-class Meeting:
-    """Where two packages are tried together."""
+class PairSetup:
+    """The stack and the checks with which two packages are tried together."""
 
     pair: Names
     packages: tuple[str, ...]  # the axes that its stacks name
@@ -32,37 +32,35 @@ class Meeting:
 
 @dataclass(frozen=True)
 class Survey:
-    months: Mapping[
-        str, Mapping[str, float]
-    ]  # for each package: its releases, oldest first, and when they came
-    meetings: Sequence[Meeting]  # the most wanted first
+    months: Mapping[str, Mapping[str, float]]  # each package's releases, oldest first, and when they came
+    setups: Sequence[PairSetup]  # the most wanted first
     rules: Sequence[Rule] = ()  # the excludes
-    declared: Declared | None = None
+    declared: Declared = field(default_factory=dict)
 
     def scope(self, python: str) -> Scope:
-        pairs = {" ".join(sorted(meeting.pair)): list(meeting.checks) for meeting in self.meetings}
-        return Scope(
-            python, pairs, {name: list(each) for name, each in self.months.items()}, self.declared or {}
-        )
+        pairs = {" ".join(sorted(setup.pair)): list(setup.checks) for setup in self.setups}
+        return Scope(python, pairs, {name: list(each) for name, each in self.months.items()}, self.declared)
 
     @cached_property
     def calendar(self) -> list[dict[str, str]]:
-        """The releases of each month, from the newest month back."""
+        """Return the releases of each month, from the newest month back."""
         times = [month for releases in self.months.values() for month in releases.values()]
         ends = range(math.ceil(max(times)), math.ceil(min(times)) - 1, -1)
         return [{name: self._current(name, end) for name in self.months} for end in ends]
 
     @cached_property
-    def home_builds(self) -> list[str]:
-        """A few releases of torch, spread over time, on which the pairs without torch are tried."""
+    def torch_releases(self) -> list[str]:
+        """Return a few releases of torch, spread over time, on which the pairs without torch are tried."""
         last = list({series_of(version): version for version in self.months.get("torch", ())}.values())
-        return last[:: -math.ceil(len(last) / _HOME_BUILDS) or 1]
+        return last[:: -math.ceil(len(last) / _TORCH_RELEASES) or 1]
 
-    def stack_of(self, month: Mapping[str, str], meeting: Meeting) -> dict[str, str]:
-        pins = {name: month[name] for name in meeting.packages}
-        if "torch" in pins and "torch" not in meeting.pair:
+    def stack_of(self, month: Mapping[str, str], setup: PairSetup) -> dict[str, str]:
+        pins = {name: month[name] for name in setup.packages}
+        if "torch" in pins and "torch" not in setup.pair:
             times = self.months["torch"]
-            pins["torch"] = min(self.home_builds, key=lambda home: abs(times[home] - times[month["torch"]]))
+            pins["torch"] = min(
+                self.torch_releases, key=lambda each: abs(times[each] - times[month["torch"]])
+            )
         return pins
 
     def _current(self, name: str, month: float) -> str:
@@ -74,7 +72,7 @@ class Survey:
 
 
 def months_of(uploads: Mapping[str, Mapping[str, str | None]]) -> dict[str, dict[str, float]]:
-    """From upload times. A package that lacks some is spread evenly over the time of the others."""
+    """Turn upload times into months. A package that lacks some is spread evenly over the time of the others."""
     dated = {
         name: {version: _month(time) for version, time in releases.items() if time}
         for name, releases in uploads.items()
@@ -95,8 +93,8 @@ def _month(time: str) -> float:
     return day.year * 12 + day.month + day.day / 32
 
 
-def meetings(pairs: Sequence[Names], axes: Collection[str], checks: Iterable[Check]) -> list[Meeting]:
-    """A user's check may use any package, so with one, every stack names every axis."""
+def setups_for(pairs: Sequence[Names], axes: Collection[str], checks: Iterable[Check]) -> list[PairSetup]:
+    """Choose each pair's checks and packages. A user's check may use any package, so it brings every axis."""
     checks = list(checks)
     always = [check for check in checks if check.is_own or check.name == IMPORTS]
     uses = _Uses(pairs, [check for check in checks if check not in always])
@@ -110,7 +108,7 @@ def meetings(pairs: Sequence[Names], axes: Collection[str], checks: Iterable[Che
         sure = (check for check in chosen if not (check.may_need_gpu and "torch" in pair))
         loaded = uses.packages({name for check in sure for name in check.needs})
         chosen += [check for check in always if check.is_own or not loaded.issuperset(pair)]
-        found.append(Meeting(pair, tuple(in_order(packages)), tuple(check.name for check in chosen)))
+        found.append(PairSetup(pair, tuple(in_order(packages)), tuple(check.name for check in chosen)))
     return found
 
 
@@ -124,19 +122,18 @@ class _Uses:
         self._libraries = {name for check in self._with_models for name in check.companions}
 
     def affected_by(self, pair: Names) -> list[Check]:
-        """Checks that use both packages, or else one: the two packages' own, or else the first that does."""
+        """Return the checks that use both packages, or else one: the pair's own, or else the first that does."""
         own = [check for check in self._checks if set(check.needs) <= set(pair)]
         for count in (2, 1):
             if found := [c for c in own if len(self.packages(set(c.needs)).intersection(pair)) >= count]:
                 return found
-            if found := [
-                c for c in self._checks if len({*c.needs, *c.companions}.intersection(pair)) >= count
-            ]:
-                return found[:1]
+            for check in self._checks:
+                if len({*check.needs, *check.companions}.intersection(pair)) >= count:
+                    return [check]
         return []
 
     def packages(self, names: set[str]) -> set[str]:
-        """With what their checks bring, and the libraries that `pairs` sets beside a package that has a check."""
+        """Add what their checks bring, and the libraries that `pairs` sets beside a package that has a check."""
         applying = [check for check in self._with_models if set(check.needs) <= names]
         checked = {name for check in applying for name in check.needs}
         partners = {name for pair in self._pairs if checked.intersection(pair) for name in pair}

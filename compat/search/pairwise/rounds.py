@@ -47,13 +47,13 @@ class PairEvidence:
 
     @cached_property
     def at_fault(self) -> set[Suspect]:
-        """Pairs that a diagnosis names, or that keep failing where every other pair has been seen to work."""
+        """Return the pairs that a diagnosis names, or that keep failing beside pairs that are known to work."""
         doubts = [pairs_of(each.choice) - self.covered for each in self._failed]
         alone = Counter(frozenset(pair) for found in doubts if len(found) == 1 for pair in found)
         return {pair for pair in alone if alone[pair] >= _TRIES} | {p for p in self._blamed if len(p) == 2}
 
     def next_choices(self) -> list[Choice]:
-        """Never a choice that has failed, and none at all in the end."""
+        """Return no choice that has failed, and none at all in the end."""
         if len(self._failed) > len(self.resolvable.pairs):  # the faults are not a matter of pairs
             return []
         known = [*sorted(self.at_fault, key=sorted), *(each.choice.items() for each in self._failed)]
@@ -74,7 +74,7 @@ class PairEvidence:
         return cover(space.without(map(rule_against, others)), (p for p in wanted if tries[p] < most))
 
     def _suspects(self) -> list[Suspect]:
-        """The values that a diagnosis names; then whatever the most unexplained failures share."""
+        """Return the values that a diagnosis names; then whatever the most unexplained failures share."""
         found = sorted(self._blamed - self.at_fault, key=sorted)
         unexplained = [each for each in self._failed if not any(map(each.holds, (*found, *self.at_fault)))]
         while shared := Counter(suspect for each in unexplained for suspect in self._doubtful(each)):
@@ -114,7 +114,7 @@ class Coverage:
 
 
 def coverage(space: Space, pairs: frozenset[Pair], outcomes: Outcomes) -> Coverage:
-    """Of these pairs of the space. An axis with one version adds none, unless there would be no others."""
+    """Count these pairs of the space. An axis with one version adds none, unless there would be no others."""
     pairs = frozenset(p for p in pairs if all(len(space.axes[axis]) > 1 for axis, _ in p)) or pairs
     known = PairEvidence(space, outcomes)
     missing = pairs - known.covered

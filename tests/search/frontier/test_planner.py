@@ -9,7 +9,7 @@ from compat.planning.matrix import Limits, OwnCheck
 from compat.running.check import Check
 from compat.running.workload import prepare
 from compat.search.frontier.planner import Planner, by_torch
-from compat.search.frontier.survey import Meeting, Survey, meetings, months_of
+from compat.search.frontier.survey import PairSetup, Survey, months_of, setups_for
 from tests.search.frontier.worlds import SHAPES, World, band, two, versions
 
 
@@ -140,7 +140,7 @@ def test_the_first_stacks_are_the_releases_of_a_month_with_the_last_torch_of_its
         "torch": {"2.0.0": "2024-01-05", "2.0.1": "2024-08-01", "2.1.0": "2024-09-30"},
         "peft": {"0.1.0": "2024-01-31", "0.2.0": "2024-05-01", "0.3.0": "2024-06-01"},
     }
-    survey = Survey(months_of(uploads), [Meeting(("torch", "peft"), ("torch", "peft"), ())])
+    survey = Survey(months_of(uploads), [PairSetup(("torch", "peft"), ("torch", "peft"), ())])
     months = [tuple(month.values()) for month in survey.calendar]
     assert months == [
         ("2.1.0", "0.3.0"),
@@ -162,7 +162,7 @@ def test_a_pair_without_torch_is_mapped_on_a_few_torch_builds():
         dict.fromkeys(("aa", "bb", "torch"), versions(16)), lambda x, y, _: "pass" if near(x, y) else "fail"
     )
     survey = world.survey()
-    world.survey = lambda: Survey(survey.months, survey.meetings[:1])
+    world.survey = lambda: Survey(survey.months, survey.setups[:1])
     rows = world.explore()
     assert len({row["versions"]["torch"] for row in rows}) == 4
     assert world.score(rows, near)[1] == 1
@@ -184,11 +184,11 @@ def test_a_pair_gets_only_the_checks_that_it_can_affect_and_the_packages_that_th
         ("transformers", "bitsandbytes"): ({*core, "bitsandbytes"}, "qlora"),
     }
     axes = {name for pair in expected for name in pair}
-    found = {m.pair: (set(m.packages), m.checks) for m in meetings(list(expected), axes, checks)}
+    found = {m.pair: (set(m.packages), m.checks) for m in setups_for(list(expected), axes, checks)}
     assert found == {pair: (names, tuple(checks)) for pair, (names, *checks) in expected.items()}
     own = Check.own(OwnCheck("mine", ("true",)), Limits(), Path())
-    (meeting,) = meetings([("torch", "peft")], axes, [*checks, own])
-    assert (set(meeting.packages), meeting.checks) == (axes, ("finetune", "mine"))
+    (setup,) = setups_for([("torch", "peft")], axes, [*checks, own])
+    assert (set(setup.packages), setup.checks) == (axes, ("finetune", "mine"))
 
 
 def test_a_release_that_never_passes_does_not_stall_the_rest():

@@ -12,7 +12,7 @@ from compat.model.predict import Model
 from compat.model.publishing import add_model
 from compat.records.scopes import Scope
 from compat.search.frontier.planner import Planner
-from compat.search.frontier.survey import Meeting, Survey, months_of
+from compat.search.frontier.survey import PairSetup, Survey, months_of
 
 SIZE = 40
 SHAPES = {  # half the band's width, its distance from the diagonal, the length of its steps, and dead releases
@@ -85,8 +85,8 @@ class World:
     def survey(self):
         months = months_of({name: dict.fromkeys(each) for name, each in self.releases.items()})
         pairs = itertools.combinations(self.releases, 2)
-        meetings = [Meeting(pair, tuple(self.releases), ("use",)) for pair in pairs]
-        return Survey(months, meetings, self.rules)
+        setups = [PairSetup(pair, tuple(self.releases), ("use",)) for pair in pairs]
+        return Survey(months, setups, self.rules)
 
     def run(self, pins):
         said = self.judge(*(each.index(pins[name]) for name, each in self.releases.items()))
