@@ -30,8 +30,8 @@ class Printer:
         answer = self._answer
         advice, command = _advice(answer)
         self._print([*_findings(answer), *_remarks(answer), *filter(None, [advice])])
-        for line in _continued(command) if command else ():
-            print(line, file=self._file)
+        if command:
+            print(_continued(command), file=self._file)
 
     def _print(self, paragraphs: Iterable[str]) -> None:
         lines = [] if self._has_begun else [plain(headline(self._answer))]
@@ -50,12 +50,10 @@ def headline(answer: TryAnswer) -> str:
     if answer.refusal:
         return f"broken: {what} cannot be installed with the rest"
     if answer.regressions:
-        checks = dict.fromkeys(
-            "your code" if each.check == _USAGE else each.check for each in answer.regressions
-        )
-        if len(answer.regressions) == 1 and answer.regressions[0].part:
-            checks = {answer.regressions[0].title: None}
-        return f"broken: {what} breaks {_listed(list(checks), _COLUMNS - 16 - len(what))}"
+        checks = ["your code" if each.check == _USAGE else each.check for each in answer.regressions]
+        if len(checks) == 1 and answer.regressions[0].part:
+            checks = [answer.regressions[0].title]
+        return f"broken: {what} breaks {_listed(list(dict.fromkeys(checks)), _COLUMNS - 16 - len(what))}"
     if answer.verdict == "broken":
         return f"broken: {what} is ruled out by what is known of these releases"
     if answer.verdict == "unknown":
@@ -65,21 +63,21 @@ def headline(answer: TryAnswer) -> str:
             return f"unknown: {what} changes the definition of {_listed(tasks, 30)}"
         return f"unknown: {what} could not be judged here"
     if not answer.changes:
-        return (
-            f"good: nothing {'that is installed here ' if answer.untested else ''}moves, so nothing was run"
-        )
+        nothing = "nothing that is installed here" if answer.untested else "nothing"
+        return f"good: {nothing} moves, so nothing was run"
     return f"good: {what} is safe on {answer.hardware}{', with a warning' if answer.warnings else ''}"
 
 
 def _findings(answer: TryAnswer) -> Iterator[str]:
-    """Give what moves and what breaks. A text that starts with a dash is an item of the list above it."""
+    """Yield what moves and what breaks. A text that starts with a dash is an item of the list above it."""
     others = in_order(answer.changes.keys() - set(answer.moved))
     others.sort(key=lambda name: bool(BROUGHT_BY_TORCH.fullmatch(name)))
     if others:
         yield f"Moves with it: {_listed([_change(answer, name) for name in others], 80)}"
     elif answer.changes and not answer.refusal:
         yield "No other pin moves."
-    yield from filter(None, [answer.refusal])
+    if answer.refusal:
+        yield answer.refusal
     if answer.to_change:
         yield "To change:"
         yield from (f"- {text}" for text in _to_change(answer))
@@ -144,13 +142,10 @@ def _culprits(answer: TryAnswer) -> Iterator[str]:
 
 
 def _advice(answer: TryAnswer) -> tuple[str, str | None]:
-    if answer.command and answer.overstepped:
-        return (
-            f"To take it (pyproject.toml's {', '.join(answer.overstepped)} must change too):",
-            answer.command,
-        )
+    """Return the last sentence, and the command that follows it."""
     if answer.command:
-        return "To take it:", answer.command
+        also = f" (pyproject.toml's {', '.join(answer.overstepped)} must change too)"
+        return f"To take it{also if answer.overstepped else ''}:", answer.command
     if repair := answer.repair:
         asked = (*answer.moved, *(each.package for each in answer.culprits))
         names = [name for name in repair.pins if name in asked] or list(repair.pins)
@@ -168,14 +163,14 @@ def _advice(answer: TryAnswer) -> tuple[str, str | None]:
     return "For the logs and all else that was found, add --verbose.", None
 
 
-def _continued(command: str) -> list[str]:
+def _continued(command: str) -> str:
     """Break a command over lines as a shell reads them."""
     lines = [""]
     for word in plain(command).split(" "):
         if lines[-1] and len(lines[-1]) + len(word) > _COLUMNS - 6 and lines[-1].count("'") % 2 == 0:
             lines[-1:] = [f"{lines[-1]} \\", ""]
         lines[-1] += f" {word}"
-    return [f"   {line}" for line in lines]
+    return "\n".join(f"   {line}" for line in lines)
 
 
 def _change(answer: TryAnswer, name: str) -> str:
@@ -202,7 +197,7 @@ def _wrapped(text: str) -> list[str]:
 
 
 def _details(answer: TryAnswer) -> Iterator[tuple[str, list[str]]]:
-    """Give everything, under headings."""
+    """Yield everything, under headings."""
     tests = [f"{name}: {message}" for each in answer.regressions for name, message in each.tests.items()]
     tasks = [f"{name}: {', '.join(found) or 'as before'}" for name, found in answer.task_changes.items()]
     yield "To change", _to_change(answer)
@@ -223,13 +218,14 @@ def _details(answer: TryAnswer) -> Iterator[tuple[str, list[str]]]:
 
 
 def evidence(answer: TryAnswer, out: Path) -> Iterator[str]:
-    logs = {
-        each.log: each.title for each in reversed([*answer.regressions, *answer.already_failing]) if each.log
-    }
+    failures = [*answer.regressions, *answer.already_failing]
+    logs = {each.log: each.title for each in reversed(failures) if each.log}
     files = [f"{side} lock: {out / path}" for side, path in answer.locks.items()]
     files += [f"log of {title}: {out / log}" for log, title in logs.items()]
     for heading, lines in (*_details(answer), ("Files", files)):
-        yield from ["", f"{heading}:", *(f"  {plain(line)}" for line in lines)] if lines else ()
+        if lines:
+            yield f"\n{heading}:"
+            yield from (f"  {plain(line)}" for line in lines)
     yield f"\nChecks run now: {answer.runs}."
 
 
@@ -241,7 +237,6 @@ def as_markdown(answer: TryAnswer) -> str:
     elif answer.repair:
         blocks.append(escaped(advice))
     for heading, lines in _details(answer):
-        blocks += (
-            [f"### {escaped(heading)}", "\n".join(f"- {escaped(line)}" for line in lines)] if lines else []
-        )
+        if lines:
+            blocks += [f"### {escaped(heading)}", "\n".join(f"- {escaped(line)}" for line in lines)]
     return "\n\n".join(blocks) + "\n\n"

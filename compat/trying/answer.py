@@ -97,9 +97,7 @@ class TryAnswer:
     def document(self) -> dict[str, object]:
         return {
             "verdict": self.verdict,
-            "changes": [
-                {"package": name, "from": old, "to": new} for name, (old, new) in self.changes.items()
-            ],
+            "changes": [{"package": name, "from": a, "to": b} for name, (a, b) in self.changes.items()],
             "regressions": list(map(asdict, self.regressions)),
             "to_change": list(map(asdict, self.to_change)),
             "scores": list(map(asdict, self.scores)),

@@ -27,7 +27,7 @@ _OUTPUT = re.compile(r"-o.*|--output-file(=.*)?")
 
 
 def _declared(projects: Sequence[OwnProject]) -> Iterator[tuple[Requirement, Section]]:
-    """Each as pyproject.toml has it. The first project is the one in which the command runs."""
+    """Yield each requirement as pyproject.toml has it. The command runs in the first project."""
     for project in projects:
         member = () if project is projects[0] else ("--package", project.name or "")
         for each in project.requirements:
@@ -39,10 +39,11 @@ def _declared(projects: Sequence[OwnProject]) -> Iterator[tuple[Requirement, Sec
                 yield each, member
         groups = {name: Counter(group) for name, group in project.groups.items()}
         for name, entries in project.document.get("dependency-groups", {}).items():
-            for other in (entry["include-group"] for entry in entries if not isinstance(entry, str)):
-                groups.get(canonicalize_name(name), Counter()).subtract(
-                    project.groups.get(canonicalize_name(other), ())
-                )
+            included = [
+                canonicalize_name(each["include-group"]) for each in entries if isinstance(each, dict)
+            ]
+            for other in included:  # a requirement is changed in the group that spells it out
+                groups.get(canonicalize_name(name), Counter()).subtract(project.groups.get(other, ()))
         for name, group in groups.items():
             yield from ((each, (*member, "--group", name)) for each in +group)
 
@@ -52,7 +53,7 @@ def forbids(requirement: Requirement, pin: Pin | None) -> bool:
 
 
 def overstepped(pins: Pins, lock: UserLock, projects: Sequence[OwnProject]) -> list[str]:
-    """What pyproject.toml says, in requirements or in uv's constraints and overrides, and these pins do not meet."""
+    """Return the requirements of pyproject.toml, and uv's constraints and overrides, that these pins break."""
     limits = [each for each, _ in _declared(projects)]
     limits += map(Requirement, lock.constraints if lock.tool == "uv" else ())
     unmet = (f"{each.name}{each.specifier}" for each in limits if forbids(each, pins.get(each.name)))
@@ -60,21 +61,17 @@ def overstepped(pins: Pins, lock: UserLock, projects: Sequence[OwnProject]) -> l
 
 
 def not_locked(lock: UserLock, projects: Sequence[OwnProject], target: Target) -> list[str]:
-    """What pyproject.toml requires here and its lock does not meet, because it was edited after the locking."""
+    """Return what pyproject.toml requires here and its lock does not meet, as after an edit."""
     if lock.tool not in ("uv", "poetry", "pdm"):
         return []
     present = {*lock.names, *lock.unselected, *(project.name for project in projects)}
-    unmet = (
-        f"{each.name}{each.specifier}"
-        for project in projects
-        for each in metadata.needed(project.name, project.requirements, (), target)
-        if each.name not in lock.overridden
-        and (
-            not each.specifier.contains(lock.pins[each.name], prereleases=True)
-            if each.name in lock.pins
-            else each.name not in present
-        )
-    )
+    unmet = []
+    for project in projects:
+        for each in metadata.needed(project.name, project.requirements, (), target):
+            pin = lock.pins.get(each.name)
+            is_met = each.specifier.contains(pin, prereleases=True) if pin else each.name in present
+            if not is_met and each.name not in lock.overridden:
+                unmet.append(f"{each.name}{each.specifier}")
     return list(dict.fromkeys(unmet))
 
 
@@ -101,14 +98,14 @@ class Move:
 
     def declarations(self, pin: Pin) -> list[tuple[Requirement, Section]]:
         """Return where pyproject.toml asks for a package on this platform."""
-        found = (place for place in _declared(self.projects) if place[0].name == pin.name)
+        found = ((each, at) for each, at in _declared(self.projects) if each.name == pin.name)
         return [
             (each, at) for each, at in found if self.target.meets(str(each.marker or ""), self.lock.choices)
         ]
 
 
 def uv_steps(move: Move) -> list[Step]:
-    """uv can move a pin without a word in pyproject.toml, if that allows the release."""
+    """Word the move for uv, which needs no change to pyproject.toml if that allows the release."""
     sections = defaultdict(list)
     upgrades = []
     removals: list[Step] = []
@@ -136,18 +133,18 @@ def uv_steps(move: Move) -> list[Step]:
 
 
 def adding_steps(move: Move) -> list[Step]:
-    """Poetry and PDM replace a dependency's whole entry, so each is given again with its extras and its source."""
+    """Word the move for Poetry or PDM. They replace a whole entry, so its extras and source are given again."""
     project, tool = move.projects[0], move.lock.tool
     only_lock = "--lock" if tool == "poetry" else "--no-sync"
     names = {each.get("url"): each["name"] for each in project.settings("poetry").get("source", ())}
     sections = defaultdict(list)
     for pin in move.kept:
         source = None if pin.source else project.sources.get(pin.name)
-        tied = ("--source", names[source.index]) if source and source.index in names else ()
+        from_source = ("--source", names[source.index]) if source and source.index in names else ()
         for each, section in move.declarations(pin) or [(Requirement(pin.name), ())]:
             if tool == "pdm" and section:
                 section = ("-dG" if section[0] == "--group" else "-G", section[1])
-            sections[(*section, *tied)].append(_in_place_of(each, pin))
+            sections[(*section, *from_source)].append(_in_place_of(each, pin))
     steps = [[tool, "add", only_lock, *section, *dict.fromkeys(texts)] for section, texts in sections.items()]
     return [*steps, [tool, "remove", only_lock, *move.gone]] if move.gone else steps
 
@@ -169,11 +166,6 @@ def header_command(text: str) -> Step:
         for before, word in zip(["", *words], words, strict=False)
         if not _OUTPUT.fullmatch(word) and before not in ("-o", "--output-file")
     ]
-
-
-def upgrades(move: Move) -> list[str]:
-    """Return the options that have a compiler of requirements move these pins and hold the others."""
-    return [word for pin in move.kept for word in ("-P", requirement(pin))]
 
 
 def written(steps: Sequence[Step], folder: Path) -> str:

@@ -84,13 +84,11 @@ def _differences(got: UserLock, tested: Lock, move: Move) -> dict[str, str]:
 
 def _naming(move: Move, names: Collection[str], tested: Lock) -> Move:
     """Return the move with these packages too, at their tested releases."""
-    return replace(
-        move, pins={**move.pins, **{name: tested.pins[name] for name in names if name in tested.pins}}
-    )
+    return replace(move, pins={**move.pins, **{n: tested.pins[n] for n in names if n in tested.pins}})
 
 
 def _with_pip(packages: Packages, move: Move, theirs: Lock, tested: Lock) -> str:
-    """pip changes an environment and no file, so uv's resolver says what it would install over these pins."""
+    """Word a pip command. pip changes no file, so uv's resolver says what it would install over these pins."""
     options, torch_index = list(move.lock.index_options), packages.index.settings.torch_index
     has_build = any(f"/{tested.build_folder}/" in f"{word}/" for word in options)
     if torch_index and not has_build and any(map(tested.is_from_torch_index, move.kept)):
@@ -184,9 +182,8 @@ class _WithTool:
         build, tested = self._move.lock.build, self._tested
         cuda = derived(tested.versions).get("cuda")
         if (
-            not build
+            build in (None, tested.build)
             or "torch" not in tested.pins
-            or tested.build == build
             or (cuda and cuda == cuda_of_build(build))
         ):
             return ()
@@ -227,9 +224,7 @@ class _WithTool:
             except NoCommand as failure:
                 failures.append(failure)
                 # uv locks for every Python and platform, where a package that only follows may need another release.
-                forked = {
-                    name for name in move.pins if name not in move.wanted or name in move.lock.alternatives
-                }
+                forked = [n for n in move.pins if n not in move.wanted or n in move.lock.alternatives]
                 marker = f'python_version >= "{move.target.python}"'
                 marker += ' and sys_platform == "linux"' if move.markers else ""
                 move = replace(move, markers=dict.fromkeys(forked, marker))
@@ -247,7 +242,7 @@ class _WithTool:
     def _steps(self, move: Move) -> list[Step]:
         again = [*self._header, "-o", os.path.relpath(self._file, self._folder)]
         if self._inputs:
-            return [[*again, *commands.upgrades(move)]]
+            return [again + [word for pin in move.kept for word in ("-P", commands.requirement(pin))]]
         if self._tool == "uv":
             return [*commands.uv_steps(move), again] if self._header else commands.uv_steps(move)
         return commands.adding_steps(move)

@@ -52,8 +52,11 @@ def copied(files: Collection[Path], also_needed: Collection[Path]) -> Iterator[C
         (within := scratch.joinpath(*top.parts[1:])).mkdir(parents=True)  # deep enough for "../../lib"
         with WorkingTree(top, cache_root()).copied(within) as folder:
             copy = Copy(top, folder, texts)
-            for file in (file for file in texts if not copy.of(file).parent.resolve().is_relative_to(folder)):
-                raise NoCommand(f"{os.path.relpath(file)} lies in a linked folder, which cannot be copied")
+            for file in texts:
+                if not copy.of(file).parent.resolve().is_relative_to(folder):
+                    raise NoCommand(
+                        f"{os.path.relpath(file)} lies in a linked folder, which cannot be copied"
+                    )
             copy.reset(texts)
             for path in sorted(filter(os.path.exists, also_needed)):
                 link = copy.of(path)

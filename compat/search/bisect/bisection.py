@@ -148,7 +148,7 @@ def _whole_lock(packages: Packages, path: Path) -> tuple[Stack, UserLock] | None
 def _of_stack(packages: Packages, store: Store, flag: str, text: str) -> _Given:
     """Find a stack by its id. For --good, take its last good lock, so one id serves both sides of a regression."""
     matrix = packages.matrix
-    known = {name: Stack.recorded(records[-1]) for name, records in store.stacks.items() if records}
+    known = {name: records[-1].as_stack() for name, records in store.stacks.items() if records}
     if text not in known:
         known |= {
             each.id: each for each in expand(matrix, IndexChooser(packages.index, matrix.path), Selection())

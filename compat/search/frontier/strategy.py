@@ -38,7 +38,7 @@ class _MapRows:
         )
         for _, records in sorted(store.stacks.items()):
             record = next(filter(is_comparable, reversed(records)), None)
-            if record and self.holds(stack := Stack.recorded(record)):
+            if record and self.holds(stack := record.as_stack()):
                 checks = self.checks(stack)
                 if (
                     _has_results_there(run, record, checks)

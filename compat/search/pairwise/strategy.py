@@ -96,11 +96,7 @@ class ByCoverage:
         ids = {stack.id for stack in self.stacks}
         for _, records in sorted(self.store.stacks.items()):
             record = next(filter(engine.is_comparable, reversed(records)), None)
-            if (
-                record
-                and self._counts(stack := Stack.recorded(record))
-                and (self.pairwise or stack.id in ids)
-            ):
+            if record and self._counts(stack := record.as_stack()) and (self.pairwise or stack.id in ids):
                 earlier = engine.tested(stack, record)
                 if earlier.row["status"] != "untested" and engine.is_up_to_date(record):
                     self._settled[stack.id] = earlier
