@@ -5,10 +5,10 @@ from collections import Counter
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 
-from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from compat.errors import MachineError
+from compat.locking import metadata
 from compat.locking.index import BUILD, Index, uploaded_by
 from compat.locking.listing import File
 from compat.locking.resolvers import Unresolvable
@@ -28,7 +28,7 @@ def build_name(cuda: str) -> str:
 
 
 def channel_of(torch: str) -> str:
-    """Empty for a release. 2.17.0.dev20261220 is on "nightly", and 2.17.0rc0 on "test"."""
+    """Return "nightly" for 2.17.0.dev20261220, "test" for 2.17.0rc0, and "" for a release."""
     return "nightly" if Version(torch).is_devrelease else "test" if torch.endswith(CANDIDATE) else ""
 
 
@@ -38,25 +38,18 @@ def _folder(channel: str, build: str) -> str:
 
 def _torch_files(index: Index, folder: str, torch: str, target: Target) -> list[File]:
     releases, torch = index.of_build(folder, "torch"), torch.removesuffix(CANDIDATE)
-    # Some CPU wheels carry no build label.
-    labelled = releases.get(Version(f"{torch}+{folder.rpartition('/')[2]}")) or releases.get(
-        Version(torch), []
-    )
-    return target.usable(labelled)
+    labelled = releases.get(Version(f"{torch}+{folder.rpartition('/')[2]}"))
+    return target.usable(labelled or releases.get(Version(torch), []))  # some CPU wheels have no label
 
 
 def newest_of_channel(index: Index, channel: str, target: Target, until: str | None) -> str | None:
-    """Nightly builds end hours apart, so of the last three nights this takes the one with the most builds."""
+    """Return a channel's newest torch. Nightly builds end hours apart, so take the fullest of three nights."""
     builds: Counter[Version] = Counter()
     for build in index.builds(channel):
-        builds.update(
-            {
-                Version(version.public)
-                for version, files in index.of_build(_folder(channel, build), "torch").items()
-                if target.usable(uploaded_by(files, until)) and _is_built_by(version, until)
-                if version.is_devrelease == (channel == "nightly")
-            }
-        )
+        releases = index.of_build(_folder(channel, build), "torch").items()
+        usable = [version for version, files in releases if target.usable(uploaded_by(files, until))]
+        of_channel = [version for version in usable if version.is_devrelease == (channel == "nightly")]
+        builds.update({Version(version.public) for version in of_channel if _is_built_by(version, until)})
     if not builds:
         return None
     if channel == "test":
@@ -65,12 +58,12 @@ def newest_of_channel(index: Index, channel: str, target: Target, until: str | N
 
 
 def _is_built_by(version: Version, until: str | None) -> bool:
-    """A nightly's version holds its date."""
+    """Compare the date in a nightly's version with `until`."""
     return not until or (version.dev or 0) <= int(until[:10].replace("-", ""))
 
 
 def usual_cuda(index: Index, torch: str, target: Target, of_last_release: str | None) -> str:
-    """A channel has no default build. This keeps the CUDA of the last release, or takes the next one up."""
+    """Choose a CUDA on a channel, which has no default: that of the last release, or the next one up."""
     channel = channel_of(torch)
     found = [b for b in index.builds(channel) if _torch_files(index, _folder(channel, b), torch, target)]
     cudas = sorted(filter(None, map(cuda_of_build, found)), key=Version)
@@ -81,7 +74,7 @@ def usual_cuda(index: Index, torch: str, target: Target, of_last_release: str | 
 def build_files(
     index: Index, cuda: str, torch: str, target: Target, until: str | None, default: str | None
 ) -> tuple[str, tuple[File, ...]]:
-    """A build's folder on the torch index and its files, torch's first. `default` is the main index's CUDA."""
+    """Return a build's folder on the torch index and its files, torch's first. `default` is the main index's CUDA."""
     build, channel = build_name(cuda), channel_of(torch)
     folder = _folder(channel, build)
     if channel == "nightly" and _torch_files(index, build, torch, target):  # torch-index is that channel
@@ -104,29 +97,23 @@ def build_files(
 
 
 def _pinned_by(torch: File, index: Index, folder: str, target: Target, until: str | None) -> list[File]:
-    """What this torch pins exactly and the main index lacks, such as a nightly's triton."""
-    metadata = index.archives.metadata(torch).decode(errors="replace")
+    """Return the files that this torch pins exactly and the main index lacks, such as a nightly's triton."""
     files = []
-    for written, pinned in re.findall(
-        r"^Requires-Dist: ([\w.-]+) ?\(?==([\w.+!]+)[\s;)]", metadata, re.MULTILINE
-    ):
-        name, version = canonicalize_name(written), Version(pinned)
-        if name not in FAMILY and not target.usable(
-            uploaded_by(index.releases(name, until).get(version, ()), until)
-        ):
-            files += target.usable(index.of_build(folder, name).get(version, ()))
+    for requirement in metadata.declared(index.archives.metadata(torch)):
+        name, exact = requirement.name, re.fullmatch(r"==([\w.+!]+)", str(requirement.specifier))
+        if exact and name not in FAMILY:
+            version = Version(exact[1])
+            if not target.usable(uploaded_by(index.releases(name, until).get(version, ()), until)):
+                files += target.usable(index.of_build(folder, name).get(version, ()))
     return files
 
 
 def _was_released(index: Index, name: str, version: Version, files: list[File], until: str | None) -> bool:
-    """Dates on the torch index are missing or late, so the main index dates the same release."""
-    if not until:
-        return True
-    public = Version(version.public)
-    twins = not version.is_devrelease and (
-        index.listed(name, until).get(public) or index.listed(name).get(public)
-    )
-    return _is_built_by(version, until) and bool(uploaded_by(twins or files, until))
+    """Date a build by the same release on the main index, since dates on the torch index are missing or late."""
+    if until and not version.is_devrelease:
+        public = Version(version.public)
+        files = index.listed(name, until).get(public) or index.listed(name).get(public) or files
+    return _is_built_by(version, until) and bool(uploaded_by(files, until))
 
 
 def _no_such_build(
@@ -154,8 +141,8 @@ def is_linked(index: Index, cuda: str, torch: str) -> bool:
     return Version(f"{torch}+{build_name(cuda)}") in index.linked().get("torch", {})
 
 
-def rival_files(index: Index, build: str | None, until: str | None) -> tuple[File, ...]:
-    """The files of find-links that are of another build. A resolver would take whichever label sorts last.
+def files_of_other_builds(index: Index, build: str | None, until: str | None) -> tuple[File, ...]:
+    """Return the files of find-links to hide, since a resolver would take whichever label sorts last.
 
     With no build chosen, a labelled wheel gives way only where the same release exists without a label.
     """
@@ -170,7 +157,7 @@ def rival_files(index: Index, build: str | None, until: str | None) -> tuple[Fil
 
 
 def nccl_packages(index: Index, until: str | None) -> list[str]:
-    """One for each CUDA major that the sources have, however many there come to be."""
+    """Return the NCCL package of each CUDA major that the sources have, however many there come to be."""
     found = []
     for major in range(11, 100):
         name = f"nvidia-nccl-cu{major}"
@@ -184,7 +171,7 @@ def nccl_packages(index: Index, until: str | None) -> list[str]:
 def with_nccl(
     index: Index, pins: Mapping[str, str], nccl: str, target: Target, until: str | None
 ) -> dict[str, str]:
-    """Swaps torch's own pin. NCCL's packages depend on nothing, so this is all that an override would do."""
+    """Replace torch's own pin. NCCL's packages depend on nothing, so an override would do no more."""
     names = [name for name in pins if NCCL_PACKAGE.fullmatch(name)]
     if not names:
         raise Unresolvable(f"NCCL {nccl} cannot be chosen: this stack's torch loads no NCCL package.")
@@ -195,8 +182,6 @@ def with_nccl(
     if not fitting:
         newest = ", ".join(map(str, available[-12:]))
         when = f" as of {until[:10]}" if until else ""
-        raise Unresolvable(
-            f"{names[0]} has no release {nccl}{when}. Its newest releases: {newest}.",
-            is_settled=bool(available),
-        )
+        reason = f"{names[0]} has no release {nccl}{when}. Its newest releases: {newest}."
+        raise Unresolvable(reason, is_settled=bool(available))
     return {**pins, names[0]: str(fitting[-1])}

@@ -2,105 +2,78 @@
 
 import os
 import shutil
-import subprocess
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
+from subprocess import CompletedProcess
 
 from compat import processes
 from compat.digest import digest
 from compat.errors import InputError, MachineError
-from compat.locking.client import Client
+from compat.locking.settings import IndexSettings
 from compat.planning.addresses import Git
 from compat.redact import without_credentials
 
 _LARGEST_COPIED = 10_000_000  # bytes. Larger files, such as weights, are linked
 _NOT_SOURCE = ("__pycache__", "node_modules", ".git", ".nox", ".tox")
+_SET_BY_HOOKS = ("GIT_DIR", "GIT_INDEX_FILE", "GIT_WORK_TREE")  # they would point git at another repository
 
 
-def git(*arguments: str | Path, cwd: Path, **variables: str) -> "subprocess.CompletedProcess[str]":
-    """It asks nobody for a password, and writes nothing to a repository that it only reads."""
+def git(*arguments: str | Path, cwd: Path, **variables: str) -> CompletedProcess[str]:
+    """Run git so that it asks for no password, and writes nothing to a repository that it only reads."""
     quiet = {"GIT_TERMINAL_PROMPT": "0", "GIT_OPTIONAL_LOCKS": "0", "LC_ALL": "C"}
-    ours = {
-        name: v
-        for name, v in os.environ.items()
-        if name not in ("GIT_DIR", "GIT_INDEX_FILE", "GIT_WORK_TREE")
-    }
-    return processes.run(["git", *arguments], cwd=cwd, env=ours | quiet | variables)
+    inherited = {name: value for name, value in os.environ.items() if name not in _SET_BY_HOOKS}
+    return processes.run(["git", *arguments], cwd=cwd, env=inherited | quiet | variables)
 
 
-def _remote(client: Client, address: Git, *arguments: str | Path, cwd: Path) -> str:
-    """The login travels in variables: any user of a machine can see arguments."""
+def _git_with_login(settings: IndexSettings, address: Git, cwd: Path, *arguments: str) -> str:
+    """Run git against a remote. The login travels in variables, since every user can see arguments."""
     variables, number = {}, int(os.environ.get("GIT_CONFIG_COUNT") or 0)
-    if (private := client.with_login(address.repository)) != address.repository:
+    if (private := settings.with_login(address.repository)) != address.repository:
         variables["GIT_CONFIG_COUNT"] = str(number + 1)
         variables[f"GIT_CONFIG_KEY_{number}"] = f"url.{private}.insteadOf"
         variables[f"GIT_CONFIG_VALUE_{number}"] = address.repository
     result = git(*arguments, cwd=cwd, **variables)
     if result.returncode:
-        lines = result.stderr.strip().split("\n")
+        lines = without_credentials(result.stderr).strip().split("\n")
         said = next((line for line in lines if line.startswith(("fatal:", "error:"))), lines[-1])
-        raise MachineError(
-            without_credentials(
-                f"could not fetch {address} ({said}). Check that `git clone` reaches it from here."
-            )
-        )
+        shown = without_credentials(str(address))
+        raise MachineError(f"could not fetch {shown} ({said}). Check that `git clone` reaches it from here.")
     return result.stdout
 
 
-def locked_commit(client: Client, address: Git) -> Git:
-    """With the commit that its branch or tag stands for now."""
+def locked_commit(settings: IndexSettings, address: Git) -> Git:
+    """Replace a branch or tag with the commit that it stands for now."""
     if address.is_locked:
         return address
-    ref = address.ref or "HEAD"
-    listed = _remote(client, address, "ls-remote", address.repository, ref, f"{ref}^{{}}", cwd=Path("/"))
+    ref, remote = address.ref or "HEAD", partial(_git_with_login, settings, address)
+    listed = remote(Path("/"), "ls-remote", address.repository, ref, f"{ref}^{{}}")
     commits = {name: commit for commit, name in map(str.split, listed.splitlines())}
     for name in (ref, f"refs/tags/{ref}^{{}}", f"refs/tags/{ref}", f"refs/heads/{ref}"):
         if name in commits:
             return address._replace(ref=commits[name])
     if set(ref) <= set("0123456789abcdef"):  # only a clone can complete a short hash
         with tempfile.TemporaryDirectory(prefix="compat-") as scratch:
-            _remote(
-                client,
-                address,
-                "clone",
-                "--bare",
-                "--filter=tree:0",
-                address.repository,
-                ".",
-                cwd=Path(scratch),
-            )
-            if commit := git(
-                "rev-parse", "-q", "--verify", f"{ref}^{{commit}}", cwd=Path(scratch)
-            ).stdout.strip():
-                return address._replace(ref=commit)
+            remote(Path(scratch), "clone", "--bare", "--filter=tree:0", address.repository, ".")
+            if commit := git("rev-parse", "-q", "--verify", f"{ref}^{{commit}}", cwd=Path(scratch)).stdout:
+                return address._replace(ref=commit.strip())
     raise InputError(f"{address.repository} has no branch, tag or commit {ref}. Correct what follows the @.")
 
 
 @contextmanager
-def cloned(client: Client, address: Git, within: Path) -> Iterator[Path]:
-    """With its history, from which some builds take their version."""
+def cloned(settings: IndexSettings, address: Git, within: Path) -> Iterator[Path]:
+    """Check out a commit with its history, from which some builds take their version."""
     with tempfile.TemporaryDirectory(dir=within) as scratch:
-        folder = Path(scratch)
-        _remote(
-            client,
-            address,
-            "clone",
-            "--no-checkout",
-            "--filter=blob:none",
-            address.repository,
-            ".",
-            cwd=folder,
-        )
-        if not git(
-            "branch", "--remotes", "--contains", address.ref, cwd=folder
-        ).stdout:  # as a pull request's
-            with suppress(MachineError):
-                _remote(client, address, "fetch", "origin", address.ref, cwd=folder)
-        _remote(client, address, "checkout", "--quiet", address.ref, cwd=folder)
+        remote = partial(_git_with_login, settings, address, folder := Path(scratch))
+        remote("clone", "--no-checkout", "--filter=blob:none", address.repository, ".")
+        if not git("branch", "--remotes", "--contains", address.ref, cwd=folder).stdout:
+            with suppress(MachineError):  # it is on no branch, as a pull request's commit may be
+                remote("fetch", "origin", address.ref)
+        remote("checkout", "--quiet", address.ref)
         if (folder / ".gitmodules").exists():
-            _remote(client, address, "submodule", "update", "--init", "--recursive", cwd=folder)
+            remote("submodule", "update", "--init", "--recursive")
         yield folder / address.subdirectory
 
 
@@ -123,9 +96,8 @@ class WorkingTree:
                 or folder == self._cache
                 or folder.name in _NOT_SOURCE
                 or folder.suffix == ".egg-info"
-                or (
-                    folder == self._folder / "build" and (folder / "lib").is_dir()
-                )  # setuptools would ship its stale files
+                # setuptools would ship the stale files of build/lib.
+                or (folder == self._folder / "build" and (folder / "lib").is_dir())
                 or (folder / "pyvenv.cfg").exists()
                 or all((folder / name).is_dir() for name in ("records", "locks"))
             )
@@ -133,19 +105,19 @@ class WorkingTree:
 
     def _below(self, path: Path) -> Iterator[Path]:
         if path.is_dir() and not path.is_symlink():
-            for child in () if self._is_skipped(path) else path.iterdir():
-                yield from self._below(child)
+            if not self._is_skipped(path):
+                yield from (file for child in path.iterdir() for file in self._below(child))
         elif path.exists() and not self._is_skipped(path.parent):
             yield path
 
     def stamp(self) -> str:
-        """Changes when a file does, or the commit."""
+        """Return a digest that changes when a file does, or the commit."""
         states = [(file, (status := file.stat()).st_size, status.st_mtime_ns) for file in self._files]
         return digest([states, self._top and git("describe", "--tags", "--always", cwd=self._folder).stdout])
 
     @contextmanager
     def copied(self, within: Path) -> Iterator[Path]:
-        """Builds write into their source folder. The rest of its repository is linked around the copy."""
+        """Yield a copy, since builds write into their source. The rest of the repository is linked around it."""
         with tempfile.TemporaryDirectory(dir=within) as scratch:
             source = self._top or self._folder
             copy = Path(scratch, source.name or "source")

@@ -15,19 +15,10 @@ from compat.locking.target import Target
 from compat.planning import forms
 from compat.planning.addresses import Git, is_git
 from compat.planning.remembered import question
+from compat.planning.stack import MAIN_PACKAGES
+from compat.versions import PSEUDO
 
-_USUAL = (
-    "torch",
-    "torchtune",
-    "torchao",
-    "transformers",
-    "lm-eval",
-    "peft",
-    "accelerate",
-    "python",
-    "cuda",
-    "nccl",
-)
+_USUAL = {*MAIN_PACKAGES, *PSEUDO, "accelerate"}
 
 
 class IndexChooser:
@@ -46,14 +37,15 @@ class IndexChooser:
 
     def _choose(self, axis: str, value: str, python: str, as_of: str) -> Sequence[str]:
         if is_git(value):
-            return [str(locked_commit(self._index.client, Git.parse(value)))]
+            return [str(locked_commit(self._index.settings, Git.parse(value)))]
         until = None if as_of in ("latest", "release") else clock.end_of_day(as_of)
+        wanted = f"for Python {python} as of {as_of}" if until else f"for Python {python}"
         if value in forms.CHANNELS:
             if newest := newest_of_channel(self._index, value, Target(python), until):
                 return [newest]
             raise MachineError(
-                f'{self._matrix}: torch = "{value}", but that channel of the torch index has no torch for Python '
-                f"{python}{f' as of {as_of}' if until else ''}. Check torch-index under [sources], and the date."
+                f'{self._matrix}: torch = "{value}", but that channel of the torch index has no torch {wanted}. '
+                "Check torch-index under [sources], and the date."
             )
         names = nccl_packages(self._index, until) if axis == "nccl" else [axis]
         found = {version for name in names for version in self._index.available(name, Target(python), until)}
@@ -64,9 +56,6 @@ class IndexChooser:
         if releases:
             fix = f"Its newest releases: {', '.join(map(str, releases[-8:]))}."
         else:
-            close = difflib.get_close_matches(axis, set(_USUAL) - {axis}, n=1, cutoff=0.8)
+            close = difflib.get_close_matches(axis, _USUAL - {axis}, n=1, cutoff=0.8)
             fix = f'Did you mean "{close[0]}"?' if close else "Check the name, the date and [sources]."
-        when = f" as of {as_of}" if until else ""
-        raise InputError(
-            f'{self._matrix}: {axis} = "{value}" matches no release for Python {python}{when}. {fix}'
-        )
+        raise InputError(f'{self._matrix}: {axis} = "{value}" matches no release {wanted}. {fix}')

@@ -26,11 +26,8 @@ def _known() -> dict[str, Any]:
 
 
 def companion_names(stack: Stack, for_checks: Iterable[str]) -> list[str]:
-    wanted = {
-        *for_checks,
-        *(added for name in stack.named for added in _known().get(name, {}).get("add", ())),
-    }
-    return sorted(name for name in wanted if stack.axes.get(name) != NONE)
+    added = [companion for name in stack.named for companion in _known().get(name, {}).get("add", ())]
+    return sorted(name for name in {*for_checks, *added} if stack.axes.get(name) != NONE)
 
 
 def requirements(stack: Stack, for_checks: Iterable[str]) -> tuple[str, ...]:
@@ -67,9 +64,10 @@ def resolve_with_optional(
                 left_out.remove(name)
 
     for name in sorted(set(request.optional) - left_out):
-        releases = index.releases(name, request.until).items()
-        usable = (v for v, files in releases if request.target.usable(uploaded_by(files, request.until)))
-        newest = max((version for version in usable if not version.is_prerelease), default=Version("0"))
+        releases = index.releases(name, request.until)
+        final = (version for version in sorted(releases, reverse=True) if not version.is_prerelease)
+        usable = (v for v in final if request.target.usable(uploaded_by(releases[v], request.until)))
+        newest = next(usable, Version("0"))
         try:
             while (chosen := Version(resolution.versions[name])) < newest:
                 held = request.constraints

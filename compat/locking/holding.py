@@ -11,9 +11,8 @@ from compat.locking.lockfile import Lock
 from compat.locking.resolvers import Unresolvable
 
 T = TypeVar("T")
-Between = Callable[
-    [str, str, str], Sequence[str]
-]  # a package's releases strictly between two, from the first
+# Given a package and two versions, it lists the releases strictly between them, starting from the first.
+Between = Callable[[str, str, str], Sequence[str]]
 _EXACT, _UPWARDS, _FREE = range(3)  # how tightly a pin is held
 
 
@@ -34,19 +33,19 @@ def drawn_back(
     versions: Callable[[T], Mapping[str, str]],
     between: Between,
 ) -> T:
-    """The resolver takes the newest that it may. This brings each of `names` as near to its pin as resolves."""
+    """Bring each of `names` as near to its pin as resolves, by bisection. A resolver takes the newest."""
     limits: dict[str, str] = {}
     for name in names:
         if (now := versions(found).get(name, pins[name])) != pins[name]:
-            line = [pins[name], *between(name, pins[name], now), now]
-            low, high, place = -1, len(line) - 1, len(line) - 2
+            releases = [pins[name], *between(name, pins[name], now), now]
+            low, high, place = -1, len(releases) - 1, len(releases) - 2  # the first try is one step back
             while high - low > 1:
                 try:
-                    found, high = resolve(limits | {name: span(line[0], line[place])}), place
+                    found, high = resolve(limits | {name: span(releases[0], releases[place])}), place
                 except Unresolvable:
                     low = place
                 place = (low + high) // 2
-            limits[name] = span(line[0], line[high])
+            limits[name] = span(releases[0], releases[high])
     return found
 
 
@@ -56,7 +55,10 @@ def hold(
     resolve: Callable[[Mapping[str, str]], Lock],
     between: Between,
 ) -> Lock:
-    """`resolve` takes a specifier for each pin. `raised` are the packages that the user moves to a later release."""
+    """Loosen the pins that refusals name until the stack resolves, and then take back what need not have moved.
+
+    `resolve` takes a specifier for each pin. `raised` are the packages that the user moves to a later release.
+    """
     holds = dict.fromkeys(sorted(pins), _EXACT)
 
     def within(limits: Mapping[str, str]) -> Lock:
@@ -73,10 +75,10 @@ def hold(
             lock = within({})
             break
         except Unresolvable as refusal:
-            named = [name for name in holds if name in named_in(str(refusal)) and holds[name] < _FREE]
-            named = [
-                name for name in named if holds[name] == _EXACT or not _limits(name, raised, str(refusal))
-            ]
+            reason = str(refusal)
+            named = [name for name in named_in(reason) if holds.get(name, _FREE) < _FREE]
+            # Going back to a release from before a package forbade the upgrade would be no answer.
+            named = [name for name in named if holds[name] == _EXACT or not _forbids(name, raised, reason)]
             if not named:
                 raise
             tightest = min(holds[name] for name in named)
@@ -91,9 +93,7 @@ def hold(
     return drawn_back(lock, pins, moved, within, versions, between)
 
 
-def _limits(name: str, raised: Collection[str], refusal: str) -> bool:
-    """Whether it forbids the upgrade. Going back to a release from before it said so would be no answer."""
-    said = re.findall(
-        rf"(?<![\w-]){re.escape(name)}(?![\w-])\S* (?:(?:and )?\S*\d\S* )*depends? on ([\w-]+)", refusal
-    )
-    return any(other in raised for other in said)
+def _forbids(name: str, raised: Collection[str], refusal: str) -> bool:
+    """Tell whether the refusal says that `name` depends on one of the `raised` packages."""
+    depends = rf"(?<![\w-]){re.escape(name)}(?![\w-])\S* (?:(?:and )?\S*\d\S* )*depends? on ([\w-]+)"
+    return any(other in raised for other in re.findall(depends, refusal))

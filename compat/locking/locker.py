@@ -16,7 +16,7 @@ from compat.errors import MachineError
 from compat.files import write_atomic
 from compat.locking import builds
 from compat.locking.companions import companion_names, requirements, resolve_with_optional
-from compat.locking.index import Index, uploaded_by
+from compat.locking.index import LONG_AGO, Index, uploaded_by
 from compat.locking.listing import File
 from compat.locking.lockfile import Lock, Pin
 from compat.locking.request import Given, ResolveRequest
@@ -42,11 +42,10 @@ class Locker:
         self._resolver = resolver
         self._folder = folder
         self._frozen_at = frozen_at
-        for plan in folder.glob("frozen-*") if frozen_at else ():
-            if clock.end_of_day(plan.name.removeprefix("frozen-"), _DAYS_FROZEN) < (frozen_at or ""):
+        for plan in folder.glob("frozen-*"):
+            if frozen_at and clock.end_of_day(plan.name.removeprefix("frozen-"), _DAYS_FROZEN) < frozen_at:
                 shutil.rmtree(plan, ignore_errors=True)
         self._fingerprint: Once[str] = Once(retries=True)
-        self._files: Once[list[File]] = Once(retries=True)
         self._defaults: Once[str | None] = Once(retries=True)
 
     def lock(
@@ -58,21 +57,15 @@ class Locker:
         *,
         for_checks: Iterable[str] = (),
     ) -> Lock:
-        """Raises Unresolvable for the stack's fault and MachineError for the machine's.
+        """Lock a stack. Raise Unresolvable for the stack's fault, and MachineError for the machine's.
 
         `required` are further requirements, and `constraints` bind packages without adding them. `for_checks`
         are the packages that its checks would like, which are left out where they do not fit.
         """
         own = requirements(stack, required)
         optional = [name for name in companion_names(stack, for_checks) if name not in (*own, *stack.named)]
-        request = ResolveRequest(
-            (*own, *optional),
-            Target(stack.python),
-            None,
-            tuple(constraints),
-            optional=tuple(optional),
-            given=given or Given(),
-        )
+        request = ResolveRequest((*own, *optional), Target(stack.python), constraints=tuple(constraints))
+        request = replace(request, optional=tuple(optional), given=given or Given())
         until = self.cutoff(stack)
         is_past = until is not None and until < clock.now()
         sources = self._fingerprint(None, self.index.fingerprint)
@@ -99,14 +92,14 @@ class Locker:
     def _is_current(self, stored: Path, stack: Stack, until: str | None, is_past: bool) -> bool:
         if not stored.exists():
             return False
-        if not self.index.settings.has_index and "cuda" not in stack.axes and not _channel(stack):
+        if not (self.index.settings.index or self.index.settings.other_indexes or _chooses_build(stack)):
             return True  # find-links alone, and their fingerprint is part of the name
         if is_past and not stored.read_text().startswith(_REFUSED):
             return True
         return until is not None and time.time() - stored.stat().st_mtime < _RECHECK_SECONDS
 
     def cutoff(self, stack: Stack) -> str | None:
-        """The last moment whose uploads count for a stack; None for all of them."""
+        """Return the last moment whose uploads count for a stack, or None if all do."""
         until = None
         if stack.as_of == "release" and not _channel(stack):  # a channel's torch is newer than any release
             newest = max(filter(None, self._release_dates(stack)), default=None)
@@ -127,20 +120,19 @@ class Locker:
         return [self.index.released(name, version) for name, version in named]
 
     def _is_dated(self, stack: Stack) -> bool:
-        files = [
-            file for name in stack.named for found in self.index.listed(name, "0").values() for file in found
-        ]
+        releases = (self.index.listed(name, LONG_AGO) for name in stack.named)
+        files = [file for each in releases for found in each.values() for file in found]
         return not files or any(file.uploaded for file in files)
 
     def _make(self, stack: Stack, request: ResolveRequest) -> tuple[str, bool]:
-        """The lock's text, and whether it may be cached."""
+        """Return the lock's text, and whether it may be cached."""
         if request.until and not self._is_dated(stack):
             raise MachineError(
                 f'the index gives no upload times, so as-of {stack.as_of} cannot be kept. Set as-of = "latest", '
                 "or use an index that gives them (PEP 700)."
             )
-        request = replace(request, hidden=builds.rival_files(self.index, None, request.until))
-        if "cuda" in stack.axes or _channel(stack):
+        request = replace(request, hidden=builds.files_of_other_builds(self.index, None, request.until))
+        if _chooses_build(stack):
             request = self._for_build(stack, request)
         try:
             oldest = min(filter(None, self._release_dates(stack)), default=None) if request.optional else None
@@ -156,16 +148,15 @@ class Locker:
                 )
         if nccl := stack.axes.get("nccl"):
             pins = builds.with_nccl(self.index, pins, nccl, request.target, request.until)
-        return self._written(pins, request).text, resolution.is_settled and not self._is_in_doubt(
-            request, pins
-        )
+        is_settled = resolution.is_settled and not self._is_in_doubt(request, pins)
+        return self._with_hashes(pins, request).text, is_settled
 
     def _is_in_doubt(self, request: ResolveRequest, names: Iterable[str]) -> bool:
-        """Whether the torch index refused the page of one of them. It may have that build all the same."""
+        """Tell whether the torch index refused the page of one of them, which it may have all the same."""
         return any((request.build, name) in self.index.unanswered for name in names)
 
     def _for_build(self, stack: Stack, request: ResolveRequest) -> ResolveRequest:
-        """The main index serves the build that it has; the torch index serves the others."""
+        """Add the files of the stack's torch build to the request, unless the main index has that build."""
         cuda, target = stack.axes.get("cuda"), request.target
         torch = stack.packages.get("torch") or self._resolver.resolve(request).versions.get("torch")
         if torch is None:
@@ -188,11 +179,11 @@ class Locker:
             build=folder,
             build_files=files,
             build_only=tuple(sorted(of_channel)),
-            hidden=builds.rival_files(self.index, builds.build_name(cuda), request.until),
+            hidden=builds.files_of_other_builds(self.index, builds.build_name(cuda), request.until),
         )
 
     def _default_cuda(self, torch: str, request: ResolveRequest) -> str | None:
-        """Of the main index's torch that meets this requirement."""
+        """Return the CUDA of the main index's newest torch that meets this requirement."""
         alone = replace(request, requirements=(torch,), constraints=(), given=Given())
 
         def find() -> str | None:
@@ -203,45 +194,36 @@ class Locker:
 
         return self._defaults(alone, find)
 
-    def _written(self, versions: Mapping[str, str], request: ResolveRequest) -> Lock:
-        target = request.target
-        direct = [pin for pin in request.given.direct if pin.name in versions]
-        versions = {name: v for name, v in versions.items() if all(name != pin.name for pin in direct)}
-
-        def hashed(name: str, version: str) -> list[File]:
-            files = [
-                f for f in request.build_files if f.name == name and Version(f.version) == Version(version)
-            ]
-            files = files or self.index.releases(name, request.until).get(Version(version), [])
-            if usable := target.usable(uploaded_by(files, request.until)):
-                return [file._replace(sha256=self.index.sha256(file)) for file in usable]
-            raise MachineError(f"the resolver chose {name} {version}, but the index lists no file for it.")
-
-        def remembered(name: str, version: str) -> list[File]:
-            key = (name, version, target, request.until, request.build_files[:1])
-            return self._files(key, lambda: hashed(name, version))
-
-        with ThreadPoolExecutor(8) as threads:
-            spread = threads.map if self.index.settings.addresses else map
-            files = dict(zip(versions, spread(remembered, versions, versions.values()), strict=True))
-        pins = [
-            Pin(n, versions[n], tuple(sorted({f.sha256 or "" for f in found}))) for n, found in files.items()
-        ]
-        glibc = max((target.glibc_of(found[0]) for found in files.values()), default=GLIBC_MINOR)
-        of_build = {file.url for file in request.build_files}
+    def _with_hashes(self, versions: Mapping[str, str], request: ResolveRequest) -> Lock:
+        target, until = request.target, request.until
+        pins = {pin.name: pin for pin in request.given.direct if pin.name in versions}
+        glibc, unlabelled = GLIBC_MINOR, []
+        files: dict[str, list[File]] = {}
+        for name in versions.keys() - pins.keys():
+            version = Version(versions[name])
+            of_build = [f for f in request.build_files if f.name == name and Version(f.version) == version]
+            found = of_build or self.index.releases(name, until).get(version, [])
+            files[name] = target.usable(uploaded_by(found, until))
+            if not files[name]:
+                raise MachineError(
+                    f"the resolver chose {name} {version}, but the index lists no file for it."
+                )
+            glibc = max(glibc, target.glibc_of(files[name][0]))
+            if of_build and name != "torch" and not version.local:
+                unlabelled.append(name)
+        with ThreadPoolExecutor(8) as threads:  # a file whose hash the index does not state is downloaded
+            hashes = {name: threads.map(self.index.archives.sha256, found) for name, found in files.items()}
+            pins |= {name: Pin(name, versions[name], tuple(sorted(set(hashes[name])))) for name in files}
+        platform = f"Linux {target.arch}, glibc 2.{glibc} or later"
         return Lock.of(
-            [*pins, *direct],
-            python=target.python,
-            platform=f"Linux {target.arch}, glibc 2.{glibc} or later",
-            build=request.build,
-            unlabelled=[
-                name
-                for name, found in files.items()
-                if found[0].url in of_build and name != "torch" and "+" not in versions[name]
-            ],
+            pins.values(), python=target.python, platform=platform, build=request.build, unlabelled=unlabelled
         )
 
 
 def _channel(stack: Stack) -> str:
     torch = stack.packages.get("torch")
     return builds.channel_of(torch) if torch else ""
+
+
+def _chooses_build(stack: Stack) -> bool:
+    return "cuda" in stack.axes or bool(_channel(stack))

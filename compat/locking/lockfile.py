@@ -23,9 +23,7 @@ class Pin:
     name: str  # normalised
     version: str  # with its local part, as in 2.6.0+cu126
     hashes: tuple[str, ...] = ()  # sha256, in hex
-    source: str = (
-        ""  # if not an index: a git address with its commit, a URL, or a path from the project's folder
-    )
+    source: str = ""  # if no index: a git address with its commit, a URL, or a path from the project's folder
     content: str = ""  # a digest, for a folder
 
     @property
@@ -39,19 +37,16 @@ class Pin:
 
     @property
     def release(self) -> str:
-        """A checkout is not the release whose number it bears."""
+        """Return the version, with the commit for a checkout, which is not the release whose number it bears."""
         return f"{self.public}+g{self.commit[:7]}" if self.commit else self.public
 
     def requirement(self) -> str:
-        if self.source:
-            place = f"{self.name} @ {self.source}" if "://" in self.source else self.source
-            hashes = "".join(f" --hash=sha256:{value}" for value in self.hashes)
-            return (
-                f"{place}{hashes}  # {self.name}=={self.version}{self.content and ', content '}{self.content}"
-            )
-        return " \\\n    ".join(
-            [f"{self.name}=={self.version}", *(f"--hash=sha256:{h}" for h in self.hashes)]
-        )
+        hashes = [f"--hash=sha256:{value}" for value in self.hashes]
+        if not self.source:
+            return " \\\n    ".join([f"{self.name}=={self.version}", *hashes])
+        place = f"{self.name} @ {self.source}" if "://" in self.source else self.source
+        content = f", content {self.content}" if self.content else ""
+        return f"{' '.join([place, *hashes])}  # {self.name}=={self.version}{content}"
 
 
 @dataclass(frozen=True)
@@ -68,7 +63,7 @@ class Lock:
         build: str | None = None,
         unlabelled: Iterable[str] = (),
     ) -> "Lock":
-        """No date, stack or index enters the text: stacks that resolve alike share one lock.
+        """Write a lock. No date, stack or index enters the text, so stacks that resolve alike share one.
 
         `build` is a folder of the torch index. `unlabelled` come from there too, with no + in their versions.
         """
@@ -76,9 +71,9 @@ class Lock:
         if build:
             channel, _, label = build.rpartition("/")
             source = f"{channel} channel" if channel else "index"
-            header.append(
+            header += [
                 f"# It needs the {label} build of torch, from PyTorch's {source} or your mirror of it."
-            )
+            ]
             if names := sorted(unlabelled):
                 header.append(f"# From there too: {' '.join(names)}")
         pins = sorted(pins, key=lambda pin: pin.name)
@@ -104,16 +99,16 @@ class Lock:
     @cached_property
     def direct(self) -> dict[str, Pin]:
         """The pins that come from no index."""
+        if "  # " not in self.text:  # which is far quicker to find out than the pattern is
+            return {}
         return {
             name: Pin(name, version, tuple(re.findall(r"sha256:(\w+)", hashes)), source, content)
-            for source, hashes, name, version, content in (
-                _DIRECT.findall(self.text) if "  # " in self.text else ()
-            )
+            for source, hashes, name, version, content in _DIRECT.findall(self.text)
         }
 
     @cached_property
     def versions(self) -> dict[str, str]:
-        """With local parts. Ten times as quick as `pins`, for readers of thousands of locks."""
+        """The versions, with local parts. It is ten times as quick as `pins`, for readers of thousands of locks."""
         direct = {name: pin.release if pin.commit else pin.version for name, pin in self.direct.items()}
         return dict(_VERSION.findall("\n" + self.text)) | direct
 
@@ -124,7 +119,7 @@ class Lock:
         return Lock(text)
 
     def belongs_at(self, path: str) -> bool:
-        """False for a file that was named for other content, as one that was cut short or edited."""
+        """Return False if the file was named for other content, as when it was cut short or edited."""
         return path == self.path or not re.fullmatch(lock_path("[0-9a-f]{16}"), path)
 
     @cached_property
@@ -150,7 +145,7 @@ class Lock:
         return f"{self.channel}/{self.build}" if self.channel else self.build
 
     def release(self, name: str) -> str:
-        """The version to show. A candidate of the test channel bears its release's number, and is not that release."""
+        """Return the version to show. A candidate on the test channel bears the number of its release."""
         pin = self.pins[name]
         return pin.public + CANDIDATE if self.channel == "test" and name == "torch" else pin.release
 
@@ -164,19 +159,16 @@ class Lock:
 
 
 def lock_path(name: str) -> str:
-    """A lock's place in an output folder."""
+    """Return a lock's place in an output folder."""
     return f"locks/{name}.txt"
 
 
 def changes(before: Lock, after: Lock) -> dict[str, tuple[str | None, str | None]]:
-    """Each package's two versions, None where it is absent. Two files of one release are told apart by a label."""
+    """Return each changed package's two versions, None where it is absent. A label tells two files apart."""
 
     def labelled(pin: Pin) -> str:
-        return (
-            f"{pin.public}+{(pin.content or pin.hashes[0])[:7]}"
-            if pin.source and not pin.commit
-            else pin.version
-        )
+        is_file = pin.source and not pin.commit
+        return f"{pin.public}+{(pin.content or pin.hashes[0])[:7]}" if is_file else pin.version
 
     found: dict[str, tuple[str | None, str | None]] = {}
     for name in sorted({*before.pins, *after.pins}):
@@ -192,5 +184,5 @@ def install_command(path: str, build: str | None, pins: Iterable[Pin] = ()) -> s
     # --no-deps, because an NCCL override contradicts torch's own pin.
     command = f"pip install --no-deps -r {path}"
     if any(pin.source and not pin.hashes for pin in pins):  # pip wants a hash on every line or on none
-        command = f"uv {command}{' --index-strategy unsafe-best-match' * bool(build)}"
+        command = f"uv {command} --index-strategy unsafe-best-match" if build else f"uv {command}"
     return f"{command} --extra-index-url {PYTORCH_INDEX}/{build}" if build else command

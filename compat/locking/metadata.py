@@ -18,7 +18,7 @@ _REQUIRES = re.compile(rb"(?im)^Requires-Dist:(.*)\n?")
 
 
 def declared(metadata: bytes) -> Iterator[Requirement]:
-    """With normalised names."""
+    """Yield the requirements in a release's metadata, with normalised names."""
     for text in _REQUIRES.findall(metadata):
         with suppress(InvalidRequirement):
             requirement = Requirement(text.decode(errors="replace").strip())
@@ -29,7 +29,7 @@ def declared(metadata: bytes) -> Iterator[Requirement]:
 def needed(
     name: str | None, requirements: Collection[Requirement], extras: Collection[str], target: Target
 ) -> list[Requirement]:
-    """Those of package `name` that apply, without their markers. An extra may ask for others of its package."""
+    """Return the requirements of `name` that apply, without markers. One of its extras may ask for another."""
     applying = [each for each in requirements if target.meets(str(each.marker or ""), extras)]
     more = {canonicalize_name(extra) for each in applying if each.name == name for extra in each.extras}
     if not more <= set(extras):
@@ -47,7 +47,7 @@ def without_versions(requirement: Requirement) -> Requirement:
 
 
 def adjusted(metadata: bytes, file: File, given: Given) -> bytes:
-    """Without the limits that the user's environment oversteps, and without addresses, which `given` has settled."""
+    """Drop the limits that the user's environment oversteps, and the addresses that `given` has settled."""
     if file.name == given.own:
         return _REQUIRES.sub(b"", metadata)
     metadata = _rewritten(metadata, file, given.rewrites)
@@ -97,19 +97,18 @@ def _rewritten(metadata: bytes, file: File, rewrites: Collection[Rewrite]) -> by
 
 
 def of_source(file: File, pkg_info: str, requires_txt: str) -> bytes:
-    """For a source archive that cannot be asked. setuptools long kept the requirements out of PKG-INFO."""
+    """Make the metadata of a source archive without running it. setuptools long kept requirements out of PKG-INFO."""
     headers = re.split(r"\r?\n\r?\n", pkg_info, maxsplit=1)[0]
     lines = re.findall(r"(?im)^(?:Requires-Dist|Requires-Python|Provides-Extra):.*", headers)
-    marker = ""
-    for line in (
-        () if "requires-dist:" in headers.lower() else filter(None, map(str.strip, requires_txt.split("\n")))
-    ):
-        if line.startswith("["):
-            extra, _, condition = line.strip("[]").partition(":")
-            marker = " and ".join(
-                filter(None, [extra and f'extra == "{extra}"', condition and f"({condition})"])
-            )
-        else:
-            lines.append(f"Requires-Dist: {line}{marker and ' ; '}{marker}")
+    if "requires-dist:" not in headers.lower():
+        marker = ""
+        for line in filter(None, map(str.strip, requires_txt.split("\n"))):
+            if line.startswith("["):  # such as [gpu:sys_platform == "linux"]
+                extra, _, condition = line.strip("[]").partition(":")
+                marker = " and ".join(
+                    filter(None, [extra and f'extra == "{extra}"', condition and f"({condition})"])
+                )
+            else:
+                lines.append(f"Requires-Dist: {line} ; {marker}" if marker else f"Requires-Dist: {line}")
     head = ["Metadata-Version: 2.1", f"Name: {file.name}", f"Version: {file.version}"]
     return "\n".join([*head, *lines, ""]).encode()

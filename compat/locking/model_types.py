@@ -6,6 +6,7 @@
 import ast
 import json
 import re
+import zipfile
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from itertools import groupby
@@ -35,7 +36,7 @@ def refresh(index: Index, file: Path) -> None:
         str(version): wheel
         for version, files in index.releases("transformers").items()
         for wheel in files
-        if wheel.filename.endswith(".whl") and version >= _FIRST and not version.is_prerelease
+        if wheel.is_wheel and version >= _FIRST and not version.is_prerelease
         if str(version) not in types
     }
     with ThreadPoolExecutor(8) as pool:
@@ -46,7 +47,9 @@ def refresh(index: Index, file: Path) -> None:
 def _types_in(index: Index, wheel: File) -> set[str]:
     """Parse the statements that build the mapping. Its entries are pairs, or items of a dict."""
     names = set()
-    for source in index.archives.members(wheel, _SOURCES):
+    with index.archives.local_copy(wheel) as path, zipfile.ZipFile(path) as archive:
+        sources = [archive.read(name) for name in archive.namelist() if _SOURCES.fullmatch(name)]
+    for source in sources:
         for statement in ast.parse(source).body:
             if not isinstance(statement, ast.Assign | ast.Expr) or not _MAPPING.match(ast.unparse(statement)):
                 continue

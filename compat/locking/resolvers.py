@@ -4,9 +4,13 @@ import re
 import sys
 import tempfile
 import threading
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from subprocess import CompletedProcess
 from typing import Protocol
+
+from uv import find_uv_bin
 
 from compat import processes
 from compat.errors import MachineError
@@ -14,7 +18,7 @@ from compat.locking.index import Index
 from compat.locking.lockfile import Lock
 from compat.locking.request import ResolveRequest
 from compat.locking.uv import BACKEND_FAILED, Uv, complaint, machine_error
-from compat.locking.view import View, serve
+from compat.locking.view import View
 from compat.planning.forms import RUNNING_PYTHON
 
 
@@ -35,27 +39,28 @@ class Resolution:
 
 class Resolver(Protocol):
     def resolve(self, request: ResolveRequest) -> Resolution:
-        """A version for each package."""
+        """Choose a version for each package."""
 
     def identity(self, python: str) -> str:
-        """What decides its answers, apart from the request and the sources."""
+        """Name what decides its answers, apart from the request and the sources."""
 
 
-def _resolution(output: str, view: View) -> Resolution:
-    return Resolution({name: pin.version for name, pin in Lock(output).pins.items()}, not view.missing)
+def _compile(command: Sequence[str | Path], view: View, variables: dict[str, str]) -> CompletedProcess[str]:
+    """Run `uv pip compile` or pip-compile, which take the same arguments, on the view's request."""
+    with view.serving(variables) as variables, tempfile.TemporaryDirectory(prefix="compat-") as folder:
+        Path(folder, "requirements.in").write_text("\n".join(view.request.requirements))
+        arguments = [*command, "requirements.in", "--no-header", "--no-annotate"]
+        if view.request.constraints:
+            Path(folder, "constraints.txt").write_text("\n".join(view.request.constraints))
+            arguments += ["-c", "constraints.txt"]
+        return processes.run(arguments, env=variables, cwd=Path(folder))
 
 
-def _refusal(reason: str, request: ResolveRequest, view: View) -> Unresolvable:
-    if request.until and re.search("no versions? of|only .* available|No matching distribution", reason):
-        reason += f" Only files uploaded by {request.until[:10]} count."
+def _refusal(reason: str, view: View) -> Unresolvable:
+    until = view.request.until
+    if until and re.search("no versions? of|only .* available|No matching distribution", reason):
+        reason += f" Only files uploaded by {until[:10]} count."
     return Unresolvable(reason, is_settled=not view.missing)
-
-
-def _write_inputs(folder: Path, request: ResolveRequest) -> list[str | Path]:
-    (folder / "requirements.in").write_text("\n".join(request.requirements))
-    (folder / "constraints.txt").write_text("\n".join(request.constraints))
-    inputs: list[str | Path] = [folder / "requirements.in"]
-    return [*inputs, "-c", folder / "constraints.txt"] if request.constraints else inputs
 
 
 class UvResolver:
@@ -69,23 +74,16 @@ class UvResolver:
 
     def resolve(self, request: ResolveRequest) -> Resolution:
         python, version = self._interpreter(request.target.python)
-        unbuilt = frozenset(self._unbuilt)
-        view = View(self._index, request, unbuilt)
-        with (
-            tempfile.TemporaryDirectory(prefix="compat-") as folder,
-            serve(view, self._uv.variables) as variables,
-        ):
-            arguments = ["pip", "compile", *_write_inputs(Path(folder), request), "--no-header"]
-            arguments += ["--no-annotate", "--python", python, "--python-version", version]
-            result = self._uv(
-                *arguments, "--python-platform", request.target.uv_platform, variables=variables
-            )
+        view = View(self._index, request, unbuilt := frozenset(self._unbuilt))
+        target = [f"--python-version={version}", f"--python-platform={request.target.uv_platform}"]
+        result = _compile(
+            [find_uv_bin(), "pip", "compile", "--python", python, *target], view, self._uv.variables
+        )
         if result.returncode == 0:
-            return _resolution(result.stdout, view)
+            return Resolution(Lock(result.stdout).versions, not view.missing)
         reason = complaint(result.stderr)
         if "No solution found" in reason:
-            reason = reason.partition("resolving dependencies")[2].lstrip(": ") or reason
-            raise _refusal(reason, request, view)
+            raise _refusal(reason.partition("resolving dependencies")[2].lstrip(": ") or reason, view)
         failed = re.search(r"Failed to (?:download and )?build `([a-z0-9-]+)==", reason)
         if failed and failed[1] not in unbuilt and BACKEND_FAILED.search(reason):
             # It may need the stack's torch. Whether it builds shows when the stack is installed.
@@ -94,7 +92,7 @@ class UvResolver:
         raise machine_error("uv could not resolve", result.stderr)
 
     def _interpreter(self, python: str) -> tuple[Path, str]:
-        """And the version to resolve for. Locking needs the real interpreter only for source archives."""
+        """Return an interpreter, and the version to resolve for. Only source archives need the real one."""
         try:
             return self._uv.python(python), self._uv.full_version(python)
         except MachineError:
@@ -112,25 +110,19 @@ class PipToolsResolver:
         return f"pip-tools for Python {self._uv.full_version(python)}"
 
     def resolve(self, request: ResolveRequest) -> Resolution:
-        python, view = self._python(request.target.python), View(self._index, request)
-        with (
-            tempfile.TemporaryDirectory(prefix="compat-") as folder,
-            serve(view, self._index.settings.environment()) as variables,
-        ):
-            command = [python, "-m", "piptools", "compile", *_write_inputs(Path(folder), request)]
-            command += ["--no-config", "--output-file", "-", "--no-header", "--no-annotate", "--allow-unsafe"]
-            command += ["--no-emit-options", "--strip-extras", "--cache-dir", self._cache / "pip-tools"]
-            variables["PIP_CACHE_DIR"] = str(self._cache)
-            result = processes.run(command, env=variables, cwd=Path(folder))
+        command: list[str | Path] = [self._python(request.target.python), "-m", "piptools", "compile"]
+        command += ["--no-config", "--output-file=-", "--allow-unsafe", "--no-emit-options", "--strip-extras"]
+        command += ["--cache-dir", self._cache / "pip-tools"]
+        view = View(self._index, request)
+        result = _compile(command, view, self._uv.variables | {"PIP_CACHE_DIR": str(self._cache)})
         if result.returncode == 0:
-            return _resolution(result.stdout, view)
+            return Resolution(Lock(result.stdout).versions, not view.missing)
         if re.search("ResolutionImpossible|No matching distribution|DistributionNotFound", result.stderr):
-            raise _refusal(_pip_reason(result.stderr), request, view)
-        last = result.stderr.strip().rpartition("\n")[2]
-        raise machine_error("pip-tools could not resolve", last)
+            raise _refusal(_pip_reason(result.stderr), view)
+        raise machine_error("pip-tools could not resolve", result.stderr.strip().rpartition("\n")[2])
 
     def _python(self, version: str) -> Path:
-        """pip-compile resolves for the interpreter that runs it."""
+        """Return an interpreter that has pip-tools, which resolves for the Python that runs it."""
         if version == RUNNING_PYTHON:
             return Path(sys.executable)
         venv = self._cache / f"python{version}"
@@ -144,11 +136,7 @@ class PipToolsResolver:
 
 
 def _pip_reason(output: str) -> str:
-    said = [
-        line.strip().removeprefix("ERROR: ")
-        for line in output.splitlines()
-        if line.strip().startswith("ERROR")
-    ]
+    errors = re.findall(r"(?m)^\s*ERROR:? *(.*\S)", output)
     wanted = dict.fromkeys(re.findall(r"SpecifierRequirement\('([^']+)'\)", output))
-    reason = re.sub(r" \((from -r|from versions:) .*?\)+", "", " ".join(said[:2]))
+    reason = re.sub(r" \((from -r|from versions:) .*?\)+", "", " ".join(errors[:2]))
     return f"{reason} In conflict: {', '.join(wanted)}." if len(wanted) > 1 else reason or "No versions fit."

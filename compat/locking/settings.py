@@ -5,10 +5,11 @@ import os
 import re
 import sys
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote
+from urllib.parse import quote, urlsplit
 
 from compat.cuda_facts import PYTORCH_INDEX
 from compat.errors import InputError
@@ -17,7 +18,6 @@ from compat.planning.matrix import Sources
 from compat.redact import is_address
 
 _CONFIG_LIMIT = 10_000_000
-_UNREADABLE = "(unreadable)"
 # The settings of uv and pip that say how to reach an index. Any other could change a lock unseen.
 _HARMLESS = re.compile(
     r"UV_(NATIVE_TLS|SYSTEM_CERTS|HTTP_\w+|CONCURRENT_\w+|KEYRING_PROVIDER|LINK_MODE|PYTHON_INSTALL_DIR)"
@@ -26,119 +26,116 @@ _HARMLESS = re.compile(
 _FOREIGN = re.compile(r"(UV_|PIP_|PYTHON|VIRTUAL_ENV|CONDA_PREFIX|RUST_LOG|FORCE_COLOR|CLICOLOR_FORCE)\w*")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)  # any address may hold a credential
 class IndexSettings:
-    index: str | None = field(repr=False)  # None with no-index. Addresses may hold credentials
-    torch_index: str | None = field(default=PYTORCH_INDEX, repr=False)  # no-index drops the default one
-    find_links: tuple[str, ...] = field(default=(), repr=False)
+    index: str | None  # None with no-index
+    torch_index: str | None = PYTORCH_INDEX  # no-index drops the default one
+    find_links: tuple[str, ...] = ()
     certificates: str | None = None
-    insecure_hosts: tuple[str, ...] = ()
     client_certificate: str | None = None
-    proxy: str | None = field(default=None, repr=False)  # in place of the environment's
+    insecure_hosts: tuple[str, ...] = ()
+    proxy: str | None = None  # in place of the environment's
+    no_proxy: tuple[str, ...] = ()  # hosts, domains and networks that are reached without `proxy`
     uses_keyring: bool = False
     retries: int = 5
     timeout: float = 30  # seconds of silence
-    no_proxy: tuple[str, ...] = ()  # hosts, domains and networks that are reached without `proxy`
-    # What a user's lock names. A package that it ties to indexes is looked for nowhere else.
-    indexes_of: Mapping[str, tuple[str, ...]] = field(default_factory=dict, repr=False)
-    extra_indexes: tuple[str, ...] = field(
-        default=(), repr=False
-    )  # asked for any package, before the main one
-    logins: tuple[str, ...] = field(default=(), repr=False)  # further addresses, kept for their credentials
+    logins: tuple[str, ...] = ()  # further addresses, kept for their credentials
+    # The rest comes from a user's lock. A package that it ties to indexes is looked for nowhere else.
+    indexes_of: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    extra_indexes: tuple[str, ...] = ()  # asked for any package, before the main one
 
     @property
     def other_indexes(self) -> list[str]:
         return sorted({*self.extra_indexes, *(url for urls in self.indexes_of.values() for url in urls)})
 
     @property
-    def has_index(self) -> bool:
-        return bool(self.index or self.other_indexes)
-
-    @property
     def addresses(self) -> list[str]:
-        """Those that must not reach an output folder."""
+        """List the addresses that must not reach an output folder."""
         given = (self.index, self.torch_index, *self.find_links, *self.other_indexes, *self.logins)
-        private = [url for url in given if url and url != PYTORCH_INDEX]
-        return [url for url in private if not url.startswith("file:")]
+        return [url for url in given if url and url != PYTORCH_INDEX and not url.startswith("file:")]
+
+    def with_login(self, url: str) -> str:
+        """Add the credentials that the user gave for the address's host. Never store or show the result."""
+        parts = urlsplit(url)
+        logins = [
+            address
+            for address in map(urlsplit, self.addresses)
+            if (address.scheme, address.hostname, address.port) == (parts.scheme, parts.hostname, parts.port)
+            if address.username is not None
+        ]
+        above = [address for address in logins if parts.path.startswith(address.path)]
+        return parts._replace(netloc=(above or logins)[0].netloc).geturl() if logins else url
 
     def environment(self) -> dict[str, str]:
-        """For uv and pip. Addresses travel here, not in arguments, which every user of a machine can see."""
+        """Return the variables for uv and pip. Addresses travel here, since every user can see arguments."""
         variables = {
             k: v for k, v in os.environ.items() if _HARMLESS.fullmatch(k) or not _FOREIGN.fullmatch(k)
         }
-        variables |= {"UV_NO_CONFIG": "1", "UV_PYTHON_DOWNLOADS": "never", "UV_NO_WRAP": "1", "NO_COLOR": "1"}
-        variables |= {
+        variables |= dict.fromkeys(("UV_NO_CONFIG", "UV_NO_WRAP", "NO_COLOR", "PIP_NO_INPUT"), "1")
+        settings = {
+            "UV_PYTHON_DOWNLOADS": "never",
             "PIP_CONFIG_FILE": os.devnull,
             "PIP_DISABLE_PIP_VERSION_CHECK": "1",
-            "PIP_NO_INPUT": "1",
+            "UV_DEFAULT_INDEX": self.index,
+            "UV_FIND_LINKS": ",".join(link.replace(",", "%2C") for link in self.find_links),
+            "UV_KEYRING_PROVIDER": "subprocess" if self.uses_keyring else None,
+            **dict.fromkeys(("SSL_CERT_FILE", "PIP_CERT"), self.certificates),
+            **dict.fromkeys(("SSL_CLIENT_CERT", "PIP_CLIENT_CERT"), self.client_certificate),
+            **dict.fromkeys(("UV_INSECURE_HOST", "PIP_TRUSTED_HOST"), " ".join(self.insecure_hosts)),
         }
-        if self.index:
-            variables["UV_DEFAULT_INDEX"] = self.index
-        if self.find_links:
-            variables["UV_FIND_LINKS"] = ",".join(link.replace(",", "%2C") for link in self.find_links)
-        if self.certificates:
-            variables["SSL_CERT_FILE"] = variables["PIP_CERT"] = self.certificates
-        if self.client_certificate:
-            variables["SSL_CLIENT_CERT"] = variables["PIP_CLIENT_CERT"] = self.client_certificate
-        if self.insecure_hosts:
-            variables["UV_INSECURE_HOST"] = variables["PIP_TRUSTED_HOST"] = " ".join(self.insecure_hosts)
         if self.proxy:
             variables |= dict.fromkeys(("HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"), self.proxy)
             variables |= dict.fromkeys(("NO_PROXY", "no_proxy"), ",".join(self.no_proxy))
-        if self.uses_keyring:
-            variables["UV_KEYRING_PROVIDER"] = "subprocess"
-        return variables
+        return variables | {name: value for name, value in settings.items() if value}
 
 
 def index_settings(sources: Sources) -> IndexSettings:
-    pip, uv = _pip_settings(), list(_uv_settings())
-    variable = os.environ.get
-
-    def of_uv(key: str) -> Any:
-        return next((config[key] for _, config in uv if config.get(key)), None)
-
-    certificates = variable("SSL_CERT_FILE") or variable("PIP_CERT") or pip.get("cert")
-    insecure = [variable("UV_INSECURE_HOST"), variable("PIP_TRUSTED_HOST"), pip.get("trusted-host")]
-    hosts = [host for given in insecure for host in (given or "").split()]
-    hosts += map(str, of_uv("allow-insecure-host") or ())
+    """Read the settings of uv and pip. Neither tool prints its own in a form that stays the same."""
+    variable, pip = os.environ.get, _pip_settings()
+    uv: dict[str, Any] = {}
+    for file in reversed(_uv_files()):
+        with suppress(InputError):  # a file that cannot be read is refused only if it might name the index
+            uv |= _uv_settings(file)[0]
+    hosts = f"{variable('UV_INSECURE_HOST', '')} {pip.get('trusted-host', '')}".split()
+    hosts += map(str, uv.get("allow-insecure-host", ()))
     proxy, no_proxy = variable("PIP_PROXY"), None
     if not (proxy or any(name.lower() in ("http_proxy", "https_proxy", "all_proxy") for name in os.environ)):
-        proxy = pip.get("proxy") or of_uv("https-proxy") or of_uv("http-proxy")
-        no_proxy = None if pip.get("proxy") else of_uv("no-proxy")
-    keyrings = [variable("UV_KEYRING_PROVIDER"), variable("PIP_KEYRING_PROVIDER")]
-    timeouts = (variable(name) for name in ("UV_HTTP_TIMEOUT", "PIP_TIMEOUT", "PIP_DEFAULT_TIMEOUT"))
+        proxy = pip.get("proxy") or uv.get("https-proxy") or uv.get("http-proxy")
+        no_proxy = None if pip.get("proxy") else uv.get("no-proxy")
+    bundle = variable("REQUESTS_CA_BUNDLE") or variable("CURL_CA_BUNDLE")
+    keyrings = (variable("UV_KEYRING_PROVIDER"), uv.get("keyring-provider"), pip.get("keyring-provider"))
     return IndexSettings(
-        None if sources.no_index else sources.index or _address(*next(_user_indexes(pip, uv))),
-        sources.torch_index or (None if sources.no_index else PYTORCH_INDEX),
-        sources.find_links,
-        certificates or variable("REQUESTS_CA_BUNDLE") or variable("CURL_CA_BUNDLE"),
-        tuple(host.rpartition("://")[2].rstrip("/") for host in hosts),
-        variable("SSL_CLIENT_CERT") or variable("PIP_CLIENT_CERT") or pip.get("client-cert"),
-        (proxy if "://" in proxy else f"http://{proxy}") if isinstance(proxy, str) and proxy else None,
-        "subprocess" in (*keyrings, of_uv("keyring-provider"), pip.get("keyring-provider")),
-        _count(variable("UV_HTTP_RETRIES"), variable("PIP_RETRIES"), pip.get("retries"), default=5),
-        _count(*timeouts, pip.get("timeout"), default=30) or 30,
-        tuple(map(str, no_proxy)) if isinstance(no_proxy, list) else (),
+        index=None if sources.no_index else sources.index or _address(*next(_main_indexes(pip))),
+        torch_index=sources.torch_index or (None if sources.no_index else PYTORCH_INDEX),
+        find_links=sources.find_links,
+        certificates=variable("SSL_CERT_FILE") or pip.get("cert") or bundle,
+        client_certificate=variable("SSL_CLIENT_CERT") or pip.get("client-cert"),
+        insecure_hosts=tuple(host.rpartition("://")[2].rstrip("/") for host in hosts),
+        proxy=(proxy if "://" in proxy else f"http://{proxy}") if isinstance(proxy, str) and proxy else None,
+        no_proxy=tuple(map(str, no_proxy)) if isinstance(no_proxy, list) else (),
+        uses_keyring="subprocess" in keyrings,
+        retries=_first_number(variable("UV_HTTP_RETRIES"), pip.get("retries"), "5"),
+        timeout=_first_number(variable("UV_HTTP_TIMEOUT"), pip.get("timeout"), "30") or 30,
         logins=sources.logins,
     )
 
 
-def _count(*given: str | None, default: int) -> int:
-    return next((int(text) for text in given if text and text.isdecimal()), default)
+def _first_number(*given: str | None) -> int:
+    return next(int(text) for text in given if text and text.isdecimal())
 
 
-def _user_indexes(pip: dict[str, str], uv: list[tuple[Path, dict[str, Any]]]) -> Iterator[tuple[str, str]]:
-    """Each main index that is set, after where it is set. The first one counts."""
+def _main_indexes(pip: dict[str, str]) -> Iterator[tuple[str, str]]:
+    """Yield each place that sets the main index, with its address. The first one counts."""
     for name in ("UV_DEFAULT_INDEX", "UV_INDEX_URL", "PIP_INDEX_URL"):
         if value := os.environ.get(name, "").strip():
             yield name, value
-    for file, config in uv:
-        yield from ((str(file), url) for url in _uv_indexes(file, config))
+    for file in _uv_files():
+        yield from ((str(file), url) for url in _uv_settings(file)[1])
     yield "index-url in pip.conf", pip.get("index-url") or public_index()
 
 
 def _address(place: str, written: str) -> str:
-    """The complaint leaves the value out: where it cannot be parsed, its password cannot be found either."""
+    """Check an index's address. The complaint leaves it out, since a password in it could not be found."""
     if named := re.fullmatch(r"([\w.-]+)=(\w+://.*)", written):  # uv takes NAME=URL
         written = with_named_login(named[1], named[2])
     if is_address(written):
@@ -152,66 +149,60 @@ def _address(place: str, written: str) -> str:
 
 
 def public_index() -> str:
-    """Asked of pip, in the one module that costs nothing to import."""
+    """Return pip's default index, from the one module of pip that costs nothing to import."""
     from pip._internal.models.index import PyPI
 
     return PyPI.simple_url
 
 
-def _config_folders() -> tuple[list[Path], Path]:
-    system = [Path(folder) for folder in (os.environ.get("XDG_CONFIG_DIRS") or "/etc/xdg").split(":")]
-    return system, Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
+def with_named_login(name: str, url: str, prefix: str = "UV_INDEX_") -> str:
+    """Add the credentials of a named index, which uv and Poetry take from variables."""
+    prefix += re.sub(r"\W", "_", name).upper()
+    user, password = (quote(os.getenv(f"{prefix}_{part}", ""), safe="") for part in ("USERNAME", "PASSWORD"))
+    return url.replace("://", f"://{user}:{password}@", 1) if (user or password) and "@" not in url else url
 
 
-def _uv_settings() -> Iterator[tuple[Path, dict[str, Any]]]:
-    """Each of uv's files, the nearest first. One that cannot be read is refused only if it would name the index."""
-    system, user = _config_folders()
-    files = [
-        folder / name
-        for folder in (Path.cwd(), *Path.cwd().parents)
-        for name in ("uv.toml", "pyproject.toml")
-    ]
-    files += [folder / "uv" / "uv.toml" for folder in (user, *system, Path("/etc"))]
+def _config_folders() -> list[Path]:
+    """Return the user's folder of settings, and then the system's."""
+    system = (os.environ.get("XDG_CONFIG_DIRS") or "/etc/xdg").split(":")
+    return [Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config"), *map(Path, system)]
+
+
+def _uv_files() -> list[Path]:
+    """Return uv's files of settings, the nearest first."""
+    folders = (Path.cwd(), *Path.cwd().parents)
+    files = [folder / name for folder in folders for name in ("uv.toml", "pyproject.toml")]
+    files += [folder / "uv/uv.toml" for folder in (*_config_folders(), Path("/etc"))]
     if chosen := os.environ.get("UV_CONFIG_FILE"):
         files = [Path(chosen)]
     elif os.environ.get("UV_NO_CONFIG", "").lower() in ("1", "true"):
         files = []
-    for file in filter(os.path.isfile, files):
-        try:
-            config = parse_toml(read_text(file, limit=_CONFIG_LIMIT))
-            yield (
-                file,
-                dict(config.get("tool", {}).get("uv", {}) if file.name == "pyproject.toml" else config),
-            )
-        except (ValueError, AttributeError, TypeError, InputError) as error:
-            yield file, {_UNREADABLE: error}
+    return list(filter(os.path.isfile, files))
 
 
-def _uv_indexes(file: Path, config: dict[str, Any]) -> list[str]:
+def _uv_settings(file: Path) -> tuple[dict[str, Any], list[str]]:
+    """Return a file's settings for uv, and the main indexes that they name."""
     try:
-        if _UNREADABLE in config:
-            raise config[_UNREADABLE]
+        config = parse_toml(read_text(file, limit=_CONFIG_LIMIT))
+        config = config.get("tool", {}).get("uv", {}) if file.name == "pyproject.toml" else config
         defaults = [index for index in config.get("index", []) if index.get("default")]
         urls = [with_named_login(index.get("name", ""), index["url"]) for index in defaults]
         urls += [config.get("pip", {}).get("index-url"), config.get("index-url", "")]
-        return [url if "://" in url else str(file.parent / url) for url in urls if url]
+        return config, [url if "://" in url else str(file.parent / url) for url in urls if url]
     except (ValueError, KeyError, AttributeError, TypeError) as error:
         raise InputError(f"{file}: uv's settings cannot be read ({error}). Mend the file.") from None
 
 
-def with_named_login(name: str, url: str, prefix: str = "UV_INDEX_") -> str:
-    """uv and Poetry take the credentials of a named index from variables."""
-    prefix += re.sub(r"\W", "_", name).upper()
-    user, password = (
-        quote(os.environ.get(f"{prefix}_{part}", ""), safe="") for part in ("USERNAME", "PASSWORD")
-    )
-    return url.replace("://", f"://{user}:{password}@", 1) if (user or password) and "@" not in url else url
-
-
 def _pip_settings() -> dict[str, str]:
-    system, user = _config_folders()
-    files = [*(folder / "pip" / "pip.conf" for folder in system), Path("/etc/pip.conf")]
-    files += [Path.home() / ".pip" / "pip.conf", user / "pip" / "pip.conf", Path(sys.prefix, "pip.conf")]
+    """Return pip's settings by their names in pip.conf. A variable wins over a file, as it does for pip."""
+    user, *system = (folder / "pip/pip.conf" for folder in _config_folders())
+    files = [
+        *system,
+        Path("/etc/pip.conf"),
+        Path.home() / ".pip/pip.conf",
+        user,
+        Path(sys.prefix, "pip.conf"),
+    ]
     if chosen := os.environ.get("PIP_CONFIG_FILE"):
         files = [] if chosen == os.devnull else [*files, Path(chosen)]
     parser = configparser.RawConfigParser(strict=False)
@@ -220,5 +211,8 @@ def _pip_settings() -> dict[str, str]:
             parser.read_string(read_text(file, limit=_CONFIG_LIMIT))
         except configparser.Error:
             raise InputError(f"{file}: pip's settings cannot be read. Mend the file.") from None
-    sections = [section for section in ("global", "install") if parser.has_section(section)]
-    return {key.replace("_", "-"): value for section in sections for key, value in parser.items(section)}
+    items = [item for name in ("global", "install") if name in parser for item in parser.items(name)]
+    items += [
+        (name[4:], value) for name, value in os.environ.items() if name.startswith("PIP_") and value.strip()
+    ]
+    return {key.lower().replace("_", "-").removeprefix("default-"): value for key, value in items}

@@ -3,8 +3,9 @@
 import os
 import re
 import tempfile
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack, suppress
+from functools import cache
 from pathlib import Path
 
 from compat.digest import digest
@@ -15,7 +16,6 @@ from compat.locking.archives import source_files
 from compat.locking.index import Index
 from compat.locking.lockfile import Lock
 from compat.locking.uv import BACKEND_FAILED, Uv, complaint, machine_error
-from compat.once import Once
 from compat.redact import without_credentials
 
 _USES_TORCH = "uses-torch"  # a file beside a source's wheels
@@ -23,12 +23,7 @@ _TORCH = re.compile(r"(?i)torch(?![\w.-])")
 _LACKS_TORCH = re.compile(
     r"No module named '?torch\b|(?i:(?:error|exception).*(?:\b(?:py)?torch\b.*\binstall|\binstall.*\b(?:py)?torch\b))"
 )
-_USUAL_FOR_SETUP_PY = (
-    "wheel",
-    "packaging",
-    "ninja",
-    "psutil",
-)  # which torch's extensions use, and do not declare
+_USUAL_FOR_SETUP_PY = ("wheel", "packaging", "ninja", "psutil")  # torch's extensions use them undeclared
 _ERROR = re.compile(
     r"(?m)^\W*([\w.]*(?:Error|Exception): .*|.*\berror: .*|.*: (?:command )?not found|No CMAKE_.*)$"
 )
@@ -96,100 +91,80 @@ class SourceBuilder:
         python: str,
         stack: Callable[[], Lock],
     ) -> Path:
-        """`source` opens an archive or a folder. `place` keeps its wheels. `stack` holds the torch to build against."""
+        """Return the wheel that `place` keeps, or build it.
+
+        `source` opens an archive or a folder. `stack` gives the lock with the torch to build against.
+        """
         place.mkdir(parents=True, exist_ok=True)
         with locked(place.parent.with_name(f".source-{place.name[-2:]}.lock")), ExitStack() as held:
-            opened: Once[Path] = Once()
-
-            def open_source() -> Path:
-                return opened(None, lambda: held.enter_context(source()))
-
+            opened = cache(lambda: held.enter_context(source()))
             if not self.uses_torch(place):
                 with suppress(_NeedsTorch):
-                    return self._kept(
-                        place / f"python{python}",
-                        lambda out: self._alone(package, open_source(), python, out),
-                    )
+                    folder = place / f"python{python}"
+                    return self._kept(folder, lambda out: self._isolated(package, opened(), python, out))
                 (place / _USES_TORCH).touch()
             lock = stack()
             if "torch" not in lock.pins:
                 error = "it imports torch while building, and this stack has no torch"
                 raise BuildFailed(package, error, error, lacks_toolchain=False)
             folder = place / f"python{python}-torch-{digest(lock.pins['torch'])}"
-            return self._kept(folder, lambda out: self._with_torch(package, open_source(), python, lock, out))
+            return self._kept(folder, lambda out: self._with_torch(package, opened(), python, lock, out))
 
     def _kept(self, folder: Path, build: Callable[[Path], None]) -> Path:
-        def make() -> Path:
-            with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
-                build(Path(scratch))
-                folder.mkdir(exist_ok=True)
-                wheel = next(Path(scratch).glob("*.whl"))
-                return wheel.replace(folder / wheel.name)
-
         if folder in self._failures:
             raise self._failures[folder]
-        try:
-            wheel = next(folder.glob("*.whl"), None) or make()  # again, if the cache has dropped it
-        except MachineError as error:
-            self._failures[folder] = error
-            raise
+        if not (wheel := next(folder.glob("*.whl"), None)):
+            with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+                try:
+                    build(Path(scratch))
+                except MachineError as error:
+                    self._failures[folder] = error
+                    raise
+                folder.mkdir(exist_ok=True)
+                built = next(Path(scratch).glob("*.whl"))
+                wheel = built.replace(folder / built.name)
         os.utime(wheel)  # for eviction
         return wheel
 
-    def _alone(self, package: str, source: Path, python: str, out: Path) -> None:
+    def _isolated(self, package: str, source: Path, python: str, out: Path) -> None:
         if any(map(_TORCH.match, _build_requirements(source))):  # uv would take the newest torch
             raise _NeedsTorch
-        result = self._uv(
-            "build",
-            source,
-            "--wheel",
-            "--python",
-            self._uv.python(python),
-            "--out-dir",
-            out,
-            *self._uv.sources,
-        )
+        options = ("--wheel", f"--out-dir={out}", *self._uv.sources)
+        result = self._uv("build", source, *options, "--python", self._uv.python(python))
         if result.returncode:
             raise _NeedsTorch if _LACKS_TORCH.search(result.stderr) else _failure(package, result.stderr)
 
     def _with_torch(self, package: str, source: Path, python: str, lock: Lock, out: Path) -> None:
-        with self._environment(package, source, python, lock, out) as venv:
-            variables = self._uv.variables | {
-                "PATH": f"{venv / 'bin'}{os.pathsep}{os.environ.get('PATH', '')}"
-            }
-            options: list[str | Path] = [
-                "--wheel",
-                "--no-build-isolation",
-                "--python",
-                venv,
-                "--out-dir",
-                out,
-            ]
-            result = self._uv("build", source, *options, *self._uv.sources, variables=variables)
+        """Build in a venv that has the lock's wheels and the tools of the build."""
+        venv, uv, index = out / "venv", self._uv, self._index
+        options = (f"--python={venv}", *uv.sources)
+
+        def prepare(*arguments: str | Path, text: str = "") -> None:
+            if (result := uv(*arguments, text=text)).returncode:
+                raise machine_error(f"could not prepare to build {package}", result.stderr)
+
+        prepare("venv", "--no-project", "--python", uv.python(python), venv)
+        pins = [
+            index.install_line(pin, lock) for pin in lock.pins.values() if not index.is_built_here(pin, lock)
+        ]
+        prepare("pip", "install", *options, "--no-deps", "-r", "-", text="\n".join(pins))
+        tools = [line for line in _build_requirements(source) if not _TORCH.match(line)]
+        prepare("pip", "install", *options, "-r", "-", text="\n".join(tools))
+        if "setup.py" in source_files(source):
+            uv(
+                "pip",
+                "install",
+                *options,
+                "-r",
+                "-",
+                text="\n".join(filter(index.releases, _USUAL_FOR_SETUP_PY)),
+            )
+        variables = uv.variables | {"PATH": f"{venv / 'bin'}{os.pathsep}{os.environ.get('PATH', '')}"}
+        result = uv(
+            "build", source, "--wheel", "--no-build-isolation", "-o", out, *options, variables=variables
+        )
         if result.returncode:
             raise _failure(package, result.stderr)
-
-    @contextmanager
-    def _environment(
-        self, package: str, source: Path, python: str, lock: Lock, within: Path
-    ) -> Iterator[Path]:
-        """The lock's wheels, and the tools of the build."""
-        venv = within / "venv"
-        install: list[str | Path] = ["pip", "install", "--python", venv, *self._uv.sources, "-r", "-"]
-        pins = [pin for pin in lock.pins.values() if not self._index.is_built_here(pin, lock)]
-        tools = [line for line in _build_requirements(source) if not _TORCH.match(line)]
-        for command, lines in (
-            (["venv", "--no-project", "--python", self._uv.python(python), venv], None),
-            ([*install, "--no-deps"], [self._index.install_line(pin, lock) for pin in pins]),
-            (install, tools),
-        ):
-            if lines != [] and (result := self._uv(*command, text="\n".join(lines or ()))).returncode:
-                raise machine_error(f"could not prepare to build {package}", result.stderr)
-        if "setup.py" in source_files(source):
-            self._uv(
-                *install, text="\n".join(name for name in _USUAL_FOR_SETUP_PY if self._index.releases(name))
-            )
-        yield venv
 
 
 class _NeedsTorch(Exception):

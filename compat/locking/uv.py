@@ -1,13 +1,14 @@
-"""Starting uv, and finding interpreters with it."""
+"""Starts uv, and finds interpreters with it."""
 
 import platform
 import re
-import shutil
-import subprocess
 import sys
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from subprocess import CompletedProcess
+
+from uv import find_uv_bin
 
 from compat import processes
 from compat.errors import MachineError
@@ -17,7 +18,7 @@ from compat.once import Once
 from compat.planning.forms import RUNNING_PYTHON
 from compat.redact import without_credentials
 
-_FETCHING = (("pip", "sync"), ("pip", "install"), ("build",))
+_DOWNLOADING = (("pip", "sync"), ("pip", "install"), ("build",))
 BACKEND_FAILED = re.compile("build backend returned an error|Call to `[^`]+` failed")
 _NOT_THE_NETWORK = re.compile(f"No space left|quota exceeded|{BACKEND_FAILED.pattern}|Permission denied")
 
@@ -37,10 +38,14 @@ class Uv:
         text: str = "",
         keep: Sequence[int] = (),
         variables: Mapping[str, str] | None = None,
-    ) -> "subprocess.CompletedProcess[str]":
-        """A command that downloads is tried again, past what uv cached of the packages that it complains of."""
-        command: list[str | Path] = [_binary(), *arguments]
-        if "--offline" in arguments or not any(arguments[: len(words)] == words for words in _FETCHING):
+    ) -> CompletedProcess[str]:
+        """Run uv. If a download fails, run it again without what it cached of the packages that it names.
+
+        uv's own retries cover only lost connections and server errors. It gives up on a proxy's 403 or login
+        page, and caches the latter.
+        """
+        command: list[str | Path] = [find_uv_bin(), *arguments]
+        if "--offline" in arguments or not any(arguments[: len(words)] == words for words in _DOWNLOADING):
             return processes.run(command, env=variables or self.variables, text=text, keep=keep)
         variables = system_certificates() | dict(variables or self.variables)
         failures: Counter[frozenset[str]] = Counter()
@@ -57,10 +62,12 @@ class Uv:
             failures[blamed] += 1
 
     def python(self, version: str) -> Path:
+        if version == RUNNING_PYTHON:
+            return Path(sys.executable).resolve()
         return self._pythons(version, lambda: self._find(version))
 
     def full_version(self, version: str) -> str:
-        """3.11.7 for "3.11"."""
+        """Return "3.11.7" for "3.11"."""
 
         def ask() -> str:
             program = "import sys; print(*sys.version_info[:3], sep='.')"
@@ -69,52 +76,37 @@ class Uv:
         return platform.python_version() if version == RUNNING_PYTHON else self._versions(version, ask)
 
     def _find(self, version: str) -> Path:
-        if version == RUNNING_PYTHON:
-            return Path(sys.executable).resolve()
         found = self("python", "find", "--system", "--no-project", f"cpython@{version}")
         if found.returncode == 0:
             return Path(found.stdout.strip()).resolve()
         # pyenv's shims answer only for the version that is selected, so uv misses the others.
         root = Path(self.variables.get("PYENV_ROOT") or Path.home() / ".pyenv")
-        for candidate in sorted(root.glob(f"versions/{version}.*/bin/python{version}"), reverse=True):
-            return candidate
+        if newest := max(root.glob(f"versions/{version}.*/bin/python{version}"), default=None):
+            return newest
         raise MachineError(f"this machine has no Python {version}. Install it: uv python install {version}")
 
 
 def system_certificates() -> dict[str, str]:
-    """pip trusts them, and uv only if told to. Told so on a machine that has none, it would trust nothing."""
+    """Tell uv to trust the system's certificates, as pip does. If there are none, it would then trust nothing."""
     import ssl
 
     return {"UV_SYSTEM_CERTS": "1"} if ssl.get_default_verify_paths().cafile else {}
 
 
 def _named_in(message: str, requirements: str) -> frozenset[str]:
-    """The packages of `requirements` that a message names. With no requirements, any that it quotes."""
+    """Return the packages of `requirements` that a message names. With no requirements, return all that it quotes."""
     if not requirements:
         return frozenset(re.findall(r"`([a-z0-9]+(?:-[a-z0-9]+)*)[`=<>~! ]", message))
     names = re.findall(r"^[a-z0-9][a-z0-9-]*", requirements, re.MULTILINE)
     return frozenset(names).intersection(re.findall(r"[a-z0-9-]+", message))
 
 
-def _binary() -> str:
-    try:
-        from uv import find_uv_bin
-
-        return find_uv_bin()
-    except (ImportError, FileNotFoundError):
-        if found := shutil.which("uv"):
-            return found
-        raise MachineError("uv is not installed. Install it: pip install uv") from None
-
-
 def complaint(output: str) -> str:
-    """What uv said went wrong, on one line."""
+    """Return what uv said went wrong, on one line."""
     lines = [line.strip() for line in output.splitlines() if not line.startswith("warning:")]
     start = next((n for n, line in enumerate(lines) if line.startswith(("error:", "×"))), 0)
-    words = " ".join(
-        line.removeprefix("error:").removeprefix("cause:").lstrip("×╰─▶├│ ") for line in lines[start:]
-    )
-    return without_credentials(" ".join(words.split()))
+    words = (line.removeprefix("error:").removeprefix("cause:").lstrip("×╰─▶├│ ") for line in lines[start:])
+    return without_credentials(" ".join(" ".join(words).split()))
 
 
 def machine_error(doing: str, output: str) -> MachineError:

@@ -46,22 +46,24 @@ class WheelSource(Protocol):
     def wheels(
         self, lock: Lock, announce: Callable[[int, int], None], pins: Iterable[Pin] | None = None
     ) -> list[Wheel]:
-        """Of these pins, or of all. `announce` is first told the files and bytes to download, and may refuse."""
+        """Return the wheels of `pins`, or of all. `announce` is told the files and bytes to fetch, and may refuse."""
 
 
 class Wheelhouse:
     def __init__(self, index: Index, uv: Uv, folder: Path, root: Path = Path()) -> None:
         """Paths in locks start from `root`."""
         self._index = index
+        self._sha256 = index.archives.sha256
         self._builder = SourceBuilder(index, uv)
         self._folder = folder
         self._root = root
         self._stopped = threading.Event()
         self._commits: Once[Git] = Once(retries=True)
-        self._trees: Once[tuple[WorkingTree, str]] = Once()
+        self._trees: Once[WorkingTree] = Once()
+        self._stamps: Once[str] = Once()
 
     def stop(self) -> None:
-        """Ends the downloads under way, which would keep an interrupted run waiting for gigabytes."""
+        """End the downloads under way, which would keep an interrupted run waiting for gigabytes."""
         self._stopped.set()
 
     def wheels(
@@ -75,26 +77,23 @@ class Wheelhouse:
             return list(threads.map(partial(self._of_pin, lock), pins, files))
 
     def pinned(self, origin: Origin, python: str, stack: Callable[[], Lock]) -> Wheel:
-        """Locks it by commit, hash or content. Only its wheel tells its version and what it needs, so it is built.
+        """Pin a package by commit, hash or content. It is built, since only its wheel tells what it needs.
 
         `stack` gives a lock with the torch to build against, and is called only if the build uses torch.
         """
         source, content, label = origin.source, "", origin.name or origin.source
         hashes: tuple[str, ...] = ()
-        address = origin.read_from or (
-            source if "://" in source else (self._root / source).absolute().as_uri()
-        )
+        address = source if "://" in source else (self._root / source).absolute().as_uri()
+        address, settings = origin.read_from or address, self._index.settings
         if is_git(source):
-            commit = self._commits(source, lambda: locked_commit(self._index.client, Git.parse(source)))
+            commit = self._commits(source, lambda: locked_commit(settings, Git.parse(source)))
             source, place = str(commit), self._folder / f"git-{digest(commit)}"
-            path = self._builder.wheel(
-                label, partial(cloned, self._index.client, commit, place), place, python, stack
-            )
+            path = self._builder.wheel(label, partial(cloned, settings, commit, place), place, python, stack)
         elif (folder := local_path(address)) and folder.is_dir():
             path, content = self._of_folder(label, folder, python, stack)
         else:
             file = self._archive(origin, address)
-            path, hashes = self._of_file(label, file, python, stack), (self._index.sha256(file),)
+            path, hashes = self._of_file(label, file, python, stack), (self._sha256(file),)
         name, version = path.name.split("-")[:2]
         if origin.name not in (None, canonicalize_name(name)):
             raise InputError(
@@ -106,7 +105,7 @@ class Wheelhouse:
         python = lock.python or RUNNING_PYTHON
         if file:
             path = self._of_file(pin.name, file, python, lambda: lock)
-            return Wheel(pin, path, self._index.sha256(file) if file.is_wheel else file_sha256(path))
+            return Wheel(pin, path, self._sha256(file) if file.is_wheel else file_sha256(path))
         if pin.content and (kept := next((self._folder / pin.content).glob("*.whl"), None)):
             return _wheel(pin, kept)
         wheel = self.pinned(Origin(pin.source, pin.name, pin.hashes), python, lambda: lock)
@@ -117,10 +116,9 @@ class Wheelhouse:
     def _of_folder(
         self, label: str, folder: Path, python: str, stack: Callable[[], Lock]
     ) -> tuple[Path, str]:
-        """Named by what the wheel holds, so that editing a file which is not installed changes no lock."""
-        tree, stamp = self._trees(
-            folder, lambda: (tree := WorkingTree(folder, self._folder.parent), tree.stamp())
-        )
+        """Return a folder's wheel and a digest of what it holds, which an edit to a file outside it leaves alone."""
+        tree = self._trees(folder, lambda: WorkingTree(folder, self._folder.parent))
+        stamp = self._stamps(folder, tree.stamp)
         place = self._folder / f"tree-{stamp}"
         path = self._builder.wheel(label, partial(tree.copied, place), place, python, stack)
         if self._builder.uses_torch(place):  # then there is a wheel for each torch
@@ -144,12 +142,12 @@ class Wheelhouse:
             raise InputError(
                 f"{origin.source} is not a wheel, or an archive with a package at its top. Use git+URL."
             )
-        if origin.hashes and self._index.sha256(file) not in origin.hashes:
+        if origin.hashes and self._sha256(file) not in origin.hashes:
             raise InputError(f"{origin.source} does not have the hash that is locked. Lock it again.")
-        return file._replace(sha256=self._index.sha256(file))
+        return file._replace(sha256=self._sha256(file))
 
     def _place(self, file: File) -> Path:
-        return self._folder / self._index.sha256(file)[:16] / file.filename
+        return self._folder / self._sha256(file)[:16] / file.filename
 
     def _of_file(self, label: str, file: File, python: str, stack: Callable[[], Lock]) -> Path:
         path = self._place(file)
@@ -167,15 +165,13 @@ class Wheelhouse:
             if self._stopped.is_set():
                 raise MachineError("the download was interrupted.", "terminated")
 
-        partial = path.with_name("partial")
+        unchecked = path.with_name("partial")
         try:
-            with partial.open("w+b") as target:
-                found = self._index.archives.download(file, target, check_stopped)
-            if found != self._index.sha256(file):
+            if self._index.archives.download(file, unchecked, check_stopped) != self._sha256(file):
                 raise MachineError(f"{file.filename} does not have the hash that is locked. Check the index.")
-            partial.replace(path)
+            unchecked.replace(path)
         finally:
-            partial.unlink(missing_ok=True)
+            unchecked.unlink(missing_ok=True)
 
 
 def _wheel(pin: Pin, path: Path) -> Wheel:

@@ -97,7 +97,7 @@ def test_metadata_that_is_served_apart_is_checked(bench, index, fault):
 def test_a_large_wheel_is_read_in_ranges(bench, index, fault):
     index.has_ranges = True
     index.add("big", "1.0.0", files={"big.bin": random.Random(0).randbytes(3_000_000)}, requires=["lib"])
-    answers = iter([None, fault])  # to HEAD, and to the first range
+    answers = iter([fault])  # to the first range
     index.fault = lambda path: next(answers, None) if path.startswith("files/big") else None
     assert bench.pins("big=1.0.0", retries=1) == {"big": "1.0.0", "lib": "2.0"}
     assert index.sent < 500_000

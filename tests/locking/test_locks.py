@@ -13,6 +13,7 @@ from compat.digest import file_sha256
 from compat.errors import InputError, MachineError
 from compat.locking.choices import IndexChooser
 from compat.locking.lockfile import Pin
+from compat.locking.request import Given
 from compat.locking.resolvers import Unresolvable
 from tests.locking.bench import stack, versions
 from tests.support.wheels import make_wheel
@@ -320,3 +321,11 @@ def test_a_release_with_no_wheel_for_this_python_says_so(bench, index):
     index.add("old", "1.0.0", tag=f"cp38-cp38-manylinux_2_28_{ARCH}")
     with pytest.raises(Unresolvable, match="cp38"):
         bench.pins("old=1.0.0")
+
+
+def test_metadata_that_a_resolver_cached_is_never_mixed_up_with_what_a_users_lock_adjusted(bench, index):
+    index.add("app", "1.0.0", requires=["lib<2"])
+    index.add("lib", "1.0")
+    index.add("lib", "2.0")
+    for given, lib in [(None, "1.0"), (Given(overridden=("lib",)), "2.0"), (None, "1.0")]:
+        assert bench.locker().lock(stack("app=1.0.0"), given=given).versions["lib"] == lib

@@ -4,12 +4,13 @@ import os
 import socket
 import ssl
 import subprocess
+from http.server import BaseHTTPRequestHandler
 
 import pytest
 
 from compat.errors import MachineError
 from compat.locking.listing import parse_page
-from tests.locking.bench import Mirror, served, stack
+from tests.locking.bench import Mirror, running, served, stack
 from tests.support.wheels import make_wheel
 
 APP = {"app": "1.0.0"}
@@ -135,3 +136,25 @@ def test_a_page_may_list_no_file(text):
 def test_what_no_index_would_send_is_refused(text):
     with pytest.raises(ValueError):
         parse_page(text, "https://example.org/simple/app/")
+
+
+def test_a_redirect_carries_the_login_to_its_own_host_and_to_no_other(bench, index):
+    index.add("app", "1.0.0")
+    logins = {}
+
+    class Redirecting(BaseHTTPRequestHandler):
+        def do_GET(self):
+            step = self.path.split("/")[1]
+            logins[step] = self.headers.get("Authorization")
+            port = other.server_port
+            onward = {"a": "/b", "b": f"http://127.0.0.1:{port}/c", "c": index.url}[step]
+            self.send_response(302)
+            self.send_header("Location", onward + self.path[2:])
+            self.end_headers()
+
+        def log_message(self, *_):
+            pass
+
+    with running(Redirecting) as first, running(Redirecting) as other:
+        assert bench.pins("app=1.0.0", index=f"http://me:pw@127.0.0.1:{first.server_port}/a/simple") == APP
+    assert logins == {"a": "Basic bWU6cHc=", "b": "Basic bWU6cHc=", "c": None}
