@@ -14,10 +14,10 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import InvalidVersion
 
 from compat.envfiles import conda, documents, shell
-from compat.envfiles.folders import Folder
+from compat.envfiles.folders import Folder, why_unread
 from compat.envfiles.listing import Claims, Trust, normalise, refuse_long_program
 from compat.envfiles.shell import UNKNOWN
-from compat.envfiles.wanted import add_requirement, build_of_index, not_read, requirements_claims
+from compat.envfiles.wanted import add_requirement, build_of_index, requirements_claims
 from compat.errors import InputError
 from compat.locking.target import Target
 
@@ -285,7 +285,7 @@ class _Run:
             self._say("runs a script, which was not read")
 
     def _say(self, what: str, *, unread: bool = True) -> None:
-        say = self._stage.installed.miss if unread else self._stage.note
+        say = self._stage.installed.unread.append if unread else self._stage.note
         say(f"The RUN at line {self._line} {what}.".replace(UNKNOWN, "*"))
 
     @property
@@ -389,7 +389,7 @@ class _Run:
                 text, folder, self._target.python, certain=True
             )
         except InputError as error:
-            return not_read(name, error)
+            return Claims(Trust.WANTED, unread=[why_unread(name, error)])
 
 
 def _source_of(path: str, source: str, target: str) -> str | None:

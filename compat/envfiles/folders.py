@@ -18,6 +18,12 @@ class NotAtHand(InputError):
     """The file is given by URL, or named by a text that has no folder."""
 
 
+def why_unread(name: str, error: InputError) -> str:
+    """Return a sentence on a file that `Folder.open` refused."""
+    why = str(error).rpartition(f"{name}: ")[2]
+    return why if isinstance(error, NotAtHand) else f"{name} was not read: {why}"
+
+
 @dataclass(frozen=True)
 class Folder:
     """Where a file lies. Text from standard input lies nowhere, and has no paths."""

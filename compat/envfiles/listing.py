@@ -27,9 +27,7 @@ class Listing:
     complete: bool = False  # everything installed is shown, so what is not listed is absent
     build: str | None = None  # of torch: "cu126", "cpu"
     notes: tuple[str, ...] = ()  # what could not be read or decided
-    unread: tuple[
-        str, ...
-    ] = ()  # those of the notes which say that requirements are missing from the listing
+    unread: tuple[str, ...] = ()  # those of the notes which say that requirements are missing
     # Packages that are a "commit", a "folder" or an "archive", and no release. `ranges` has them with "".
     unreleased: Mapping[str, str] = field(default_factory=dict)
     extras: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # {"trl": ("vllm",)} for trl[vllm]
@@ -90,7 +88,7 @@ class Claims:
     build: str | None = None  # where something other than torch's local part gives it
     notes: list[str] = field(default_factory=list)
     loads_conda_nccl: bool = False  # torch is a conda build that does not carry an NCCL of its own
-    unread: list[str] = field(default_factory=list)
+    unread: list[str] = field(default_factory=list)  # notes which say that requirements are missing
     unreleased: dict[str, str] = field(default_factory=dict)
     extras: dict[str, set[str]] = field(default_factory=dict)
     overridden: set[str] = field(default_factory=set)
@@ -101,11 +99,6 @@ class Claims:
     @property
     def shows_everything(self) -> bool:
         return is_everything([*self.pins, *self.ranges])
-
-    def miss(self, sentence: str) -> None:
-        """Note that some requirements could not be read."""
-        self.notes.append(sentence)
-        self.unread.append(sentence)
 
     def pin(self, name: str, version: str) -> None:
         name = normalise(name)
@@ -170,10 +163,11 @@ class Claims:
         for name in sorted(name for name in wishes if len(wishes[name]) > 1):
             self.allow(name)
             self.notes.append(f"The extras ask for different versions of {name}, so it is not pinned.")
-        unread = list(self.unread)
+        required = len(self.unread)
         for extra in extras:
             self.absorb(extra, [name for name in wishes if len(wishes[name]) <= 1])
-        self.unread = unread
+        self.notes += self.unread[required:]  # an extra that was not read leaves the rest certain
+        del self.unread[required:]
 
 
 def combine(blocks: Iterable[Claims]) -> Listing:
@@ -196,7 +190,7 @@ def combine(blocks: Iterable[Claims]) -> Listing:
             ranges = block.ranges | ranges
             closed = block.trust if block.complete else closed
 
-    notes = [note for block in ordered for note in block.notes]
+    notes = [note for block in ordered for note in (*block.notes, *block.unread)]
     pins = {}
     ranges |= dict.fromkeys(unreleased, "")
     for name in sorted(candidates.keys() - unreleased.keys()):

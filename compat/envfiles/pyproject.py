@@ -228,4 +228,6 @@ def _add_dynamic(
         if computed := read_setup_files(folder):
             claims.absorb(computed)
         elif "project" in project.document:
-            claims.miss("Its dependencies are dynamic, and were not read. Give a pip freeze instead.")
+            claims.unread.append(
+                "Its dependencies are dynamic, and were not read. Give a pip freeze instead."
+            )

@@ -101,7 +101,7 @@ def _read_block(text: str, folder: Folder, *, among_prose: bool) -> Claims:
     if recipe:
         return recipe
     listed = conda.settle_nccl(_read_list(text, folder, among_prose=among_prose))
-    return recipe if recipe.notes and not listed else listed
+    return recipe if (recipe.notes or recipe.unread) and not listed else listed
 
 
 def _read_recipe(text: str, folder: Folder) -> Claims:

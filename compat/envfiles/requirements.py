@@ -46,7 +46,7 @@ def _read(
 ) -> Iterator[str]:
     """Add each line to the contents, and yield those that take time to read."""
     text = re.sub(r"\$\{([A-Z0-9_]+)\}", lambda found: os.environ.get(found[1], found[0]), text)
-    for number, line in _logical_lines(text):
+    for number, line in logical_lines(text):
         contents.logins += logins_in(line[:_LONGEST_LINE])
         option = _OPTION.fullmatch(line)
         name, value = (option[1].lower(), option[2].strip("\"'")) if option else ("-e", line)
@@ -82,7 +82,7 @@ def _read(
             yield line[:_LONGEST_LINE]
 
 
-def _logical_lines(text: str) -> Iterator[tuple[int, str]]:
+def logical_lines(text: str) -> Iterator[tuple[int, str]]:
     """Yield each line with its number, without comments, and joined to the lines that continue it."""
     parts: list[str] = []
     for number, line in enumerate(f"{text}\n".split("\n"), 1):

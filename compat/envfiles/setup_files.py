@@ -5,13 +5,15 @@ import configparser
 import re
 import textwrap
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from compat.envfiles.folders import Folder
 from compat.envfiles.listing import Claims, Trust, refuse_long_program
-from compat.envfiles.static_python import Computed, FileText, setup_arguments
+from compat.envfiles.requirements import logical_lines
+from compat.envfiles.static_python import Computed, setup_arguments
 from compat.envfiles.wanted import add_python, add_requirement, included_requirements
 from compat.errors import InputError
 from compat.locking.target import Target
@@ -33,15 +35,12 @@ def read_setup_files(folder: Folder) -> Claims:
 
 def read_setup_py(text: str, folder: Folder) -> Claims:
     refuse_long_program(text, "a setup.py")
-    arguments = setup_arguments(_parse(text.lower() if text.isupper() else text))
+    arguments = setup_arguments(_parse(text.lower() if text.isupper() else text), folder)
     if arguments is None:
         return Claims(Trust.WANTED, notes=["The call of setup() cannot be found without running setup.py."])
-    claims = _read_arguments(arguments, folder)
-    if "install_requires" not in arguments:
-        if "**" in arguments:
-            _add(claims, arguments["**"], folder, folder.target(""))
-        else:
-            claims.miss("setup.py has no install_requires: see setup.cfg or pyproject.toml.")
+    claims = _read_arguments({"install_requires": arguments.get("**")} | arguments, folder)
+    if not arguments.keys() & {"install_requires", "**"}:
+        claims.unread.append("setup.py has no install_requires: see setup.cfg or pyproject.toml.")
     return claims
 
 
@@ -49,14 +48,12 @@ def _parse(text: str) -> ast.Module:
     start = _FIRST_STATEMENT.search(text)
     offset = start.start() if start else 0
     without_title = "\n" * text.count("\n", 0, offset) + textwrap.dedent(text[offset:])
-    if "\0" in text:
-        raise InputError("not valid Python: it holds a NUL character. Save it again as plain text.")
     for source in (text, without_title):
         try:
             with warnings.catch_warnings(action="ignore"):  # invalid escapes in the user's strings
                 return ast.parse(source)
         except SyntaxError as error:
-            problem = f"line {error.lineno}: not valid Python ({error.msg})"
+            problem = f"line {error.lineno or 1}: not valid Python ({error.msg})"
         except (ValueError, RecursionError, MemoryError):
             problem = "not valid Python"
     raise InputError(f"{problem}. Mend that, or give a pip freeze instead.")
@@ -85,12 +82,12 @@ def read_setup_cfg(text: str, folder: Folder) -> Claims:
     return _read_arguments(arguments, folder)
 
 
-def _listed(value: str) -> tuple[str | FileText, ...]:
+def _listed(value: str) -> list[str | Path]:
     if value.strip().lower().startswith("file:"):
-        return tuple(FileText(name.strip()) for name in value.partition(":")[2].split(","))
+        return [Path(name.strip()) for name in value.partition(":")[2].split(",")]
     # On one line, a semicolon separates requirements. On several, it starts a marker.
     lines = value.splitlines() if "\n" in value else re.split(r";(?![^;]*['\"])", value)
-    return tuple(line for line in lines if "%(" not in line)  # another extra, which is read anyway
+    return [line for line in lines if "%(" not in line]  # another extra, which is read anyway
 
 
 def _read_arguments(arguments: Mapping[str, Any], folder: Folder) -> Claims:
@@ -98,33 +95,31 @@ def _read_arguments(arguments: Mapping[str, Any], folder: Folder) -> Claims:
     if isinstance(supported := arguments.get("python_requires"), str) and supported.strip():
         add_python(claims, supported)
     target = folder.target(f"requires-python = '{supported}'")
-    _add(claims, arguments.get("install_requires"), folder, target)
-
-    extras = []
-    declared = arguments.get("extras_require") or {}
-    for name, value in declared.items() if isinstance(declared, dict) else [("", declared)]:
-        if target.meets(str(name).partition(":")[2]):
-            extras.append(Claims(Trust.WANTED))
-            _add(extras[-1], value, folder, target)
-    claims.add_optional(extras)
+    claims.absorb(_required(arguments.get("install_requires"), folder, target))
+    declared = arguments.get("extras_require", {})
+    extras = declared.items() if isinstance(declared, dict) else [("", declared)]
+    here = (value for name, value in extras if target.meets(str(name).partition(":")[2]))
+    claims.add_optional([_required(value, folder, target) for value in here])
     return claims
 
 
-def _add(claims: Claims, value: Any, folder: Folder, target: Target) -> None:
-    for item in _requirements(value):
-        if isinstance(item, FileText):
-            claims.absorb(included_requirements(folder, item.path, target.python))
-        elif isinstance(item, Computed):
-            claims.miss(
-                f"Line {item.line} of setup.py computes requirements. The file is never run, so they were not read."
-            )
-        elif isinstance(item, str) and (line := re.split(r"(?:^|\s)#", item)[0].strip()):
-            named = re.match(r"[\"']?(\w[\w.-]*)", line)
-            if not add_requirement(claims, line, target) and named:
+def _required(value: Any, folder: Folder, target: Target) -> Claims:
+    """Read what setuptools takes for requirements: a text of several lines, or anything that holds such texts."""
+    claims = Claims(Trust.WANTED)
+    if isinstance(value, Computed):
+        claims.unread.append(value.why)
+    elif isinstance(value, Path):
+        claims.absorb(included_requirements(folder, str(value), target.python))
+    elif isinstance(value, str):
+        for _, line in logical_lines(value):
+            if not add_requirement(claims, line, target) and (named := re.match(r"[\"']?(\w[\w.-]*)", line)):
                 claims.allow(named[1])
                 claims.notes.append(f"The requirement for {named[1]} is not valid, so it is not pinned.")
-
-
-def _requirements(value: Any) -> Iterator[Any]:
-    for item in value if isinstance(value, tuple) else (value,):
-        yield from item.splitlines() if isinstance(item, str) else (item,)
+            elif re.match("-[rc]|--(requirement|constraint)", line):
+                claims.unread.append(
+                    "setup.py hands on a line that includes another file, which was not read."
+                )
+    elif isinstance(value, Iterable):
+        for item in (item for item in value if isinstance(item, str | Path | Computed)):
+            claims.absorb(_required(item, folder, target))
+    return claims

@@ -1,442 +1,357 @@
-"""Works out the arguments of a setup.py's `setup(...)` from its syntax tree. None of its code is run."""
+"""Works out the arguments of a setup.py's `setup(...)` from its syntax tree. None of its code is run.
+
+Texts, lists, dicts and paths are evaluated as Python would, with only the operations listed here. Anything else is
+`Computed`. Code under a computed condition is followed "in doubt": what it changes keeps only what holds either way.
+"""
 
 import ast
+import io
+import operator
 import posixpath
 import re
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
-from functools import reduce
+from collections import ChainMap
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from copy import deepcopy
+from functools import partial, reduce
+from pathlib import PurePosixPath
 from typing import Any
 
+from compat.envfiles.folders import Folder, why_unread
 from compat.errors import InputError
 
-_MOST_STEPS = 200_000
-_LONGEST = 20_000
-_FILE_NAME = re.compile(r"[^\s]*\.(txt|in|pip)")
+Names = ChainMap[str, Any]
+_MOST_STEPS = 200_000  # a value costs a step for each 100 items or characters, which also bounds the memory
+_HERE = "/stands/for/the/project"
+_REQUIREMENTS_FILE = re.compile(r"\.(txt|in|pip)$|require", re.IGNORECASE)
 _ON_LINUX = {"sys.platform": "linux", "os.name": "posix", "platform.system()": "Linux", "sys.argv": ()}
-_KEEP_THEIR_ARGUMENT = frozenset(
-    {"Path", "str", "abspath", "realpath", "list", "tuple", "set", "sorted", "deepcopy"}
+_KNOWN = {**_ON_LINUX, "str.strip": str.strip}
+_CHANGING = re.compile("add|append|extend|insert|remove|pop|clear|update|setdefault")
+_READING = re.compile(
+    "[lr]?strip|split(lines)?|partition|lower|(starts|ends)with|isspace|read(lines)?|joinpath|with_name"
+    "|get|keys|values|items|copy|index"
 )
-_KEEP_THEIR_OWNER = frozenset({"resolve", "absolute", "copy"})
 
 
-@dataclass(frozen=True)
 class Computed:
-    """A value that only running the file would give."""
+    """A value that only running the file would give. In a list it stands for any number of items."""
 
-    line: int
+    def __init__(self, line: int, why: str = "") -> None:
+        self.why = why or (
+            f"Line {line} of setup.py computes requirements. The file is never run, so they were not read."
+        )
 
+    def _refuse(self, *_: Any) -> Any:
+        raise LookupError(self)
 
-@dataclass(frozen=True)
-class FileText:
-    """A file's text, or its lines."""
+    __bool__ = __eq__ = __repr__ = __contains__ = __getitem__ = __call__ = _refuse
 
-    path: str
+    def __iter__(self) -> Iterator["Computed"]:
+        yield self
 
+    def __add__(self, other: Any) -> Any:
+        return [*other, self] if isinstance(other, list) else self
 
-# Lists are held as tuples, and no value is changed in place, so a scope is copied cheaply for each branch.
-Scope = dict[str, Any]
-
-
-@dataclass
-class _Frame:
-    names: Scope
-    returned: list[Any] = field(default_factory=list)
-    skipped: list[Scope] = field(default_factory=list)  # where `continue` may have ended a loop's turn
-    left: list[Scope] = field(default_factory=list)  # where `break` may have ended the loop
+    __radd__ = __add__
 
 
-def setup_arguments(module: ast.Module) -> dict[str, Any] | None:
-    """None if no call of `setup` is reached. Arguments that `**` hides are under the key "**"."""
-    evaluator = _Evaluator()
-    try:
-        evaluator.follow(module.body, _Frame({"__name__": "__main__", "__file__": "./setup.py"}))
-    except RecursionError:
-        raise InputError("this setup.py is nested too deeply to read. Give a pip freeze instead.") from None
-    calls = evaluator.setups
-    return reduce(lambda a, b: _either(a, b, 1), calls) if calls else None
+def _filled(template: str, blank: str, values: Sequence[str]) -> str:
+    """Do the plainest case of `%` and `format`. The others can reach any attribute, or fill the memory."""
+    pieces = zip(template.split(blank), [*values, ""], strict=True)
+    return "".join(piece + value for piece, value in pieces)
 
 
-def _either(first: Any, second: Any, line: int) -> Any:
-    """What holds whichever of two branches is taken."""
-    if first == second:
-        return first
+def _line_and_name(pattern: str, line: str) -> list[tuple[str, str]]:
+    """Stand in for the `re.findall` of Hugging Face's table of requirements. A pattern could run for ever."""
+    if not pattern.startswith("^(("):
+        raise LookupError
+    return [(line, re.findall(r"[\w.-]*" if r"\[" in pattern else r"[^!=<>~ ;@]*", line)[0])]
+
+
+def _requirements_file(path: Any) -> str:
+    """Return the path from the project's folder. No other kind of file is looked at."""
+    if not _REQUIREMENTS_FILE.search(name := posixpath.relpath(posixpath.join(_HERE, path), _HERE)):
+        raise LookupError
+    return name
+
+
+_OPERATORS: dict[type, Callable[[Any, Any], Any]] = {
+    ast.Add: operator.add,
+    ast.Div: operator.truediv,
+    ast.BitOr: operator.or_,
+    ast.Mod: lambda text, values: _filled(text, "%s", values if isinstance(values, list) else [values]),
+    **dict.fromkeys((ast.Eq, ast.Is), operator.eq),
+    **dict.fromkeys((ast.NotEq, ast.IsNot), operator.ne),
+    ast.In: lambda item, items: item in items,
+    ast.NotIn: lambda item, items: item not in items,
+}
+# These go by their last name, however they were imported. Tuples and sets are lists here.
+_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    **dict.fromkeys(("list", "tuple", "set", "sorted", "parse_requirements"), list),
+    **dict.fromkeys(("abspath", "realpath", "resolve", "absolute", "str"), lambda path: path),
+    **dict.fromkeys(("exists", "isfile", "is_file"), _requirements_file),  # if not, opening it says so
+    "dict": dict,
+    "deepcopy": deepcopy,
+    "map": lambda function, items: [function(each) for each in items],
+    "Path": PurePosixPath,
+    "join": posixpath.join,
+    "dirname": posixpath.dirname,
+    "format": lambda text, *values: _filled(text, "{}", values),
+    "findall": _line_and_name,
+}
+
+
+def setup_arguments(module: ast.Module, folder: Folder) -> dict[str, Any] | None:
+    """Return None if no call of `setup` is reached. Arguments that `**` hides are under the key "**"."""
+    evaluator = _Evaluator(folder)
+    with suppress(RecursionError):
+        evaluator.follow(module.body, ChainMap({"__name__": "__main__", "__file__": f"{_HERE}/setup.py"}))
+    return reduce(partial(_either, Computed(1)), evaluator.setups) if evaluator.setups else None
+
+
+def _either(doubt: Computed, first: Any, second: Any) -> Any:
+    """Return what holds whichever of two values is the real one."""
+    with suppress(LookupError):
+        if first == second:
+            return second
     if isinstance(first, dict) and isinstance(second, dict):
-        return {key: _either(first.get(key), second.get(key), line) for key in first | second}
-    if isinstance(first, tuple) and isinstance(second, tuple):
-        return (*(item for item in first if item in second), Computed(line))
-    return Computed(line)
-
-
-def _items(value: Any, line: int) -> tuple[Any, ...]:
-    if isinstance(value, tuple | dict):
-        return tuple(value)
-    return (value if isinstance(value, FileText | Computed) else Computed(line),)
-
-
-def _known(*values: Any) -> bool:
-    return all(_known(*v) if isinstance(v, tuple) else isinstance(v, str | int | None) for v in values)
-
-
-def _plus(left: Any, right: Any, line: int) -> Any:
-    if isinstance(left, str) and isinstance(right, str):
-        return left + right if len(left) + len(right) < _LONGEST else Computed(line)
-    if isinstance(left, dict) and isinstance(right, dict):
-        return left | right
-    if any(isinstance(side, tuple | FileText) for side in (left, right)):
-        both = _items(left, line) + _items(right, line)
-        return both if len(both) < _LONGEST else Computed(line)
-    return Computed(line)
+        return {key: _either(doubt, first.get(key), second.get(key)) for key in first | second}
+    if isinstance(first, list) and isinstance(second, list):
+        texts = {item for item in second if isinstance(item, str)}
+        return [*(item for item in first if isinstance(item, str) and item in texts), doubt]
+    return doubt
 
 
 class _Evaluator:
-    def __init__(self) -> None:
+    def __init__(self, folder: Folder) -> None:
         self.setups: list[dict[str, Any]] = []
+        self._folder = folder
         self._steps = 0
-        self._calling: list[ast.FunctionDef] = []
+        self._doubt: Computed | None = None  # the condition on which the present code depends
 
-    def follow(self, statements: Iterable[ast.stmt], frame: _Frame) -> bool:
-        """Whether the statements end by returning, raising or leaving a loop."""
-        return any(self._statement(statement, frame) for statement in statements)
+    def follow(self, statements: Iterable[ast.stmt], names: Names) -> ast.stmt | None:
+        """Return the `return`, `raise`, `break` or `continue` that surely ends the statements."""
+        return next(filter(None, (self._statement(each, names) for each in statements)), None)
 
-    def _statement(self, node: ast.stmt, frame: _Frame) -> bool:
-        names = frame.names
+    def _statement(self, node: ast.stmt, names: Names) -> ast.stmt | None:
         match node:
             case ast.FunctionDef():
-                names[node.name] = node
-            case ast.Assign():
-                value = self._value(node.value, names)
-                for target in node.targets:
-                    self._bind(target, value, names)
-            case ast.AnnAssign(value=ast.expr() as value):
-                self._bind(node.target, self._value(value, names), names)
-            case ast.AugAssign():
-                result = ast.copy_location(ast.BinOp(node.target, node.op, node.value), node)
-                self._bind(node.target, self._value(result, names), names)
-            case ast.Expr(ast.Call(ast.Attribute(owner, method)) as call) if method != "setup":
-                self._change(owner, method, call, names)
-            case ast.Expr():
-                self._value(node.value, names)
-            case ast.With():
-                for item in node.items:
-                    if item.optional_vars:
-                        self._bind(item.optional_vars, self._value(item.context_expr, names), names)
-                return self.follow(node.body, frame)
-            case ast.Try() if any(isinstance(first, ast.Import | ast.ImportFrom) for first in node.body):
-                handled = [statement for handler in node.handlers for statement in handler.body]
-                return self._branch(node.body + node.orelse, handled, frame, node.lineno)
-            case ast.Try():
-                return self.follow(node.body + node.orelse + node.finalbody, frame)
-            case ast.If():
-                holds = self._holds(node.test, names)
-                if holds is None:
-                    return self._branch(node.body, node.orelse, frame, node.lineno)
-                return self.follow(node.body if holds else node.orelse, frame)
+                names[node.name] = partial(self._enter, node, names)
+            case ast.Assign(targets, value):
+                self._assign(targets, self._value(value, names), names)
+            case ast.AnnAssign(target, value=ast.expr() as value):
+                self._assign([target], self._value(value, names), names)
+            case ast.AugAssign(target, ast.Add(), value) if type(items := self._value(target, names)) is list:
+                self._change(items, node.lineno, partial(items.extend, self._items(value, names)))
+            case ast.AugAssign(target, sign, value):
+                total = ast.copy_location(ast.BinOp(target, sign, value), node)
+                self._assign([target], self._value(total, names), names)
+            case ast.Expr(value):
+                self._value(value, names)
+            case ast.With(items, body):
+                for item in items:
+                    self._assign([item.optional_vars], self._value(item.context_expr, names), names)
+                return self.follow(body, names)
+            case ast.Try(body) if any(isinstance(each, ast.Import | ast.ImportFrom) for each in body):
+                self._in_doubt(node, [body + node.orelse, *(each.body for each in node.handlers)], names)
+            case ast.Try(body):
+                return self.follow(body + node.orelse + node.finalbody, names)
+            case ast.If(test, body, orelse) if (holds := self._holds(test, names)) is not None:
+                return self.follow(body if holds else orelse, names)
+            case ast.If() | ast.While():
+                self._in_doubt(node, [node.body, node.orelse], names)
             case ast.For():
-                return self._loop(node, frame)
-            case ast.Continue():
-                frame.skipped.append(dict(names))
-            case ast.Break():
-                frame.left.append(dict(names))
-            case ast.While():
-                self._branch(node.body, [], _Frame(names, frame.returned), node.lineno)
-            case ast.Return():
-                frame.returned.append(self._value(node.value, names) if node.value else None)
-        return isinstance(node, ast.Return | ast.Raise | ast.Continue | ast.Break)
+                return self._loop(node, names)
+            case ast.Return(ast.expr() as value):
+                names.get("return", []).append(self._value(value, names))
+        return node if isinstance(node, ast.Return | ast.Raise | ast.Continue | ast.Break) else None
 
-    def _loop(self, node: ast.For, frame: _Frame) -> bool:
-        names, left = frame.names, list[Scope]()
-        for element in _items(self._value(node.iter, names), node.lineno):
-            self._bind(node.target, element, names)
-            turn = _Frame(names, frame.returned, left=left)
-            ended = self.follow(node.body, turn)
-            for skipped in turn.skipped:
-                names.update(_either(names, skipped, node.lineno))
-            # A file or a computed list stands for any number of turns, of which a later one may go on.
-            if ended and not turn.skipped and not isinstance(element, FileText | Computed):
+    def _in_doubt(self, node: ast.stmt, branches: list[list[ast.stmt]], names: Names) -> None:
+        """Follow every branch. If one may jump, the doubt lasts until the loop or the function ends."""
+        before, self._doubt = self._doubt, Computed(node.lineno)
+        for branch in branches:
+            self.follow(branch, names)
+        if not _contains(node, ast.Return | ast.Break | ast.Continue):
+            self._doubt = before
+
+    def _loop(self, node: ast.For, names: Names) -> ast.stmt | None:
+        before, ending = self._doubt, None
+        for item in self._items(node.iter, names):
+            self._bind(node.target, item, names)
+            if isinstance(item, Computed):
+                self._doubt = item
+            ending = self.follow(node.body, names)
+            if isinstance(ending, ast.Break | ast.Return | ast.Raise):
                 break
         else:
-            ended = self.follow(node.orelse, frame)
-        for scope in left:
-            names.update(_either(names, scope, node.lineno))
-        return ended and not left
+            ending = self.follow(node.orelse, names)
+        if not _contains(node, ast.Return):
+            self._doubt = before
+        return None if isinstance(ending, ast.Break) else ending
 
-    def _branch(self, first: list[ast.stmt], second: list[ast.stmt], frame: _Frame, line: int) -> bool:
-        going_on = []
-        for statements in (first, second):
-            branch = _Frame(dict(frame.names), frame.returned, frame.skipped, frame.left)
-            if not self.follow(statements, branch):
-                going_on.append(branch.names)
-        if going_on:
-            frame.names.update(_either(going_on[0], going_on[-1], line))
-        return not going_on
+    def _enter(self, function: ast.FunctionDef, outer: Names, /, *arguments: Any, **keywords: Any) -> Any:
+        parameters = [each.arg for each in function.args.args]
+        defaults = [self._value(each, outer) for each in function.args.defaults]
+        given = dict(zip(reversed(parameters), reversed(defaults), strict=False))
+        given |= dict(zip(parameters, arguments, strict=False)) | keywords | {"return": []}
+        if function.args.vararg:
+            given[function.args.vararg.arg] = list(arguments[len(parameters) :])
+        before = self._doubt
+        self.follow(function.body, outer.new_child(given))
+        self._doubt = before
+        return reduce(partial(_either, Computed(function.lineno)), given["return"])
 
-    def _bind(self, target: ast.expr, value: Any, names: Scope) -> None:
-        match target:
-            case ast.Name():
-                names[target.id] = value
-            case ast.Tuple() | ast.List():
-                fits = isinstance(value, tuple) and len(value) == len(target.elts)
-                for index, part in enumerate(target.elts):
-                    self._bind(part, value[index] if fits else Computed(target.lineno), names)
-            case ast.Subscript():
+    def _assign(self, targets: Iterable[ast.expr | None], value: Any, names: Names) -> None:
+        for target in targets:
+            if isinstance(target, ast.Subscript):
                 owner, key = self._value(target.value, names), self._value(target.slice, names)
-                fits = isinstance(owner, dict) and _known(key)
-                self._bind(target.value, owner | {key: value} if fits else Computed(target.lineno), names)
+                if isinstance(owner, list | dict):
+                    self._change(owner, target.lineno, partial(owner.__setitem__, key, value))
+            else:
+                self._bind(target, value, names, self._doubt)
 
-    def _change(self, owner: ast.expr, method: str, call: ast.Call, names: Scope) -> None:
-        """A statement such as `requirements.append(...)`."""
-        old = self._value(owner, names)
-        if not isinstance(old, tuple | dict | FileText) or method in ("sort", "close"):
-            return
-        arguments, keywords = self._arguments(call, names)
-        if method in ("append", "add", "insert"):
-            new = _plus(old, arguments[-1:], call.lineno)
-        elif method in ("extend", "update"):
-            new = _plus(old, arguments[0] if arguments else keywords, call.lineno)
-        elif method == "remove" and _is_no_requirement(arguments):
-            new = old
-        elif method == "remove" and isinstance(old, tuple) and _known(old, arguments):
-            new = tuple(item for item in old if item not in arguments)
-        else:
-            new = Computed(call.lineno)
-        self._bind(owner, new, names)
+    def _bind(self, target: ast.expr | None, value: Any, names: Names, doubt: Computed | None = None) -> None:
+        if isinstance(target, ast.Name):
+            names[target.id] = value if doubt is None else _either(doubt, names.get(target.id, value), value)
+        elif isinstance(target, ast.Tuple | ast.List):
+            fits = isinstance(value, list | tuple) and len(value) == len(target.elts)
+            for index, part in enumerate(target.elts):
+                self._bind(part, value[index] if fits else Computed(target.lineno), names, doubt)
 
-    def _holds(self, test: ast.expr, names: Scope) -> bool | None:
-        match test:
-            case ast.UnaryOp(ast.Not()):
-                holds = self._holds(test.operand, names)
-                return None if holds is None else not holds
-            case ast.BoolOp():
-                decisive = isinstance(test.op, ast.Or)
-                parts = [self._holds(part, names) for part in test.values]
-                return decisive if decisive in parts else None if None in parts else not decisive
-            case ast.Compare(left, [operator], [right]):
-                a, b = self._value(left, names), self._value(right, names)
-                for lines, other in ((a, b), (b, a)):
-                    if isinstance(lines, FileText) and _is_no_requirement(other):
-                        return isinstance(operator, ast.NotEq | ast.NotIn)
-                if _known(a, b) and isinstance(operator, ast.Eq | ast.NotEq | ast.Is | ast.IsNot):
-                    return bool(a == b) == isinstance(operator, ast.Eq | ast.Is)
-                if _known(a, b) and isinstance(operator, ast.In | ast.NotIn):
-                    searchable = isinstance(b, tuple) or (isinstance(a, str) and isinstance(b, str))
-                    return (a in b) == isinstance(operator, ast.In) if searchable else None
-                return None
+    def _change(self, owner: Any, line: int, change: Callable[[], Any]) -> Any:
+        """Change a list or a dict in place. If the change cannot be followed, nothing in it stays known."""
+        before, add = owner.copy(), owner.update if isinstance(owner, dict) else owner.extend
+        try:
+            result = change()
+            if self._doubt is None:
+                return result
+            after = _either(self._doubt, before, owner.copy())
+        except (LookupError, TypeError, ValueError):
+            after = {"**": Computed(line)} if isinstance(owner, dict) else [Computed(line)]
+        owner.clear()
+        add(after)
+        return Computed(line)
+
+    def _holds(self, test: ast.expr, names: Names) -> bool | None:
         value = self._value(test, names)
-        return bool(value) if _known(value) or isinstance(value, FileText) else None
+        return None if isinstance(value, Computed) else bool(value)
 
-    def _value(self, node: ast.expr, names: Scope) -> Any:
-        self._steps += 1
+    def _items(self, node: ast.expr, names: Names) -> list[Any]:
+        value = self._value(node, names)
+        return list(value) if isinstance(value, Iterable) else [Computed(node.lineno)]
+
+    def _value(self, node: ast.expr, names: Names) -> Any:
+        try:
+            value = self._evaluate(node, names)
+        except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RecursionError) as error:
+            value = next((each for each in error.args if isinstance(each, Computed)), Computed(node.lineno))
+        self._steps += 1 + operator.length_hint(value) // 100
         if self._steps > _MOST_STEPS:
             raise InputError("this setup.py computes too much to be read. Give a pip freeze instead.")
-        computed = Computed(node.lineno)
+        return value
+
+    def _evaluate(self, node: ast.expr, names: Names) -> Any:
+        value_of = partial(self._value, names=names)
         match node:
-            case ast.Constant():
-                return node.value
-            case ast.Name():
-                return names.get(node.id, computed)
-            case ast.List() | ast.Tuple() | ast.Set():
-                return self._sequence(node.elts, names)
-            case ast.Dict():
-                return self._mapping(zip(node.keys, node.values, strict=True), names)
-            case ast.JoinedStr():
-                parts = (self._value(part, names) for part in node.values)
-                return reduce(lambda a, b: _plus(a, b, node.lineno), parts, "")
-            case ast.FormattedValue(format_spec=None, conversion=-1):
-                return self._value(node.value, names)
-            case ast.BinOp():
-                left, right = self._value(node.left, names), self._value(node.right, names)
-                if isinstance(node.op, ast.Div):
-                    return _joined((left, right)) or computed
-                if isinstance(node.op, ast.Mod):
-                    return _filled(left, "%s", right if isinstance(right, tuple) else (right,)) or computed
-                if isinstance(node.op, ast.Add | ast.BitOr):
-                    return _plus(left, right, node.lineno)
-            case ast.IfExp():
-                holds = self._holds(node.test, names)
-                if holds is None:
-                    return _either(
-                        self._value(node.body, names), self._value(node.orelse, names), node.lineno
-                    )
-                return self._value(node.body if holds else node.orelse, names)
-            case ast.Compare() | ast.UnaryOp(ast.Not()):
-                holds = self._holds(node, names)
-                return computed if holds is None else holds
-            case ast.Subscript():
-                owner, key = self._value(node.value, names), self._value(node.slice, names)
-                if isinstance(owner, dict) and _known(key):
-                    return owner.get(key, computed)
-                if isinstance(owner, FileText) and key == 0:  # line.split("#")[0]
-                    return owner
-            case ast.Attribute(ast.Name(module), name) if f"{module}.{name}" in _ON_LINUX:
-                return _ON_LINUX[f"{module}.{name}"]
+            case ast.Constant(constant):
+                return constant
+            case ast.Name(name):
+                return names[name]
+            case ast.List(items) | ast.Tuple(items) | ast.Set(items):
+                return self._sequence(items, names)
+            case ast.Dict(keys, values):
+                return self._mapping(zip(keys, values, strict=True), names)
+            case ast.JoinedStr(parts):
+                return "".join(map(value_of, parts))
+            case ast.FormattedValue(part, conversion=-1, format_spec=None):
+                return value_of(part)
+            case ast.BinOp(left, sign, right) | ast.Compare(left, [sign], [right]):
+                return _OPERATORS[type(sign)](value_of(left), value_of(right))
+            case ast.UnaryOp(ast.Not(), operand):
+                return not value_of(operand)
+            case ast.BoolOp(joiner, parts):
+                for value in map(value_of, parts):
+                    if bool(value) == isinstance(joiner, ast.Or):
+                        break
+                return value
+            case ast.IfExp(test, body, orelse):
+                if (holds := self._holds(test, names)) is None:
+                    return _either(Computed(node.lineno), value_of(body), value_of(orelse))
+                return value_of(body if holds else orelse)
+            case ast.Subscript(owner, key):
+                return value_of(owner)[value_of(key)]
             case ast.Attribute(owner, "parent"):
-                return _joined((self._value(owner, names), "..")) or computed
-            case ast.ListComp() | ast.SetComp() | ast.GeneratorExp():
-                return self._comprehension(node.elt, node.generators, dict(names))
-            case ast.DictComp():
-                return self._table(node, names) or computed
+                return value_of(owner).parent
+            case ast.Attribute() | ast.Call(ast.Attribute(attr="system")):
+                return _KNOWN[ast.unparse(node)]
+            case ast.ListComp(item, loops) | ast.SetComp(item, loops) | ast.GeneratorExp(item, loops):
+                return list(self._comprehension(item, loops, names.new_child()))
+            case ast.DictComp(key, item, loops):
+                pair = ast.copy_location(ast.Tuple([key, item]), node)
+                return dict(self._comprehension(pair, loops, names.new_child()))
             case ast.Call():
                 return self._call(node, names)
-        return computed
+        raise LookupError
 
-    def _sequence(self, nodes: Sequence[ast.expr], names: Scope) -> tuple[Any, ...]:
-        found: list[Any] = []
+    def _sequence(self, nodes: Iterable[ast.expr], names: Names) -> list[Any]:
+        found = []
         for node in nodes:
             if isinstance(node, ast.Starred):
-                found += _items(self._value(node.value, names), node.lineno)
+                found += self._items(node.value, names)
             else:
                 found.append(self._value(node, names))
-        return tuple(found) if len(found) < _LONGEST else (Computed(nodes[0].lineno),)
-
-    def _mapping(self, pairs: Iterable[tuple[ast.expr | str | None, ast.expr]], names: Scope) -> Scope:
-        found: Scope = {}
-        for name, node in pairs:
-            key = self._value(name, names) if isinstance(name, ast.expr) else name
-            value = self._value(node, names)
-            if name is None and isinstance(value, dict):
-                found |= value
-            else:
-                found |= {key: value} if isinstance(key, str) else {"**": Computed(node.lineno)}
         return found
 
-    def _arguments(self, call: ast.Call, names: Scope) -> tuple[tuple[Any, ...], Scope]:
-        keywords = ((keyword.arg, keyword.value) for keyword in call.keywords)
-        return self._sequence(call.args, names), self._mapping(keywords, names)
+    def _mapping(
+        self, pairs: Iterable[tuple[ast.expr | str | None, ast.expr]], names: Names
+    ) -> dict[Any, Any]:
+        found: dict[Any, Any] = {}
+        for key, node in pairs:
+            value = self._value(node, names)
+            if key is None:
+                found |= value if isinstance(value, dict) else {"**": Computed(node.lineno)}
+            else:
+                found[key if isinstance(key, str) else self._value(key, names)] = value
+        return found
 
-    def _comprehension(
-        self, element: ast.expr, loops: Sequence[ast.comprehension], names: Scope
-    ) -> tuple[Any, ...]:
+    def _comprehension(self, item: ast.expr, loops: list[ast.comprehension], names: Names) -> Iterator[Any]:
         if not loops:
-            return (self._value(element, names),)
-        found: list[Any] = []
-        for item in _items(self._value(loops[0].iter, names), element.lineno):
-            self._bind(loops[0].target, item, names)
+            yield self._value(item, names)
+            return
+        for each in self._items(loops[0].iter, names):
+            self._bind(loops[0].target, each, names)
             tests = [self._holds(test, names) for test in loops[0].ifs]
-            if None in tests:
-                found.append(Computed(element.lineno))
+            if isinstance(each, Computed) or None in tests:
+                yield each if isinstance(each, Computed) else Computed(item.lineno)
             elif all(tests):
-                found += self._comprehension(element, loops[1:], names)
-        return tuple(found)
+                yield from self._comprehension(item, loops[1:], names)
 
-    def _table(self, node: ast.DictComp, names: Scope) -> Scope:
-        source = node.generators[0].iter
-        if isinstance(source, ast.GeneratorExp) and "findall" in ast.unparse(source.elt):
-            # Hugging Face's table of requirements by name. The file's own pattern is not run.
-            lines = _items(self._value(source.generators[0].iter, names), node.lineno)
-            keys = (r"[^!=<>~ ;@]*", r"[\w.-]*")  # with and without its extras
-            return {re.findall(key, line)[0]: line for line in lines if isinstance(line, str) for key in keys}
-        pair = ast.copy_location(ast.Tuple([node.key, node.value]), node)
-        pairs = self._comprehension(pair, node.generators, dict(names))
-        return dict(pairs) if all(isinstance(p, tuple) and isinstance(p[0], str) for p in pairs) else {}
-
-    def _call(self, call: ast.Call, names: Scope) -> Any:
-        arguments, keywords = self._arguments(call, names)
-        first = arguments[0] if arguments else None
-        owner, name = None, ""
-        match call.func:
-            case ast.Attribute(ast.Name(module), name) if f"{module}.{name}()" in _ON_LINUX:
-                return _ON_LINUX[f"{module}.{name}()"]
-            case ast.Attribute(value, name):
-                owner = self._value(value, names)
-            case ast.Name(name) if isinstance(function := names.get(name), ast.FunctionDef):
-                return self._enter(function, call, arguments, keywords, names)
-
-        result: Any = None
+    def _call(self, call: ast.Call, names: Names) -> Any:
+        arguments = self._sequence(call.args, names)
+        keywords = self._mapping(((each.arg, each.value) for each in call.keywords), names)
+        name = getattr(call.func, "attr", None) or getattr(call.func, "id", "")
+        if isinstance(call.func, ast.Attribute):
+            owner = self._value(call.func.value, names)
+            if _CHANGING.fullmatch(name) and isinstance(owner, list | dict):
+                method = getattr(owner, name.replace("add", "append"), Computed(call.lineno))
+                return self._change(owner, call.lineno, partial(method, *arguments, **keywords))
+            if _READING.fullmatch(name):
+                arguments = [tuple(each) if isinstance(each, list) else each for each in arguments]
+                return owner if isinstance(owner, Computed) else getattr(owner, name)(*arguments, **keywords)
+            if not isinstance(owner, Computed):  # or else it may be a module
+                arguments.insert(0, owner)
+        elif name in names:
+            return names[name](*arguments, **keywords)
         if name == "setup":
-            self.setups.append(keywords)
-        elif isinstance(owner, FileText):
-            if name in ("decode", "read_text") or _is_no_requirement(arguments):
-                return False if name in ("startswith", "endswith", "isspace") else owner
-        elif isinstance(owner, str):
-            result = _string_method(owner, name, arguments)
-        elif isinstance(owner, dict) and name in ("values", "items", "keys"):
-            return tuple(getattr(owner, name)())
-        elif name in _KEEP_THEIR_OWNER and owner is not None:
-            return owner
-        elif name == "dict" and isinstance(first or {}, dict):
-            return (first or {}) | keywords
-        elif name in _KEEP_THEIR_ARGUMENT and len(arguments) == 1:
-            return tuple(first) if isinstance(first, dict) else first
-        elif name in ("join", "dirname", "Path"):
-            result = _joined((*arguments, "..") if name == "dirname" else arguments)
-        elif name in ("open", "parse_requirements") and isinstance(first, str):
-            result = FileText(first)
-        elif name in ("parse_requirements", "map") and arguments and isinstance(arguments[-1], FileText):
-            result = arguments[-1]
-        elif name in ("exists", "isfile") and isinstance(first, str) and _FILE_NAME.fullmatch(first):
-            return True  # if it is missing, a note says so
-        return Computed(call.lineno) if result is None else result
-
-    def _enter(
-        self,
-        function: ast.FunctionDef,
-        call: ast.Call,
-        arguments: tuple[Any, ...],
-        keywords: Scope,
-        outer: Scope,
-    ) -> Any:
-        if function in self._calling:
-            return Computed(function.lineno)
-        parameters = [parameter.arg for parameter in function.args.args]
-        defaults = self._sequence(function.args.defaults, outer)
-        given = dict(zip(reversed(parameters), reversed(defaults), strict=False))
-        given |= dict(zip(parameters, arguments, strict=False)) | keywords
-        if function.args.vararg:
-            given[function.args.vararg.arg] = arguments[len(parameters) :]
-        frame = _Frame(outer | given)
-        self._calling.append(function)
-        self.follow(function.body, frame)
-        self._calling.pop()
-        assigned = {
-            n.id for n in ast.walk(function) if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)
-        }
-        outer.update({name: frame.names[name] for name in outer.keys() - assigned - given.keys()})
-        for parameter, passed in zip(parameters, call.args, strict=False):  # a list that it appended to
-            if parameter not in assigned and isinstance(passed, ast.Name) and parameter in frame.names:
-                outer[passed.id] = frame.names[parameter]
-        return reduce(lambda a, b: _either(a, b, function.lineno), frame.returned or [None])
+            return self.setups.append(keywords)
+        if name in ("open", "read_text") or (name == "parse_requirements" and isinstance(arguments[0], str)):
+            try:
+                text = self._folder.open(path := _requirements_file(arguments[0]))[0]
+            except InputError as error:
+                return Computed(call.lineno, why_unread(path, error))
+            return text if name == "read_text" else io.StringIO(text)
+        return _FUNCTIONS[name](*arguments, **keywords)
 
 
-def _is_no_requirement(value: Any) -> bool:
-    """Blanks, comments, options and URLs: code that only strips these from a file leaves its pins as they are."""
-    if isinstance(value, tuple):
-        return all(map(_is_no_requirement, value))
-    return isinstance(value, int) or (
-        isinstance(value, str) and bool(re.match(r"\s*([#-]|git|http|$)", value))
-    )
-
-
-def _string_method(text: str, method: str, arguments: tuple[Any, ...]) -> Any:
-    if method in ("read_text", "open"):
-        return FileText(text)
-    if method in _KEEP_THEIR_OWNER:
-        return text
-    if method in ("joinpath", "with_name"):
-        return _joined((text, ".." if method == "with_name" else ".", *arguments))
-    if method == "format":
-        return _filled(text, "{}", arguments)
-    if method in ("exists", "is_file"):
-        return True if _FILE_NAME.fullmatch(text) else None
-    if method in ("strip", "rstrip", "split", "splitlines", "lower", "startswith") and _known(arguments):
-        try:
-            result = getattr(text, method)(*arguments)
-        except (TypeError, ValueError):
-            return None
-        return tuple(result) if isinstance(result, list) else result
-    return None
-
-
-def _joined(parts: tuple[Any, ...]) -> str | None:
-    if parts and all(isinstance(part, str) and len(part) < _LONGEST for part in parts):
-        return str(posixpath.normpath(posixpath.join(*parts)))
-    return None
-
-
-def _filled(template: Any, blank: str, values: tuple[Any, ...]) -> str | None:
-    if not all(isinstance(text, str) and len(text) < _LONGEST for text in (template, *values)):
-        return None
-    pieces = template.split(blank)
-    if len(pieces) != len(values) + 1:
-        return None
-    return "".join(piece + value for piece, value in zip(pieces, (*values, ""), strict=True))
+def _contains(node: ast.AST, kinds: Any) -> bool:
+    return any(isinstance(each, kinds) for each in ast.walk(node))

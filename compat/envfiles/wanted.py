@@ -7,7 +7,7 @@ from urllib.parse import unquote
 from packaging.requirements import Requirement
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
-from compat.envfiles.folders import Folder, NotAtHand
+from compat.envfiles.folders import Folder, why_unread
 from compat.envfiles.listing import Claims, Trust, normalise
 from compat.envfiles.requirements import package_of, parse_requirement, read_requirements
 from compat.errors import InputError
@@ -100,18 +100,19 @@ def _name_in(path: str) -> str:
 
 
 def claims_of(contents: Contents, target: Target) -> Claims:
-    claims = Claims(Trust.WANTED, notes=list(contents.notes), overridden=set(contents.overridden))
+    claims = Claims(Trust.WANTED, notes=list(contents.notes), unread=list(contents.unread))
+    claims.overridden |= contents.overridden
     nameless = [package for package in contents.packages if not add_package(claims, package)]
     limits = Claims(Trust.WANTED)
     for text in () if contents.is_solved else contents.constraints:
         add_package(limits, package_of(Requirement(text)))
     claims.constrain(limits)
-    for sentence in contents.unread:
-        claims.miss(sentence)
     if not contents.unread and (contents.tool != "requirements" or claims.shows_everything):
         claims.complete, claims.trust = True, Trust.INSTALLED
     elif nameless:
-        claims.miss("It installs a project, whose requirements were not read: give its own file with --from.")
+        claims.unread.append(
+            "It installs a project, whose requirements were not read: give its own file with --from."
+        )
     claims.build = claims.build or next(filter(None, map(build_of_index, contents.indexes[-1:])), None)
     others = {each.name for each in contents.elsewhere if each.specifier} & claims.pins.keys() & _WELL_KNOWN
     if others:
@@ -158,10 +159,4 @@ def included_requirements(folder: Folder, name: str, python: str | None = None) 
     try:
         return requirements_claims(*folder.open(name), python, certain=True)
     except InputError as error:
-        return not_read(name, error)
-
-
-def not_read(name: str, error: InputError) -> Claims:
-    claims, why = Claims(Trust.WANTED), str(error).rpartition(f"{name}: ")[2]
-    claims.miss(why if isinstance(error, NotAtHand) else f"{name} was not read: {why}")
-    return claims
+        return Claims(Trust.WANTED, unread=[why_unread(name, error)])

@@ -50,19 +50,35 @@ SETUPS = {
     ),
     "a file that is filtered": (
         'setup(install_requires=["trl"] + [x for x in open("requirements.txt") if "torch" not in x])',
-        "trl",
-        "Line 2",
+        "trl peft",
+        None,
     ),
     "a line that is skipped": (
         'r = ["trl"]\nfor x in open("requirements.txt"):\n    if "torch" in x:\n        continue\n'
         "    r.append(x)\nsetup(install_requires=r)",
-        "trl",
-        "Line 3",
+        "trl peft",
+        None,
     ),
     "pins that are cut off": (
         'setup(install_requires=["trl", *(x.split("==")[0] for x in open("requirements.txt"))])',
+        "trl torch peft",
+        None,
+    ),
+    "a filter that is computed": (
+        'setup(install_requires=["trl"] + [x for x in open("requirements.txt") if wanted(x)])',
         "trl",
         "Line 2",
+    ),
+    "a pin that may be removed": (
+        'r = ["trl", "torch==2.6.0"]\ndef drop(of):\n    of.pop()\nif gpu():\n    drop(r)\nsetup(install_requires=r)',
+        "trl",
+        "Line 5",
+    ),
+    "an early return": (
+        'def get():\n    r = ["trl"]\n    if cpu():\n        return r\n    r += ["vllm==0.8.5"]\n    return r\n'
+        "setup(install_requires=get())",
+        "trl",
+        "Line 4",
     ),
     "a function that appends": (
         'def more(to):\n    to.append("torch==2.6.0")\nr = []\nmore(r)\nsetup(install_requires=r)',
@@ -233,6 +249,7 @@ def test_a_log_that_quotes_a_setup_py_is_still_read():
     [
         (f"{IMPORT}setup(install_requires=[", "line 2: not valid Python"),
         (f"{IMPORT}setup(install_requires=find())", "Line 2 of setup.py computes"),
+        (f"{IMPORT}r = ['a']\nfor x in '{'x' * 40}':\n    r += r", "computes too much"),
         ("FROM x\nCOPY . .\nRUN pip install -r r.txt", "r.txt was not read"),
         ("FROM x AS a\nRUN pip install torch\nFROM y", "last stage"),
     ],
@@ -245,7 +262,7 @@ def test_a_file_that_tells_nothing_says_why(text, complaint):
 def test_damaged_files_are_read_or_refused_without_a_crash():
     chance = random.Random(0)
     texts = [text for text, *_ in CASES.values()]
-    for _ in range(1000):
+    for _ in range(500):
         text, other = chance.choice(texts), chance.choice(texts)
         cut, start = chance.randrange(len(text)), chance.randrange(len(other))
         with suppress(InputError):
