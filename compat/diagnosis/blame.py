@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import pairwise, takewhile
 
 from compat.diagnosis import owners
 from compat.diagnosis.owners import Party
@@ -44,15 +44,7 @@ _FORWARDS = re.compile(r"(?<![\w.])(?:f|fn|func|function|wrapped|method|init)\((
 _NEWER_CPU = re.compile(r"Illegal instruction|SIGILL")
 _LOOKUP = re.compile(r"registry|mapping", re.I)
 _SCRIPT_MISTAKES = ("NameError", "KeyError", "IndexError", "ZeroDivisionError", "SyntaxError", "TypeError")
-_BAD_INPUT = (
-    "ValueError",
-    "KeyError",
-    "IndexError",
-    "AssertionError",
-    "NotFoundError",
-    "Invalid",
-    "ValidationError",
-)
+_BAD_INPUT = re.compile("(Value|Key|Index|Assertion|NotFound|Validation)Error$|Invalid$")
 _BAD_PATH = ("OSError", "NotFoundError", "ExistsError", "DirectoryError")
 _BUILT_IN = frozenset({"NoneType", "str", "int", "float", "bool", "list", "tuple", "dict", "set", "bytes"})
 
@@ -98,6 +90,8 @@ _UNKNOWN = LogRule("unknown", Weight.GUESS)
 
 @dataclass(frozen=True)
 class BlamedPair:
+    """The package that asked for something, and the one that lacked it."""
+
     asker: str | None = None
     lacker: str | None = None
 
@@ -108,11 +102,11 @@ class BlamedPair:
 
 def _is_decorator(frame: Frame) -> bool:
     wraps = _DECORATOR.fullmatch(frame.function) or _FORWARDS.search(frame.source)
-    return bool(wraps) and owners.owner_of_path(frame.path) is not Party.USER
+    return bool(wraps) and frame.owner is not Party.USER
 
 
 def _acting_frames(raised: Raised) -> list[Frame]:
-    """Without those that only pass a call along. A decorator can still raise an error of its own."""
+    """Leave out the frames that only pass a call along. A decorator can still raise an error of its own."""
     own_error = raised.frames[-1] if raised.frames and not _BAD_CALL.search(raised.message) else None
     return [
         frame
@@ -121,45 +115,48 @@ def _acting_frames(raised: Raised) -> list[Frame]:
     ]
 
 
+def _owners(frames: Sequence[Frame]) -> list[str | Party]:
+    """Return the owners of the frames, innermost first, without Python itself."""
+    return [frame.owner for frame in reversed(frames) if frame.owner is not Party.PYTHON]
+
+
 def _callers(raised: Raised) -> list[str | Party]:
-    """Owners of the frames, innermost first."""
-    found = [owners.owner_of_path(frame.path) for frame in _acting_frames(raised)]
-    if found and raised.frames[0].path == "<string>":
-        found[0] = Party.USER  # `python -c`
-    return [owner for owner in reversed(found) if owner is not Party.PYTHON]
+    frames = _acting_frames(raised)
+    if frames and raised.frames[0].path == "<string>":  # `python -c`
+        return [*_owners(frames[1:]), Party.USER]
+    return _owners(frames)
 
 
-def _asker(callers: list[str | Party], lacker: str | None) -> str | None:
-    """The nearest distribution that is not the lacker. None if it was a script that asked."""
+def _pair(callers: Sequence[str | Party], lacker: str | None) -> BlamedPair:
+    """Take the nearest caller that is not the lacker for the asker. There is none if a script asked."""
     nearest = next((owner for owner in callers if owner != lacker), None)
-    return nearest if isinstance(nearest, str) else None
+    return BlamedPair(nearest if isinstance(nearest, str) else None, lacker)
+
+
+def _innermost(callers: Sequence[str | Party]) -> str | None:
+    return callers[0] if callers and isinstance(callers[0], str) else None
 
 
 def misses_a_name(raised: Raised) -> bool:
-    """Then the message is no sign of what the name says, as in `cannot import name 'OutOfMemoryError'`."""
+    """Tell whether the message only quotes a name, as in `cannot import name 'OutOfMemoryError'`."""
     return any(pattern.search(raised.message) for pattern in (_NO_MODULE, _NO_NAME, _NO_ATTRIBUTE, _BAD_CALL))
 
 
 def is_under_our_check(raised: Raised) -> bool:
-    """Then there is no user's code to blame: a frame outside the libraries is code that they generated."""
-    for frame in raised.frames:
-        if "compat_checks/" in frame.path:
-            return True
-        if owners.owner_of_path(frame.path) is Party.USER:
-            break
-    return False
+    """Tell whether compat's own check made the call. A frame outside the libraries is then code that they wrote."""
+    outer = takewhile(lambda frame: frame.owner is not Party.USER, raised.frames)
+    return any("compat_checks/" in frame.path for frame in outer)
 
 
 def between_libraries(raised: Raised) -> BlamedPair | None:
-    """The two, if one library raised it when another had called."""
+    """Return the two libraries, if one raised the exception when the other had called it."""
     callers = _callers(raised)
-    inner = callers[0] if callers else None
-    asker = _asker(callers, inner) if isinstance(inner, str) else None
-    return BlamedPair(asker, inner) if asker and isinstance(inner, str) else None
+    pair = _pair(callers, _innermost(callers))
+    return pair if pair.asker and pair.lacker else None
 
 
 def misses_own_library(text: str, raised: Raised | None) -> bool:
-    """Whether the library's name shows that a wheel, and not the system, should have brought it."""
+    """Tell whether the library's name shows that a wheel, and not the system, should have brought it."""
     found = _NO_LIBRARY.search(text)
     if found is None:
         return False
@@ -173,11 +170,11 @@ def built_for_another_cuda(text: str, raised: Raised | None) -> tuple[LogRule, B
     found = _NO_CUDA_LIBRARY.search(text)
     if not found or (raised and any(frame.path.endswith("torch/__init__.py") for frame in raised.frames)):
         return None
-    files = [
-        *_NATIVE_FILE.findall(text),
-        *(frame.path for frame in reversed(raised.frames if raised else [])),
+    callers = [
+        *map(owners.owner_of_path, _NATIVE_FILE.findall(text)),
+        *_owners(raised.frames if raised else ()),
     ]
-    package = _asker([owner for owner in map(owners.owner_of_path, files) if isinstance(owner, str)], "torch")
+    package = _pair([owner for owner in callers if isinstance(owner, str)], "torch").asker
     if not package:
         return None
     advice = (
@@ -189,30 +186,24 @@ def built_for_another_cuda(text: str, raised: Raised | None) -> tuple[LogRule, B
 
 
 def crashed_on_loading(text: str, crash: Sequence[Frame]) -> BlamedPair | None:
-    """The extension's package and torch, if the process died while torch loaded that extension.
+    """Return the extension's package and torch, if the process died while torch loaded that extension.
 
     One built for another torch misreads torch's objects, and so asks for absurd amounts of memory, or segfaults.
     """
-    owned = [(frame, owners.owner_of_path(frame.path)) for frame in reversed(crash)]
-    inner = next((frame for frame, owner in owned if owner is not Party.PYTHON), None)
-    is_loading = (
-        inner is not None and inner.path.endswith("torch/_ops.py") and inner.function == "load_library"
-    )
-    if not is_loading or _NEWER_CPU.search(text):
-        return None
-    return BlamedPair(_asker([owner for _, owner in owned if owner is not Party.PYTHON], "torch"), "torch")
+    places = [f"{frame.path} in {frame.function}" for frame in crash if frame.owner is not Party.PYTHON]
+    is_loading = places and places[-1].endswith("torch/_ops.py in load_library")
+    return _pair(_owners(crash), "torch") if is_loading and not _NEWER_CPU.search(text) else None
 
 
 def packages_passed(raised: Raised) -> list[str]:
-    """The distributions in its traceback, innermost first."""
+    """Return the distributions in its traceback, innermost first."""
     return [owner for owner in _callers(raised) if isinstance(owner, str)]
 
 
 def judge(raised: Raised) -> tuple[LogRule, BlamedPair]:
-    """For an exception whose words no rule knows."""
+    """Judge an exception whose words no rule knows."""
     callers = _callers(raised)
-    verdict = _failed_import(raised, callers) or _failed_use(raised, callers)
-    if verdict is not None:
+    if verdict := _failed_import(raised, callers) or _failed_use(raised, callers):
         return verdict
     if not callers and raised.kind in _SCRIPT_MISTAKES:
         return _MAYBE_USER, BlamedPair()
@@ -223,15 +214,14 @@ def judge(raised: Raised) -> tuple[LogRule, BlamedPair]:
             return (_FAILED_TEST if raised.failed_test else _MAYBE_USER), BlamedPair()
         return _USER, BlamedPair()
 
-    inner = callers[0] if isinstance(callers[0], str) else None
-    pair = BlamedPair(_asker(callers, inner), inner)
+    pair = _pair(callers, _innermost(callers))
     source = raised.frames[-1].source
     importing = any(
         frame.function == "<module>" and "import" in caller.path + caller.source
         for caller, frame in pairwise(raised.frames)
     )
-    if (required := _REQUIRES.search(raised.message)) and not owners.is_plain_word(required[1]):
-        return _API, BlamedPair(inner, owners.distribution(required[1]))
+    if (required := _REQUIRES.search(raised.message)) and required[1].lower() not in owners.PLAIN_WORDS:
+        return _API, BlamedPair(pair.lacker, owners.distribution(required[1]))
     if raised.kind in ("ImportError", "ModuleNotFoundError"):
         return _REFUSED_IMPORT, pair
     if raised.kind == "NameError" or (importing and raised.kind != "OSError"):
@@ -244,7 +234,7 @@ def judge(raised: Raised) -> tuple[LogRule, BlamedPair]:
         return BETWEEN_LIBRARIES, pair
     if Party.USER in callers:
         return _MAYBE_USER, BlamedPair()
-    return (REFUSED_INPUT if raised.kind.endswith(_BAD_INPUT) else _UNKNOWN), BlamedPair()
+    return (REFUSED_INPUT if _BAD_INPUT.search(raised.kind) else _UNKNOWN), BlamedPair()
 
 
 def _failed_import(raised: Raised, callers: list[str | Party]) -> tuple[LogRule, BlamedPair] | None:
@@ -260,29 +250,28 @@ def _failed_import(raised: Raised, callers: list[str | Party]) -> tuple[LogRule,
         rule = _MISSING if owners.is_whole_distribution(module) else _API
         if rule is _API and by_user and not owners.is_known(module):
             rule = _MAYBE_API
-        return rule, BlamedPair(_asker(callers, lacker), lacker)
+        return rule, _pair(callers, lacker)
     if found := _NO_NAME.search(message):
-        module, path = found.groups()
-        if (
+        module, path = found.groups("")
+        is_package = path.endswith("__init__.py")
+        is_own = (
             path
-            and owners.owner_of_path(path) is Party.USER
-            and (by_user or not path.endswith("__init__.py"))
-        ):
-            shadowed = not path.endswith("__init__.py") and "." not in module
-            if shadowed or not owners.is_known(module):
-                return _USER, BlamedPair()
-        lacker = "python" if owners.is_standard(module) else owners.distribution(module)
-        return _API, BlamedPair(_asker(callers, lacker), lacker)
+            and owners.owner_of_path(path.replace("\\", "/")) is Party.USER
+            and (by_user or not is_package)
+        )
+        if is_own and (
+            not owners.is_known(module) or not (is_package or "." in module)
+        ):  # or it shadows a package
+            return _USER, BlamedPair()
+        return _API, _pair(callers, owners.owner_of_module(module))
     return None
 
 
 def _failed_use(raised: Raised, callers: list[str | Party]) -> tuple[LogRule, BlamedPair] | None:
     by_user = bool(callers) and callers[0] is Party.USER
     if found := _NO_MODULE_ATTRIBUTE.search(raised.message):
-        module = found[1]
-        lacker = "python" if owners.is_standard(module) else owners.distribution(module)
-        pair = BlamedPair(_asker(callers, lacker), lacker)
-        if by_user and not owners.is_known(module):
+        pair = _pair(callers, owners.owner_of_module(found[1]))
+        if by_user and not owners.is_known(found[1]):
             return _MAYBE_USER, pair
         return (_MAYBE_API if by_user else _API), pair
 
@@ -298,43 +287,37 @@ def _failed_use(raised: Raised, callers: list[str | Party]) -> tuple[LogRule, Bl
         name = called[1]  # Before Python 3.10 the message does not name the class.
     owner = owners.owner_of_class(name) or _module_called(name, source)
     if by_user:
-        if call and owner and "unexpected keyword" in call[0] and owners.owner_of_class(name):
+        if call and "unexpected keyword" in call[0] and owners.owner_of_class(name):
             return _OWN_CALL, BlamedPair(None, owner)
         if call and _is_decorator(raised.frames[-1]):  # so it was a library's function that was called
             return _MAYBE_API, BlamedPair(None, owner)
         return _MAYBE_USER, BlamedPair(None, owner)  # the user's own class may inherit from a library's
     if not callers:
         return _MAYBE_API, BlamedPair(None, owner)
-    inner = callers[0] if isinstance(callers[0], str) else None
+    inner = _innermost(callers)
     if owner is None and call and inner and "**" not in source:
         return _API, BlamedPair(inner, None)
     # With no known owner, the innermost frame is a wrapper or a `__getattr__` of the one who lacked it.
-    owner = owner or inner
-    pair = BlamedPair(_asker(callers, owner), owner)
+    pair = _pair(callers, owner or inner)
     return (_API if pair.asker or callers[0] is Party.COMPAT else _MAYBE_API), pair
 
 
 def _module_called(name: str, source: str) -> str | None:
-    """`lib` in `lib.sub.name(...)`. A method's error names its class, so what stands before is a module."""
+    """Return `lib` for `lib.sub.name(...)`. A method's error names its class, so what stands before is a module."""
     found = re.search(rf"(?<![\w.])([a-z]\w{{2,}})(?:\.\w+)*\.{re.escape(name)}\(", source)
     return owners.distribution(found[1]) if found and found[1] not in ("self", "cls") else None
 
 
 def pair_in_message(rule: LogRule, text: str, raised: Raised | None) -> BlamedPair:
-    """For a version fault that a rule recognised: the rule's own packages, else those that the text names."""
+    """Return the packages of a version fault that a rule recognised: the rule's own, or else the text's."""
     if len(rule.packages) == 2:
         return BlamedPair(*rule.packages)
-    innermost = (
-        [owners.owner_of_path(frame.path) for frame in reversed(raised.frames) if not _is_decorator(frame)]
-        if raised
-        else []
-    )
-    callers: list[str | Party] = [owner for owner in innermost if owner is not Party.PYTHON]
+    callers = _owners([frame for frame in raised.frames if not _is_decorator(frame)]) if raised else []
     if native := _NATIVE_FILE.search(text):
         callers.insert(0, owners.owner_of_path(native[1]))
         text = text[native.end() :]
     lacker = rule.packages[0] if rule.packages else owners.owner_of_symbol(text) or _wanted(text, callers)
-    return BlamedPair(_asker([owner for owner in callers if isinstance(owner, str)], lacker), lacker)
+    return _pair([owner for owner in callers if isinstance(owner, str)], lacker)
 
 
 def _wanted(text: str, callers: list[str | Party]) -> str | None:
@@ -342,7 +325,7 @@ def _wanted(text: str, callers: list[str | Party]) -> str | None:
     plausible = [
         owners.distribution(name.lower())
         for name, wording in names
-        if not owners.is_plain_word(name)
+        if name.lower() not in owners.PLAIN_WORDS
         if owners.is_known(name.lower().replace("-", "_"))
         or re.search(r"[<>=]|install |requires|: ", wording)
     ]

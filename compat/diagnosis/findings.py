@@ -30,6 +30,11 @@ class Finding:
     steps_after: int = 0
     finished_after: bool = False
     restarted_after: bool = False
+    weight: Weight = Weight.HANDLED  # once ranked: the rule's own, changed by what stands round the line
+
+    @property
+    def cause(self) -> str:
+        return self.rule.cause
 
     @property
     def blame(self) -> Blame:
@@ -37,7 +42,7 @@ class Finding:
 
     @property
     def exception(self) -> Raised | None:
-        """The exception that says this, if it has a traceback. Not one that the line merely follows."""
+        """Return the exception that says this, if it has a traceback, but not one that the line merely follows."""
         raised = self.raised
         if raised is None or not raised.traced:
             return None
@@ -49,12 +54,12 @@ class Finding:
 
     @property
     def quoted(self) -> bool:
-        """An exception named in a line, with no traceback."""
+        """Tell whether the line names an exception that has no traceback."""
         return self.raised is not None and not self.raised.traced
 
     @property
     def deadly(self) -> bool:
-        """A process died of it, whatever else the log goes on to print."""
+        """Tell whether a process died of it, whatever else the log goes on to print."""
         if self.handled or (self.warning and not self.rule.stops):
             return False
         return self.rule.stops or self.rule.weight in _DEATHS or bool(self.raised and self.raised.uncaught)
@@ -77,7 +82,7 @@ class Finding:
 
 
 @dataclass
-class Account:
+class Notes:
     """Everything read from one run's logs. Its size does not depend on their length."""
 
     findings: list[Finding] = field(default_factory=list)

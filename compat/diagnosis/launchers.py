@@ -1,28 +1,19 @@
-"""Which launcher a log shows, and advice in that launcher's terms."""
+"""Recognises the launcher that a log shows, and puts advice in that launcher's terms."""
 
 import re
 from collections.abc import Set
-from functools import cache
-from typing import Any
 
 from compat.diagnosis.rules import read_data
 
-
-@cache
-def _launchers() -> dict[str, Any]:
-    return read_data("launchers.toml")
-
-
-@cache
-def _signs() -> tuple[tuple[str, str], ...]:
-    return tuple((sign, name) for name, launcher in _launchers().items() for sign in launcher["signs"])
+_LAUNCHERS = read_data("launchers.toml")
+_SIGNS = [(sign, name) for name, launcher in _LAUNCHERS.items() for sign in launcher["signs"]]
 
 
 def launchers_in(line: str) -> list[str]:
-    return [name for sign, name in _signs() if sign in line]
+    return [name for sign, name in _SIGNS if sign in line]
 
 
 def fit_advice(advice: str, seen: Set[str]) -> str:
-    launcher: dict[str, str] = next((table for name, table in _launchers().items() if name in seen), {})
-    wording = _launchers()["other"] | launcher
+    launcher: dict[str, str] = next((table for name, table in _LAUNCHERS.items() if name in seen), {})
+    wording = _LAUNCHERS["other"] | launcher
     return re.sub(r"\{(logs|port)\}", lambda blank: wording[blank[1]], advice)

@@ -56,7 +56,7 @@ class Line:
     explains_test: bool = False  # pytest marked it with an E
 
     def quote(self, start: int = 0) -> QuotedLine:
-        """Safe to print, and short enough to read, with the text at `start` in it."""
+        """Return the line safe to print, and cut to a readable length around `start`."""
         skipped = start - 100 if start > _QUOTED - 150 and len(self.text) > _QUOTED else 0
         text = printable(self.text[skipped : skipped + _QUOTED]).strip()
         text = "..." * (skipped > 0) + text + "..." * (len(self.text) > skipped + _QUOTED)
@@ -76,7 +76,7 @@ def rank_of_file(name: str) -> int | None:
 
 
 def clean(file: str, number: int, raw: str, rank: int | None) -> Iterator[Line]:
-    """One raw line can hold several: a progress bar with more after it, or escaped text."""
+    """Yield the lines in a raw one, which may be a progress bar with more after it, or escaped text."""
     for part in _unescaped(raw):
         line = _stripped(file, number, part, rank, "")
         bars = [bar.end() for bar in _BAR.finditer(line.text)] if "]" in line.text else []

@@ -1,10 +1,9 @@
-"""Whose code is this? Maps paths, modules, classes and symbols to distributions."""
+"""Says whose code something is: maps paths, modules, classes and symbols to distributions."""
 
 import re
 import sys
-from dataclasses import dataclass
 from enum import Enum, auto
-from functools import cache
+from functools import lru_cache
 
 from compat.diagnosis.rules import read_data
 
@@ -21,65 +20,39 @@ class Party(Enum):
 _INSTALLED = re.compile(r".*(?:site|dist)-packages/(?:[^/]+\.egg/)?(\w+(?:/\w+)?)")
 _CYTHON = re.compile(r"(?:(\w+)/)?.*\.p(?:yx|xi|xd)")
 _PYTHON = re.compile(r"^<(?!ipython|stdin)[^/]*>$|/lib(?:64)?/python\d[.\d]*t?/|/Lib/|/bin/[\w-]+$")
-
-
-@dataclass(frozen=True)
-class _Names:
-    known: frozenset[str]
-    local: frozenset[str]
-    words: frozenset[str]
-    distributions: dict[str, str]
-    classes: dict[str, str]
-    symbols: dict[str, str]
-
-
-@cache
-def _names() -> _Names:
-    data = read_data("names.toml")
-    known = frozenset([*data["known"], *data["distributions"]])
-    return _Names(
-        known,
-        frozenset(data["local"]),
-        frozenset(data["words"]),
-        data["distributions"],
-        data["classes"],
-        data["symbols"],
-    )
+_NAMES = read_data("names.toml")
+_RENAMED: dict[str, str] = _NAMES["distributions"]
+# Words that stand in a message where a package's name could, as in "requires the following packages".
+PLAIN_WORDS = frozenset(_NAMES["words"])
 
 
 def distribution(module: str) -> str:
-    """The normalised name of the distribution that provides a module."""
+    """Return the normalised name of the distribution that provides a module."""
     parts = module.split(".")
-    renamed = _names().distributions
-    name = renamed.get(".".join(parts[:2])) or renamed.get(parts[0]) or parts[0]
+    name = _RENAMED.get(".".join(parts[:2])) or _RENAMED.get(parts[0]) or parts[0]
     return re.sub(r"[-_]+", "-", name).strip("-").lower()
 
 
+def owner_of_module(module: str) -> str:
+    return "python" if module.partition(".")[0] in sys.stdlib_module_names else distribution(module)
+
+
 def is_known(module: str) -> bool:
-    return module.partition(".")[0] in _names().known
-
-
-def is_standard(module: str) -> bool:
-    return module.partition(".")[0] in sys.stdlib_module_names
+    return module.partition(".")[0] in (*_NAMES["known"], *_RENAMED)
 
 
 def looks_local(module: str) -> bool:
-    """Named as people name the folders of their own projects."""
-    return module.partition(".")[0] in _names().local
-
-
-def is_plain_word(name: str) -> bool:
-    """Stands in a message where a package's name could, as in "requires the following packages"."""
-    return name.lower() in _names().words
+    """Tell whether it is named as people name the folders of their own projects."""
+    return module.partition(".")[0] in _NAMES["local"]
 
 
 def is_whole_distribution(module: str) -> bool:
-    """True of `numpy` and `google.protobuf`, not of `numpy.core`."""
-    return "." not in module or module in _names().distributions
+    """Return True for `numpy` and `google.protobuf`, and False for `numpy.core`."""
+    return "." not in module or module in _RENAMED
 
 
+@lru_cache(maxsize=4096)
 def owner_of_path(path: str) -> str | Party:
-    path = path.replace("\\", "/")
     if "compat_checks/" in path or path.startswith("<compat>") or "/compat/harness/" in path:
         return Party.COMPAT
     if installed := _INSTALLED.match(path):
@@ -102,10 +75,10 @@ def owner_of_path(path: str) -> str | Party:
 
 
 def owner_of_class(name: str) -> str | None:
-    """The distribution that defines a well-known class or function."""
-    return next((owner for owner, names in _names().classes.items() if re.fullmatch(names, name)), None)
+    """Return the distribution that defines a well-known class or function."""
+    return next((owner for owner, names in _NAMES["classes"].items() if re.fullmatch(names, name)), None)
 
 
 def owner_of_symbol(text: str) -> str | None:
-    """The distribution that should have provided the native symbol or library that `text` misses."""
-    return next((owner for owner, symbols in _names().symbols.items() if re.search(symbols, text)), None)
+    """Return the distribution that should have provided the native symbol or library that `text` misses."""
+    return next((owner for owner, symbols in _NAMES["symbols"].items() if re.search(symbols, text)), None)

@@ -26,7 +26,7 @@ _SYMBOLS = {"*": ".{0,300}?", "#": r"\d+(?:\.\d+)*", " ": r"\s+", "^": "^", "$":
 
 
 def shape(data: bytes) -> bytes:
-    """Lower-case words and line ends only, so that lines which differ in their numbers become equal."""
+    """Keep only lower-case words and line ends, so that lines which differ in their numbers become equal."""
     return data.translate(_SHAPE, _DIGITS)
 
 
@@ -63,7 +63,7 @@ def _find(wording: str, text: str) -> int | None:
 
 
 def expand(text: str) -> Iterator[str]:
-    """Every wording that the choices in `text` allow."""
+    """Yield every wording that the choices in `text` allow."""
     choice = _CHOICE.search(text)
     if choice is None:
         yield text
@@ -87,14 +87,14 @@ class PhraseIndex(Generic[T]):
         )
 
     def candidates(self, words: Set[bytes]) -> Iterator[tuple[Phrase, T]]:
-        """The phrases that are made only of these words."""
+        """Yield the phrases that are made only of these words."""
         for anchor in sorted(self._anchors & words):
             for entry in self._by_anchor[anchor]:
                 if entry[0].words <= words:
                     yield entry
 
     def search(self, text: str) -> Iterator[tuple[T, int]]:
-        """The value of each phrase in `text`, with the place where it starts."""
+        """Yield the value of each phrase in `text`, with the place where it starts."""
         indent = len(text) - len(text := text.lstrip())
         for phrase, value in self.candidates(words_of(text)):
             if (start := _find(phrase.text, text)) is not None:
@@ -102,5 +102,5 @@ class PhraseIndex(Generic[T]):
 
 
 def mentions(text: str, phrases: Iterable[str]) -> bool:
-    """For the short lists that are consulted too seldom to be worth an index."""
+    """Tell whether the text holds one of a few phrases, which are too seldom needed to be worth an index."""
     return any(_find(wording, text) is not None for phrase in phrases for wording in expand(phrase))

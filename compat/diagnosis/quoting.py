@@ -1,4 +1,4 @@
-"""Lines that speak of an error without being one: quoted source code, and what people wrote round a log."""
+"""Recognises lines that speak of an error without being one: quoted source code, and what people wrote round a log."""
 
 import re
 
@@ -29,7 +29,7 @@ def is_code(text: str) -> bool:
 
 
 def is_prose(text: str, *, in_message: bool) -> bool:
-    """`in_message`: the line is the rest of an exception's message, which may guess as it likes."""
+    """Tell whether a person wrote it. The rest of an exception's message, `in_message`, may guess as it likes."""
     if _QUOTES_AN_ERROR.search(text):
         return False
     return bool(_PERSON.search(text) or (not in_message and _GUESS.search(text) and not _MARKED.search(text)))

@@ -1,48 +1,38 @@
 """Orders findings so that causes come before their consequences."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import replace
+from functools import cache, partial
 
 from compat.diagnosis.findings import Finding
 from compat.diagnosis.phrases import mentions
-from compat.diagnosis.rules import OUT_OF_SPACE, VERSION_FAULTS, LogRule, Weight
+from compat.diagnosis.rules import OUT_OF_SPACE, VERSION_FAULTS, Weight
 
 # Libraries warn of these all the time, about optional parts. A warning of one explains no failure.
 _COMMON_WARNINGS = (*VERSION_FAULTS, "user-code", "unknown")
 
 
-@dataclass(frozen=True)
-class Ranked:
-    finding: Finding
-    weight: Weight  # the rule's own, changed by what stands round the line
-
-    @property
-    def cause(self) -> str:
-        return self.finding.rule.cause
+def rank(findings: list[Finding]) -> list[Finding]:
+    """Return the findings that count, each with its weight, and the root cause first."""
+    timeline = _Timeline([finding for finding in findings if finding.shows_failure])
+    ranked = [replace(finding, weight=weight) for finding in findings if (weight := timeline.weigh(finding))]
+    return sorted(ranked, key=lambda each: (-each.weight, each.survived, each.quoted, each.place))
 
 
-def rank(findings: list[Finding]) -> list[Ranked]:
-    """The root cause first."""
-    story = _Story([finding for finding in findings if finding.shows_failure])
-    ranked = [Ranked(finding, weight) for finding in findings if (weight := story.weigh(finding))]
-    return sorted(ranked, key=lambda r: (-r.weight, r.finding.survived, r.finding.quoted, r.finding.place))
+def _is_a_stall(finding: Finding) -> bool:
+    return finding.rule.weight in (Weight.WAIT, Weight.GUESS) or finding.cause == "hang"
 
 
-class _Story:
+class _Timeline:
     """What happened first in each file. Between files there is no order to go by."""
 
     def __init__(self, failures: list[Finding]) -> None:
         self._lasting = [failure for failure in failures if not failure.survived]
         self._first_stop = self._first(lambda f: f.rule.stops)
-        self._first_fault = self._first(lambda f: f.rule.cause != "terminated")
-        self._first_stall = self._first(
-            lambda f: (
-                not f.rule.stops and (f.rule.weight in (Weight.WAIT, Weight.GUESS) or f.rule.cause == "hang")
-            )
-        )
+        self._first_fault = self._first(lambda f: f.cause != "terminated")
+        self._first_stall = self._first(lambda f: not f.rule.stops and _is_a_stall(f))
         unexplained = (f.text for f in failures if Weight.FAILED < f.rule.weight < Weight.CERTAIN)
-        self._unexplained = "\n".join(dict.fromkeys(unexplained))
-        self._explains: dict[LogRule, bool] = {}
+        self._is_unexplained = cache(partial(mentions, "\n".join(dict.fromkeys(unexplained))))
         self._machine_faults = {
             id(f.exception.outermost)
             for f in self._lasting
@@ -51,21 +41,18 @@ class _Story:
         self._version_faults = [
             f
             for f in self._lasting
-            if f.exception and f.rule.cause in VERSION_FAULTS and f.blame == "stack"
+            if f.exception and f.cause in VERSION_FAULTS and f.blame == "stack"
             if f.rule.weight >= Weight.LIKELY and not f.exception.outermost.interrupted
             if not self._wraps_machine_fault(f)
         ]
 
     def _wraps_machine_fault(self, finding: Finding) -> bool:
-        """As when a library answers a refused connection with "ImportError: please install"."""
+        """Recognise a library that answers a refused connection with "ImportError: please install"."""
         raised = finding.exception
-        return (
-            raised is not None and finding.blame != "machine" and id(raised.outermost) in self._machine_faults
-        )
+        return bool(raised and finding.blame != "machine" and id(raised.outermost) in self._machine_faults)
 
-    def _excuses_nothing(self, finding: Finding) -> bool:
-        """A fault of the machine that the run got past, or that followed another rank's death, beside a real
-        version fault."""
+    def _is_beside_the_point(self, finding: Finding) -> bool:
+        """Recognise a fault of the machine that the run got past, or that followed a version fault's death."""
         if finding.blame != "machine" or (finding.rule.weight >= Weight.MACHINE and not finding.handled):
             return False
         for fault in self._version_faults:
@@ -80,17 +67,13 @@ class _Story:
         return False
 
     def _was_only_printed(self, finding: Finding) -> bool:
-        """A library printed an error as it loaded and went on, and another version fault then ended the run."""
-        if (
-            finding.exception
-            or finding.rule.cause not in VERSION_FAULTS
-            or finding.rule.weight > Weight.TRACED
-        ):
+        """Recognise an error that a library printed as it loaded, before another version fault ended the run."""
+        if finding.exception or finding.cause not in VERSION_FAULTS or finding.rule.weight > Weight.TRACED:
             return False
         return any(
             fault.place > finding.place
             and fault.rule.weight >= Weight.TRACED
-            and fault.rule.cause != finding.rule.cause
+            and fault.cause != finding.cause
             for fault in self._version_faults
         )
 
@@ -99,11 +82,11 @@ class _Story:
         return {finding.evidence.file: finding.place for finding in latest_first}
 
     def weigh(self, finding: Finding) -> Weight | None:
-        """None sets the finding aside."""
+        """Return the finding's weight, or None to set it aside."""
         rule, weight = finding.rule, finding.rule.weight
         if self._wraps_machine_fault(finding):
             return min(weight, Weight.ECHO)
-        if self._excuses_nothing(finding) and not rule.explains:
+        if self._is_beside_the_point(finding) and not rule.explains:
             return None if finding.handled else min(weight, Weight.HANDLED)
         if self._was_only_printed(finding) and not rule.explains:
             weight = min(weight, Weight.HANDLED)
@@ -112,9 +95,7 @@ class _Story:
             # An optional import failed, and the machine stopped the fallback.
             weight = weight if finding.blame == "machine" else min(weight, Weight.HANDLED)
         if rule.explains:
-            if rule not in self._explains:
-                self._explains[rule] = mentions(self._unexplained, rule.explains)
-            return weight if self._explains[rule] else None
+            return weight if self._is_unexplained(rule.explains) else None
         if finding.handled:
             if rule.cause in OUT_OF_SPACE and weight >= Weight.MACHINE:
                 return Weight.GUESS if finding.survived else weight

@@ -4,26 +4,16 @@ import re
 from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 
-from compat.diagnosis.blame import (
-    BETWEEN_LIBRARIES,
-    BUILT_FOR_ANOTHER_TORCH,
-    between_libraries,
-    built_for_another_cuda,
-    crashed_on_loading,
-    is_under_our_check,
-    judge,
-    misses_a_name,
-    misses_own_library,
-    pair_in_message,
-)
-from compat.diagnosis.findings import STEPS_TO_SURVIVE, Account, Finding
+from compat.diagnosis import blame
+from compat.diagnosis.findings import STEPS_TO_SURVIVE, Finding, Notes
 from compat.diagnosis.launchers import launchers_in
 from compat.diagnosis.lines import Line, clean, rank_of_file
 from compat.diagnosis.phrases import mentions, shape
 from compat.diagnosis.quoting import is_prose
 from compat.diagnosis.rules import VERSION_FAULTS, LogRule, Mark, Weight, rulebook
-from compat.diagnosis.tracebacks import Raised, TracebackReader, TracebackSection
+from compat.diagnosis.tracebacks import Part, Raised, TracebackReader
 
 _MOST_WRITERS = 2048
 _MOST_PER_RULE = 24
@@ -48,9 +38,9 @@ class _Writer:
 
 
 class LogReader:
-    def __init__(self, account: Account, file: str) -> None:
-        self._account, self._file = account, file
-        self._writers: dict[str, _Writer] = {}
+    def __init__(self, notes: Notes, file: str) -> None:
+        self._notes, self._file = notes, file
+        self._writer = lru_cache(_MOST_WRITERS)(lambda name: _Writer())
         self._findings: dict[LogRule, dict[tuple[bytes, bool], Finding]] = {}
         self._steps: deque[tuple[int, Line]] = deque(maxlen=64)
         self._finished: tuple[int, Line] | None = None
@@ -60,18 +50,18 @@ class LogReader:
         self._saving = False
 
     def read(self, raw_lines: Iterable[tuple[int, str]]) -> None:
-        account, rank = self._account, rank_of_file(self._file)
+        notes, rank = self._notes, rank_of_file(self._file)
         for number, raw in raw_lines:
-            account.launchers.update(launchers_in(raw))
+            notes.launchers.update(launchers_in(raw))
             for line in clean(self._file, number, raw, rank):
-                account.lines += 1
+                notes.lines += 1
                 self._read_line(line)
         if self._finished and self._steps_after(self._finished[0], None) < STEPS_TO_SURVIVE:
-            account.finished = self._finished[1].quote()
+            notes.finished = self._finished[1].quote()
         elif self._finished:
-            account.closing = self._finished[1].quote()
-        if self._closing and account.lines - self._closing[0] <= _CLOSING_LINES and not self._midway():
-            account.closing = self._closing[1].quote()
+            notes.closing = self._finished[1].quote()
+        if self._closing and notes.lines - self._closing[0] <= _CLOSING_LINES and not self._midway():
+            notes.closing = self._closing[1].quote()
         else:
             self._closing = None
         findings = [finding for kept in self._findings.values() for finding in kept.values()]
@@ -81,66 +71,56 @@ class LogReader:
             self._steps.pop()
         for finding in findings:
             self._settle(finding)
-        account.findings += findings
+        notes.findings += findings
 
     def _midway(self) -> bool:
-        """Whether the last step counted itself as well short of the total: then "saved" was not the end."""
+        """Tell whether the last step counted itself as well short of the total: then "saved" was not the end."""
         counts = _COUNT.findall(self._steps[-1][1].text) if self._steps else []
         total, done = max(((int(total), int(done)) for done, total in counts), default=(0, 0))
         return done < 0.9 * total
-
-    def _writer(self, name: str) -> _Writer:
-        if name not in self._writers:
-            if len(self._writers) >= _MOST_WRITERS:
-                del self._writers[next(iter(self._writers))]
-            self._writers[name] = _Writer()
-        return self._writers[name]
 
     def _read_line(self, line: Line) -> None:
         writer = self._writer(line.writer)
         chained = writer.tracebacks.chained
         part = writer.tracebacks.read(line)
-        if part is TracebackSection.HEADER and not chained:
+        if part is Part.HEADER and not chained:
             writer.aside = line.warning or any(Mark.ASIDE in marks for marks in writer.before)
             writer.retried = any(Mark.HANDLED in marks for marks in writer.before)
             writer.before.clear()
-        if part in (TracebackSection.HEADER, TracebackSection.CODE):
+        if part in (Part.HEADER, Part.CODE):
             return
 
         hits = list(rulebook().phrases.search(line.text))
         marks = {meaning for meaning, _ in hits if isinstance(meaning, Mark)}
         writer.before.append(marks)
-        if Mark.NOISE in marks and (part is not TracebackSection.RAISED or line.warning):
+        if Mark.NOISE in marks and (part is not Part.RAISED or line.warning):
             return
-        if hits and part is not TracebackSection.RAISED:
-            raised = writer.tracebacks.raised
-            if is_prose(
-                line.text,
-                in_message=part is TracebackSection.MESSAGE and raised is not None and raised.continues,
-            ):
-                return
+        raised = writer.tracebacks.raised
+        in_message = part is Part.MESSAGE and raised is not None and raised.continues
+        if hits and part is not Part.RAISED and is_prose(line.text, in_message=in_message):
+            return
         if not line.warning and any(map(str.isalpha, line.text[:200])):
-            self._account.last = line
+            self._notes.last = line
         rules = {
-            m: start for m, start in hits if isinstance(m, LogRule) and not mentions(line.text, m.unless)
+            rule: at
+            for rule, at in hits
+            if isinstance(rule, LogRule) and not mentions(line.text, rule.unless)
         }
-        if part is TracebackSection.OTHER and not rules and self._account.last is line:
-            self._said = self._account.lines
+        if part is Part.OTHER and not rules and self._notes.last is line:
+            self._said = self._notes.lines
         if Mark.RESTARTED in marks:
-            self._restarted = self._account.lines
-        if part is not TracebackSection.RAISED:
+            self._restarted = self._notes.lines
+        if part is not Part.RAISED:
             self._look_back(writer, part, marks, rules)
-        if part is not TracebackSection.MESSAGE:
+        if part is not Part.MESSAGE:
             writer.latest = []
-        if rules or part is TracebackSection.RAISED:
+        if rules or part is Part.RAISED:
             self._find(writer, line, part, marks, rules)
         else:
             self._note(marks, line)
 
-    def _look_back(
-        self, writer: _Writer, part: TracebackSection, marks: set[Mark], rules: dict[LogRule, int]
-    ) -> None:
-        """What this line says about the one before it."""
+    def _look_back(self, writer: _Writer, part: Part, marks: set[Mark], rules: dict[LogRule, int]) -> None:
+        """Note what this line says about the one before it."""
         for finding in writer.latest:
             if Mark.HANDLED in marks and not rules:
                 finding.retried = True
@@ -148,26 +128,23 @@ class LogReader:
             explained = Mark.WRAPPER in marks or any(
                 rule.weight >= Weight.LIKELY and not rule.explains and not rule.warns for rule in rules
             )
-            finding.explained |= part is TracebackSection.MESSAGE and explained and Mark.HANDLED not in marks
+            finding.explained |= part is Part.MESSAGE and explained and Mark.HANDLED not in marks
 
     def _find(
-        self, writer: _Writer, line: Line, part: TracebackSection, marks: set[Mark], rules: dict[LogRule, int]
+        self, writer: _Writer, line: Line, part: Part, marks: set[Mark], rules: dict[LogRule, int]
     ) -> None:
-        raised = writer.tracebacks.raised if part is not TracebackSection.OTHER else None
-        traced = part is TracebackSection.RAISED and raised is not None and raised.traced
+        raised = writer.tracebacks.raised if part is not Part.OTHER else None
+        traced = part is Part.RAISED and raised is not None and raised.traced
         hedged = not traced and (line.warning or Mark.HANDLED in marks or Mark.ASIDE in marks)
-        if part is TracebackSection.RAISED and raised is not None and misses_a_name(raised):
+        if part is Part.RAISED and raised is not None and blame.misses_a_name(raised):
             rules = {rule: start for rule, start in rules.items() if rule.cause in VERSION_FAULTS}
-        if part is TracebackSection.RAISED and not rules:
+        if part is Part.RAISED and not rules:
             rules = {_WRAPPER if Mark.WRAPPER in marks else _UNJUDGED: 0}
         for rule, start in rules.items():
             # Launchers and schedulers write straight after a traceback; their lines are not its message.
-            own = (
-                raised
-                if part is TracebackSection.RAISED or (rule.weight >= Weight.LIKELY and not rule.warns)
-                else None
-            )
-            finding = Finding(rule, line.quote(start), self._account.lines, own, warning=line.warning)
+            is_own = part is Part.RAISED or (rule.weight >= Weight.LIKELY and not rule.warns)
+            finding = Finding(rule, line.quote(start), self._notes.lines, raised if is_own else None)
+            finding.warning = line.warning
             finding.handled = (traced and writer.aside) or (hedged and not rule.warns)
             finding.retried = writer.retried if traced else Mark.HANDLED in marks and not rule.warns
             finding.while_saving = self._saving
@@ -176,7 +153,7 @@ class LogReader:
             writer.latest.append(finding)
 
     def _note(self, marks: set[Mark], line: Line) -> None:
-        place = self._account.lines
+        place = self._notes.lines
         if Mark.PROGRESS in marks:
             self._steps.append((place, line))
             self._saving, self._closing = False, None
@@ -189,7 +166,7 @@ class LogReader:
             self._closing = None
 
     def _keep(self, finding: Finding) -> None:
-        """Of repeats the first is kept, unless the run went on after it: then the latest counts."""
+        """Keep the first of a line's repeats, or the latest if the run went on after the first."""
         kept = self._findings.setdefault(finding.rule, {})
         key = shape(finding.evidence.text.encode()), finding.handled
         earlier = kept.get(key)
@@ -206,7 +183,7 @@ class LogReader:
         return len({step.text for step in later if rank is None or step.rank in (None, rank)})
 
     def _settle(self, finding: Finding) -> None:
-        """Fills in what is known only at the end of the file."""
+        """Fill in what is known only at the end of the file."""
         raised = finding.raised
         finding.steps_after = self._steps_after(finding.place, finding.evidence.rank)
         finding.finished_after = self._finished is not None and self._finished[0] > finding.place
@@ -216,32 +193,32 @@ class LogReader:
         finding.handled |= finding.retried and (all(went_on) if finding.deadly else any(went_on))
         judged = raised is not None and finding.rule is _UNJUDGED
         if raised is not None and judged:
-            finding.rule, finding.pair = judge(raised)
+            finding.rule, finding.pair = blame.judge(raised)
             if finding.explained and finding.rule.weight < Weight.TRACED:
                 finding.rule = _WRAPPER
-        if raised is not None and (placed := _rule_for_place(raised, finding.rule, judged)):
+        if raised is not None and (placed := _rule_for_frames(raised, finding.rule, judged)):
             finding.rule, judged = placed, False
-        if raised is not None and finding.rule.near_script and (pair := between_libraries(raised)):
-            finding.rule, finding.pair, judged = BETWEEN_LIBRARIES, pair, True
-        if raised is not None and is_under_our_check(raised):
-            self._account.built_in = True
-        if finding.rule.blame == "machine" and misses_own_library(finding.text, raised):
+        if raised is not None and finding.rule.near_script and (pair := blame.between_libraries(raised)):
+            finding.rule, finding.pair, judged = blame.BETWEEN_LIBRARIES, pair, True
+        if raised is not None and blame.is_under_our_check(raised):
+            self._notes.built_in = True
+        if finding.rule.blame == "machine" and blame.misses_own_library(finding.text, raised):
             finding.rule = replace(finding.rule, blame="stack", advice="")
         if finding.rule.common and finding.exception is None:
             # Programs print such a line and carry on. It settles the blame only if nothing else was said.
-            blame = finding.rule.blame if finding.place > self._said else "unclear"
-            finding.rule = replace(finding.rule, weight=Weight.VAGUE, blame=blame)
-        if not judged and finding.rule.cause in VERSION_FAULTS:
-            finding.pair = pair_in_message(finding.rule, finding.text, raised)
-        if other_cuda := built_for_another_cuda(finding.text, raised):
+            side = finding.rule.blame if finding.place > self._said else "unclear"
+            finding.rule = replace(finding.rule, weight=Weight.VAGUE, blame=side)
+        if not judged and finding.cause in VERSION_FAULTS:
+            finding.pair = blame.pair_in_message(finding.rule, finding.text, raised)
+        if other_cuda := blame.built_for_another_cuda(finding.text, raised):
             finding.rule, finding.pair = other_cuda
-        last_words = finding.rule.cause in _LAST_WORDS and finding.rule.weight < Weight.MACHINE
-        if last_words and raised is None and (pair := crashed_on_loading(finding.text, finding.crash)):
-            finding.rule, finding.pair = BUILT_FOR_ANOTHER_TORCH, pair
+        last_words = finding.cause in _LAST_WORDS and finding.rule.weight < Weight.MACHINE
+        if last_words and raised is None and (pair := blame.crashed_on_loading(finding.text, finding.crash)):
+            finding.rule, finding.pair = blame.BUILT_FOR_ANOTHER_TORCH, pair
 
 
-def _rule_for_place(raised: Raised, so_far: LogRule, judged: bool) -> LogRule | None:
-    """Where its words say little, an exception's innermost frames can still say what was going on."""
+def _rule_for_frames(raised: Raised, so_far: LogRule, judged: bool) -> LogRule | None:
+    """Return the rule that an exception's innermost frames give, where its words say little."""
     weak = Weight.FAILED < so_far.weight <= (Weight.GUESS if judged else Weight.SIGNAL)
     for frame in reversed(raised.frames[-_INNER_FRAMES:]):
         for rule, _ in rulebook().places.search(f"{frame.path} in {frame.function}"):

@@ -36,10 +36,11 @@ class Weight(IntEnum):
     TRACED = 75  # read from a traceback's frames
     CERTAIN = 80  # names the cause
     MACHINE = 90  # the machine ran out or broke, which makes any other error suspect
-    OBSERVED = 100  # the supervisor saw it
 
 
 class Mark(StrEnum):
+    """The kinds of line that name no cause. `marks.toml` says what each means."""
+
     NOISE = "noise"
     HANDLED = "handled"
     ASIDE = "aside"
@@ -88,9 +89,7 @@ class Cause:
     blame: Blame
     test: str = ""  # what tells it from its alternatives
     advice_while_saving: str = ""
-    advice_inside: dict[str, str] = field(
-        default_factory=dict
-    )  # by a package that the traceback passes through
+    advice_inside: dict[str, str] = field(default_factory=dict)  # by a package in the traceback
 
 
 @dataclass(frozen=True)
@@ -125,6 +124,6 @@ def rulebook() -> Rulebook:
 
 
 def blame_of(cause: str | None) -> Blame:
-    """Whose fault a cause is as a rule. `Diagnosis.blame` knows better: a missing compiler is the machine's."""
+    """Return whose fault a cause usually is. `Diagnosis.blame` knows better: a missing compiler is the machine's."""
     known = rulebook().causes.get(cause or "")
     return known.blame if known else "unclear"

@@ -41,14 +41,14 @@ class _Block:
 
 
 class Skimmer:
-    """One per diagnosis: the quotas are shared by its files."""
+    """Skims the files of one diagnosis, which share its quotas."""
 
     def __init__(self, tail: int) -> None:
         self._tail = tail
         self._used: Counter[Phrase] = Counter()
 
     def skim(self, blocks: Iterable[bytes]) -> Iterator[tuple[int, str]]:
-        """Line numbers and text, in order."""
+        """Yield the number and the text of each line worth reading, in order."""
         held: deque[_Block] = deque()
         number, owed, held_bytes = 1, 0, 0
         for data in blocks:
@@ -75,7 +75,7 @@ class Skimmer:
             yield from block.pieces()
 
     def _hits(self, shapes: list[bytes]) -> Iterator[tuple[int, int]]:
-        """The index of each wanted line, and how many lines after it are wanted too."""
+        """Yield the index of each wanted line, and how many lines after it are wanted too."""
         words = _Words(set(shapes))
         matched: dict[bytes, list[tuple[Phrase, int, int]]] = {}
         for phrase, meaning in rulebook().phrases.candidates(words.known):
@@ -94,7 +94,7 @@ class Skimmer:
 
 
 def _folded(line: bytes) -> bytes:
-    """An endless line as overlapping pieces, of which only those that hold a phrase need be read."""
+    """Cut an endless line into overlapping pieces, of which only those that hold a phrase need be read."""
     if len(line) <= _LONGEST_LINE:
         return line
     return b"\r".join(

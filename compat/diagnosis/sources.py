@@ -6,13 +6,12 @@ import gzip
 import io
 import lzma
 import re
-import sys
 import zlib
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import nullcontext
+from contextlib import suppress
 from itertools import chain
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 from compat.errors import InputError
 from compat.files import detect_encoding
@@ -57,7 +56,7 @@ def list_logs(paths: Sequence[Path]) -> list[Path]:
 
 def read_blocks(path: Path) -> Iterator[bytes]:
     try:
-        with nullcontext(sys.stdin.buffer) if path == STANDARD_INPUT else path.open("rb") as file:
+        with open(0 if path == STANDARD_INPUT else path, "rb") as file:
             yield from split_blocks(file)
     except OSError as error:
         raise InputError(
@@ -65,66 +64,45 @@ def read_blocks(path: Path) -> Iterator[bytes]:
         ) from None
 
 
-def split_blocks(file: IO[bytes]) -> Iterator[bytes]:
-    """Blocks that end where a line does, without colours, and with CRLF made LF."""
-    rest = b""
+def split_blocks(file: io.BufferedReader) -> Iterator[bytes]:
+    """Yield blocks that end where a line does, without colours, and with CRLF made LF."""
+    data = b""
     for chunk in _as_utf8(_unpacked(file)):
-        data = rest + chunk
-        end = max(data.rfind(b"\n"), data.rfind(b"\r", 0, -1)) + 1
-        if end:
+        data += chunk
+        if len(data) < _BLOCK:
+            continue
+        if end := max(data.rfind(b"\n"), data.rfind(b"\r", 0, -1)) + 1:
             yield _plain(data[:end])
-            rest = data[end:]
-        elif len(data) >= _BLOCK:
-            yield _plain(data) + b"\r"
-            rest = data[-_OVERLAP:]
+            data = data[end:]
         else:
-            rest = data
-    if rest:
-        yield _plain(rest) + b"\n"
+            yield _plain(data) + b"\r"
+            data = data[-_OVERLAP:]
+    if data:
+        yield _plain(data).removesuffix(b"\n") + b"\n"
 
 
 def _plain(block: bytes) -> bytes:
+    # A search for one byte is many times quicker than any of these replacements.
     if b"\x1b" in block:
         block = _ESCAPES.sub(b"", block)
     if b"\xa0" in block:  # hard spaces, from a log that was pasted
         block = block.replace("\xa0".encode(), b" ")
-    if b"\0" in block:
-        block = block.replace(b"\0", b"")
+    block = block.replace(b"\0", b"")
     return block.replace(b"\r\n", b"\n") if b"\r" in block else block
 
 
-class _Rewound(io.RawIOBase):
-    """A stream with its first bytes put back, since a pipe cannot seek."""
-
-    def __init__(self, head: bytes, rest: IO[bytes]) -> None:
-        self._head, self._rest = io.BytesIO(head), rest
-
-    def read(self, size: int = -1) -> bytes:
-        return self._head.read(size) or self._rest.read(size)
-
-
-def _unpacked(file: IO[bytes]) -> Iterator[bytes]:
-    head = file.read(_BLOCK)
-    opener = next((opener for magic, opener in _PACKED.items() if head.startswith(magic)), None)
+def _unpacked(file: io.BufferedReader) -> Iterator[bytes]:
+    opener = next((opener for magic, opener in _PACKED.items() if file.peek().startswith(magic)), None)
     if opener is None:
-        yield head
         yield from iter(lambda: file.read(_BLOCK), b"")
         return
-    pending = bytearray()
-    with opener(_Rewound(head, file)) as packed:
-        try:
-            while piece := packed.read1(_BLOCK):
-                pending += piece
-                if len(pending) >= _BLOCK:
-                    yield bytes(pending)
-                    pending.clear()
-        except (EOFError, OSError, zlib.error, lzma.LZMAError):
-            pass  # A killed job leaves its archive cut short. What came before the cut still counts.
-    yield bytes(pending)
+    # A killed job leaves its archive cut short. What came before the cut still counts.
+    with opener(file) as packed, suppress(EOFError, OSError, zlib.error, lzma.LZMAError):
+        yield from iter(lambda: packed.read1(_BLOCK), b"")
 
 
 def _as_utf8(chunks: Iterator[bytes]) -> Iterator[bytes]:
-    head = next(chunks)
+    head = next(chunks, b"")
     encoding = detect_encoding(head, among=_ENCODINGS)
     if encoding == "utf_8":
         return chain([head.removeprefix(codecs.BOM_UTF8)], chunks)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 
 from compat.diagnosis.lines import Line
+from compat.diagnosis.owners import Party, owner_of_path
 from compat.diagnosis.quoting import is_code
 
 _HEADER = re.compile(r"Traceback \((?:most recent call last|innermost last)\)")
@@ -47,6 +48,10 @@ class Frame:
     source: str = ""
     line: Line | None = None  # that held the source
 
+    @property
+    def owner(self) -> str | Party:
+        return owner_of_path(self.path)
+
 
 @dataclass
 class Raised:
@@ -65,20 +70,17 @@ class Raised:
 
     @property
     def outermost(self) -> "Raised":
-        """The last of the exceptions that pass this one on."""
-        raised = self
-        while raised.wrapper is not None:
-            raised = raised.wrapper
-        return raised
+        """Return the last of the exceptions that pass this one on."""
+        return self.wrapper.outermost if self.wrapper else self
 
     @property
     def continues(self) -> bool:
-        """Whether its first line says that the message goes on."""
+        """Tell whether its first line says that the message goes on."""
         return not self.message.strip() or self.message.endswith(":")
 
     @property
     def uncaught(self) -> bool:
-        """A caught exception's traceback starts where it was caught, and torch gives it no rank prefix."""
+        """Tell whether it ended its process. A caught one starts where it was caught, and has no rank prefix."""
         if self.failed_test:
             return True
         return bool(self.frames) and (self.frames[0].function in _OUTERMOST or self.line.rank is not None)
@@ -88,7 +90,9 @@ class Raised:
         return " ".join([self.message, *self.more]).strip()
 
 
-class TracebackSection(Enum):
+class Part(Enum):
+    """What a line is, in a traceback."""
+
     HEADER = auto()
     CODE = auto()  # frames and source, which quote errors that did not happen
     RAISED = auto()
@@ -101,14 +105,14 @@ def _masked(text: str) -> str:
 
 
 def _passes_on(raised: Raised, caught: Raised) -> bool:
-    """Whether a `raise` stands in the very function that caught the first, where its traceback starts."""
+    """Tell whether a `raise` stands in the very function that caught the first, where its traceback starts."""
     if not raised.frames or not caught.frames:
         return True
     last, catcher = raised.frames[-1], caught.frames[0]
-    last = replace(last, path=last.path or catcher.path)  # pytest has yet to print it
-    return (last.path, last.function) == (catcher.path, catcher.function) and "raise" in (
-        last.source or "raise"
-    )
+    is_there = (
+        last.path in ("", catcher.path) and last.function == catcher.function
+    )  # pytest prints paths last
+    return is_there and (not last.source or "raise" in last.source)
 
 
 class TracebackReader:
@@ -127,57 +131,53 @@ class TracebackReader:
         self._message_lines = 0
         self._margin = ""  # a prefix of no known form, learnt from what stands before a frame
 
-    def read(self, line: Line) -> TracebackSection:
+    def read(self, line: Line) -> Part:
         text = line.text[:4000]
         if self._frames and self._margin and _masked(text[: len(self._margin)]) == self._margin:
             text = text[len(self._margin) :]
         if chain := _CHAIN.search(text):
             self.chained, self._caused, self._message_lines = True, "direct cause" in chain[0], 0
-            return TracebackSection.CODE
+            return Part.CODE
         if (part := self._read_test_report(text, line)) is not None:
             return part
         if _HEADER.search(text):
             self._frames.clear()
             self._open += 1
             self._message_lines = 0
-            return TracebackSection.HEADER
+            return Part.HEADER
         frame = _FRAME.search(text)
-        if frame and self._crash is not None and len(self._crash) < _MOST_FRAMES:
-            self._crash.appendleft(Frame(frame["a"] or "", frame["fa"] or ""))
+        function = frame and (frame["fa"] or frame["fb"] or frame["fc"])
+        path = frame and (frame["a"] or frame["b"] or frame["c"] or frame["d"]).replace("\\", "/")
+        if path and self._crash is not None and len(self._crash) < _MOST_FRAMES:
+            self._crash.appendleft(Frame(path, function or ""))
         elif _CRASH.search(text):
             self._crash, self.next_crash = self.next_crash, deque()
         else:
             self._crash = None
-        if frame:
+        if path:
             self._margin = _masked(line.text[: max(0, line.text.find('  File "'))])
-            path = frame["a"] or frame["b"] or frame["c"] or frame["d"]
-            self._frames.append(
-                Frame(path.replace("\\", "/"), frame["fa"] or frame["fb"] or frame["fc"] or "")
-            )
+            self._frames.append(Frame(path, function or ""))
             self._message_lines = 0
-            return TracebackSection.CODE
+            return Part.CODE
         raised = _RAISED.search(text) or (_RAISED_AFTER_FRAMES.match(text) if self._frames else None)
         code = not line.explains_test and is_code(text)
         if raised is not None and not code and not _SOURCE.search(text, 0, raised.end("kind") + 1):
             self._close(raised["kind"], raised["message"] or "", line)
-            return TracebackSection.RAISED
+            return Part.RAISED
         if self._frames and (text.startswith("   ") or _NUMBERED_SOURCE.match(text) or _SOURCE.search(text)):
-            last = self._frames[-1]
-            if not last.source or text.lstrip().startswith(("--", "❱")):
-                self._frames[-1] = replace(
-                    last, source=text.strip()[:300], line=replace(line, text=text[:300])
-                )
-            return TracebackSection.CODE
+            if not self._frames[-1].source or text.lstrip().startswith(("--", "❱")):
+                self._set_source(text, line)
+            return Part.CODE
         if code:
-            return TracebackSection.CODE
+            return Part.CODE
         if self._message_lines and self.raised is not None:
             self._message_lines -= 1
             self.raised.more.append(text.strip()[:500])
-            return TracebackSection.MESSAGE
-        return TracebackSection.OTHER
+            return Part.MESSAGE
+        return Part.OTHER
 
-    def _read_test_report(self, text: str, line: Line) -> TracebackSection | None:
-        """The lines that only pytest prints. None leaves a line to be read like any other."""
+    def _read_test_report(self, text: str, line: Line) -> Part | None:
+        """Read a line that only pytest prints. None leaves a line to be read like any other."""
         if line.explains_test:
             text = text.strip()
             if self._frames and (text.startswith(("assert ", "Failed: ")) or text == "assert"):
@@ -186,39 +186,41 @@ class TracebackReader:
                 self._close(raised["kind"], raised["message"] or "", line)
             else:
                 return None
-            return TracebackSection.RAISED
+            return Part.RAISED
         if (title := _TEST_TITLE.match(text)) and (self._test_reports or "test" in title[1].lower()):
             self._frames.clear()
             self._in_test, self._function, self._message_lines, self.chained = True, "", 0, False
-            return TracebackSection.HEADER
+            return Part.HEADER
         if _TEST_REPORTS.match(text) or (self._in_test and _TEST_REPORT_ENDS.match(text)):
             self._test_reports, self._in_test, self._message_lines = True, False, 0
             self._frames.clear()
-            return TracebackSection.CODE
+            return Part.CODE
         if self._open:  # --tb=native
             return None
         if text.startswith(">   "):
-            source = text[1:].strip()[:300]
             named = _DEFINITION.match(text)
-            self._frames.append(
-                Frame("", named[1] if named else self._function, source, replace(line, text=source))
-            )
+            self._frames.append(Frame("", named[1] if named else self._function))
+            self._set_source(text[1:], line)
             self._in_test, self._function = True, ""
-            return TracebackSection.CODE
+            return Part.CODE
         if not self._in_test:
             return None
         if place := _TEST_PLACE.match(text):
             self._place(place[1].replace("\\", "/"))
-            return TracebackSection.CODE
+            return Part.CODE
         awaits_source = self._frames and not self._frames[-1].source
         if _TEST_QUOTES.match(text) and not awaits_source and not _FRAME.search(text):
             if not self._function and (named := _DEFINITION.match(text)):
                 self._function = named[1]
-            return TracebackSection.CODE
+            return Part.CODE
         return None
 
+    def _set_source(self, text: str, line: Line) -> None:
+        source = text.strip()[:300]
+        self._frames[-1] = replace(self._frames[-1], source=source, line=replace(line, text=source))
+
     def _place(self, path: str) -> None:
-        """Names the file of the frame before. That of the last frame follows the exception itself."""
+        """Name the file of the frame before. That of the last frame follows the exception itself."""
         self._message_lines = 0
         if self._frames and not self._frames[-1].path:
             self._frames[-1] = replace(self._frames[-1], path=path)
@@ -234,9 +236,8 @@ class TracebackReader:
         carrier = self.raised if self._message_lines == _MESSAGE_LINES and not traced else None
         if carrier is not None and not (carrier.traced and carrier.message.endswith(":")):
             carrier = None
-        self.raised = Raised(
-            kind.rpartition(".")[2], message[:1000], tuple(self._frames), line, traced, context
-        )
+        name = kind.rpartition(".")[2]
+        self.raised = Raised(name, message[:1000], tuple(self._frames), line, traced, context)
         self.raised.failed_test = traced and (self._in_test or line.explains_test)
         if carrier is not None:
             self.raised.wrapper, self.raised.traced = carrier, True
