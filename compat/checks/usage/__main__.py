@@ -18,13 +18,13 @@ from ..common import events, findings, loaded, loading, missing_gpu, sides
 from .configs import Configs
 from .faults import Fault, fault_of, keys_of, replacement_for
 from .finding import Finding, Kind
-from .guards import MAYBE, SURELY, Guards
+from .guards import MAYBE, SURELY, Guards, is_read_before
 from .project import Project, is_installed
 from .questions import INSTANCE, Asked, Base, Question, Section, Site
 from .replacements import sources_with_warnings
 from .resolution import Resolver
-from .scan import needs_the_original, questions_in
-from .type_checker import errors_in, questions_about, rivals
+from .scan import node_at, questions_in
+from .type_checker import errors_in, questions_about, same_call_nearby
 
 _LEFT = "base.pickle"
 _PAST = re.compile("no longer (has|takes|loads)")
@@ -43,7 +43,8 @@ def main() -> None:
     with loading.importing():
         if given["sections"] or any(question.path[0].startswith(_TRAINERS) for question in base.asked):
             missing_gpu.import_gpu_libraries()
-        base.asked |= {} if side.given else configs.questions(resolver)
+        if not side.given:
+            base.asked |= configs.questions(resolver)
         resolved = sum(resolver.find(question.path).exists is True for question in base.asked)
     loaded.report()
     print(f"{resolved} of the project's {len(base.asked)} uses resolve.")
@@ -67,9 +68,8 @@ def main() -> None:
         raise events.CheckSkipped("the project takes nothing from this stack that could be looked up")
     if side.role == "base":
         callees = {question.path for question in base.asked if question.verb not in ("imports", "uses")}
-        base.parameters = {
-            path: keys_of(resolver.find(path).value) for path in callees if resolver.find(path).exists
-        }
+        found_callees = filter(lambda path: resolver.find(path).exists, callees)
+        base.parameters = {path: keys_of(resolver.find(path).value) for path in found_callees}
         base.sources = sources_with_warnings(packages)
         Path(sides.LEFT).mkdir()
         Path(sides.LEFT, _LEFT).write_bytes(pickle.dumps(base, protocol=4))
@@ -90,31 +90,34 @@ def _scanned(project: Project, configs: Configs) -> Base:
     return base
 
 
+def _patched(asked: Asked, project: Project) -> Iterator[tuple[tuple[str, ...], str | None]]:
+    """Yield each path that the project sets without reading it first, and the file, if it is an instance's."""
+    for (verb, path, _), patches in asked.items():
+        if verb != "patches":
+            continue
+        reads = [*asked.get(Question("imports", path), ()), *asked.get(Question("uses", path), ())]
+        for patch in patches:
+            nodes = [node_at(each, project.visit(each.file)) for each in reads if each.file == patch.file]
+            if not any(is_read_before(node, node_at(patch, node.root)) for node in nodes):
+                yield path, patch.file if INSTANCE in path else None
+
+
 def _faults(
     suspected: Asked, base: Base, project: Project, resolver: Resolver
 ) -> Iterator[tuple[Site, Question, Fault]]:
-    # What the project sets on a module or a class is there for every file, and on an instance for that file.
-    patched = {
-        (question.path, site.file if INSTANCE in question.path else None)
-        for question, sites in base.asked.items()
-        for site in (sites if question.verb == "patches" else ())
-        if not needs_the_original(site, question.path, base.asked, project)
-    }
+    patched = set(_patched(base.asked, project))
     for question, sites in (*base.asked.items(), *suspected.items()):
         verb, path, _ = question
-        fault = fault_of(question, resolver, base.parameters.get(path), question in suspected)
-        if fault and verb in ("passes", "calls") and question not in base.asked:
-            is_sure = all(fault_of(each, resolver, None, True) for each in rivals(question))
+        if not (fault := fault_of(question, resolver, base.parameters.get(path), question in suspected)):
+            continue
+        if verb in ("passes", "calls") and question not in base.asked:
+            is_sure = all(fault_of(each, resolver, None, True) for each in same_call_nearby(question))
             fault = fault._replace(is_sure=fault.is_sure and is_sure)
-        for site in sites if fault else ():
-            if verb == "patches":
-                is_own = site.file in (each.file for each in base.asked.get(Question("uses", path), ()))
-            else:
-                is_own = any(
-                    (path[:n], f) in patched for n in range(len(path) + 1) for f in (None, site.file)
-                )
-            if fault and not is_own:
-                yield site, question, fault
+        if verb == "patches":
+            own_in: set[str | None] = {site.file for site in base.asked.get(Question("uses", path), ())}
+        else:
+            own_in = {file for start, file in patched if path[: len(start)] == start}
+        yield from ((site, question, fault) for site in sites if not own_in & {None, site.file})
 
 
 def _judged(

@@ -18,7 +18,12 @@ _READ_BY_TOOLS = {
     "transformers": ("TrainingArguments", "Seq2SeqTrainingArguments"),
     "trl": (
         "ScriptArguments",
-        *(f"{name}Config" for name in ("Model", "SFT", "DPO", "GRPO", "KTO", "Reward")),
+        "ModelConfig",
+        "SFTConfig",
+        "DPOConfig",
+        "GRPOConfig",
+        "KTOConfig",
+        "RewardConfig",
     ),
     "accelerate.commands.config.config_args": ("ClusterConfig",),
 }
@@ -54,7 +59,9 @@ class Configs:
 
     def read(self, module: Node) -> None:
         """Note the module's dataclasses, what it gives to argument parsers, and where it unpacks a dict."""
-        for node in module.nodes if self._sections else ():
+        if not self._sections:
+            return
+        for node in module.nodes:
             if type(node) is ast.ClassDef and "dataclass" in " ".join(map(ast.unparse, node.decorator_list)):
                 self._add(node, is_fed=False)
             elif type(node) is ast.Call and last_name(node.func).endswith("Parser"):
@@ -80,9 +87,8 @@ class Configs:
         texts = {n.value for n in nodes if isinstance(n, ast.Constant) and isinstance(n.value, str)}
         for number in (number for text in texts for number in self._by_file.get(os.path.basename(text), ())):
             section = self._sections[number]
-            if (
-                texts.issuperset(section.names) and not texts & section.lines.keys()
-            ):  # as in `**config["model"]`
+            # The code names the keys that lead to it, as in `**config["model"]`, and none of its own.
+            if texts.issuperset(section.names) and not texts & section.lines.keys():
                 self._named.setdefault(number, []).append(callee)
 
     def questions(self, resolver: Resolver) -> Asked:
@@ -93,11 +99,9 @@ class Configs:
                 found = self._of_component(section)
             elif (path := _DEEPSPEED_SECTIONS.get([None, *section.names][-1] or "")) or number in self._named:
                 paths = [path] if path else self._named[number]
+                taken = ((key, each) for each in paths for key in keys_of(resolver.find(each).value))
                 found = (
-                    (key, Question("sets", each, (key, ())))
-                    for each in paths
-                    for key in section.lines
-                    if key in keys_of(resolver.find(each).value)
+                    (key, Question("sets", each, (key, ()))) for key, each in taken if key in section.lines
                 )
             elif len(section.lines) > 1:
                 readers = readers or self._keys_by_reader(resolver)
@@ -143,9 +147,7 @@ class Configs:
             owners |= dict.fromkeys(sorted(left & readers[best]), best)
             left -= readers[best]
             # A parser cannot have two classes with the same keys, such as those of two trainers.
-            readers = {
-                each: keys for each, keys in readers.items() if len(keys & readers[best]) <= _MOST_SHARED
-            }
+            readers = {r: keys for r, keys in readers.items() if len(keys & readers[best]) <= _MOST_SHARED}
         chosen = list(dict.fromkeys(owners.values()))
         is_fed = any(reader.is_fed and reader.path for reader in chosen)
         if len(owners) < _LEAST_SHARE_KNOWN * count or len(chosen) > max(1, len(owners) / 2 + is_fed):

@@ -24,44 +24,37 @@ class Fault(NamedTuple):
     text: str
     errors: frozenset[str] = frozenset(["TypeError"])  # by which a handler catches it
     is_sure: bool = True
-    is_about_silence: bool = False  # the library no longer calls a method of the project's
+    is_unused_override: bool = False  # the library no longer calls this method of the project's
 
 
 def fault_of(
     question: Question, resolver: Resolver, before: Sequence[str] | None, is_suspect: bool
 ) -> Fault | None:
-    """`before` are the target's parameters in the base. `is_suspect`: the type checker objects to it."""
+    """Return how a question fails in this stack, if it does. `before` are the target's parameters in the base."""
     verb, path, detail = question
     found, name, holder = resolver.find(path), path[-1], name_of(path[:-1]) or "the stack"
     if verb in ("imports", "uses") and found.error:
         return Fault(name, f"{verb} {name}, which no longer loads ({found.error})", _OF_AN_IMPORT)
-    if verb in ("imports", "uses"):
-        is_in_doubt = found.exists is None and is_suspect and resolver.holder(path) is not UNSEEN
-        errors = (
-            frozenset(["ImportError" if verb == "imports" else "AttributeError"])
-            if path[1:]
-            else _OF_AN_IMPORT
-        )
-        text = f"{verb} {name}, which {holder} no longer has"
-        return Fault(name, text, errors, not is_in_doubt) if found.exists is False or is_in_doubt else None
-    if verb == "overrides" and found.exists is False and before is not None:
-        text = f"overrides {name}, which {holder} no longer has, so the library never calls it"
-        return Fault(name, text, frozenset(), is_sure=False, is_about_silence=True)
-    was_patched = verb == "patches" and found.exists is False and before is not None
-    if was_patched and (INSTANCE in path or isinstance(resolver.holder(path), type)):
-        return Fault(
-            name, f"sets {name}, which {holder} no longer has, so it has no effect", frozenset(), False
-        )
+    lacks = f"{name}, which {holder} no longer has"
+    # The type checker may know of a missing attribute where the class itself does not show it.
+    is_in_doubt = found.exists is None and is_suspect and resolver.holder(path) is not UNSEEN
+    if verb in ("imports", "uses") and (found.exists is False or is_in_doubt):
+        errors = frozenset(["ImportError" if verb == "imports" else "AttributeError"])
+        return Fault(name, f"{verb} {lacks}", errors if path[1:] else _OF_AN_IMPORT, not is_in_doubt)
+    is_gone = found.exists is False and before is not None
+    if verb == "overrides" and is_gone:
+        return Fault(name, f"overrides {lacks}, so the library never calls it", frozenset(), False, True)
+    if verb == "patches" and is_gone and (INSTANCE in path or isinstance(resolver.holder(path), type)):
+        return Fault(name, f"sets {lacks}, so it has no effect", frozenset(), is_sure=False)
     target, callee = found.value, name_of(path)
     if verb == "passes" and takes(target, detail) is False:
         return Fault(detail, f"passes {detail}, which {callee} no longer takes")
     if verb == "sets" and not any(detail[0] in keys_of(resolver.find(p).value) for p in (path, *detail[1])):
+        key = detail[0]
         if path == TRL_PARSER and takes(target, TRL_STRICTNESS):
-            return Fault(
-                detail[0], f"sets {detail[0]}, which no class takes, and TrlParser no longer ignores"
-            )
-        if path != TRL_PARSER and (hasattr(target, "__fields_set__") or takes(target, detail[0]) is False):
-            return Fault(detail[0], f"sets {detail[0]}, which {callee} no longer takes")
+            return Fault(key, f"sets {key}, which no class takes, and TrlParser no longer ignores")
+        if path != TRL_PARSER and (hasattr(target, "__fields_set__") or takes(target, key) is False):
+            return Fault(key, f"sets {key}, which {callee} no longer takes")
     if verb == "calls":
         return _of_call(target, callee, detail[0], detail[1], before or ())
     if verb == "overrides" and isinstance(target, MethodType):
@@ -78,10 +71,8 @@ def replacement_for(question: Question, fault: Fault, resolver: Resolver, base: 
     if not is_key and (found.exists or found.moved_to or found.error):
         return found.moved_to if verb in ("imports", "uses") else None
     owner = found.value if is_key and path[-1] != "__init__" else resolver.holder(path)
-    owners = (
-        [each.__name__ for each in owner.__mro__] if isinstance(owner, type) else path[-1:] if is_key else ()
-    )
-    said = advice(fault.name, owners, base.sources)
+    owners = [each.__name__ for each in owner.__mro__] if isinstance(owner, type) else []
+    said = advice(fault.name, owners or (path[-1:] if is_key else ()), base.sources)
     return said or renamed(fault.name, base.parameters.get(path, []), keys_of(found.value))
 
 

@@ -15,45 +15,17 @@ from types import SimpleNamespace
 from typing import Any
 
 from .faults import Fault
-from .project import (
-    FUNCTIONS,
-    Node,
-    Project,
-    assigned,
-    bindings,
-    is_installed,
-    last_name,
-    statement_of,
-    text_of,
-    upwards,
-)
+from .project import FUNCTIONS, Node, Project, assigned, bindings, is_installed, last_name, text_of, upwards
 from .questions import INSTANCE, Site
 from .resolution import Resolver
-from .scan import is_outside
+from .scan import is_outside, node_at
 
 NEVER, MAYBE, SURELY = range(3)
 _VERSION = re.compile(r"(?<!con)(?<!in)version|greater|less_(than|or)|at_?least", re.IGNORECASE)
 _PROBES = {"hasattr", "getattr", "dir", "vars", "signature", "getfullargspec", "fields", "system", "platform"}
 # Besides those about versions, only these are ever called. Their answers depend on the stack alone.
-_HARMLESS = {
-    *_PROBES,
-    *(
-        "int",
-        "float",
-        "str",
-        "bool",
-        "tuple",
-        "list",
-        "set",
-        "len",
-        "any",
-        "all",
-        "keys",
-        "callable",
-        "parse",
-    ),
-    *("split", "partition", "startswith", "endswith", "lower"),
-}
+_HARMLESS = {*_PROBES, "int", "float", "str", "bool", "tuple", "list", "set", "len", "any", "all", "callable"}
+_HARMLESS |= {"keys", "parse", "split", "partition", "startswith", "endswith", "lower"}
 _OF_AN_API = {"ImportError", "ModuleNotFoundError", "AttributeError", "TypeError"}
 _ANY = {"Exception", "BaseException"}
 _DEEPEST = 6
@@ -68,12 +40,9 @@ class Guards:
         if not site or site.file not in self._project.sources:
             return SURELY
         module = self._project.visit(site.file)
-        if fault.is_about_silence and fault.name in module.calls:
+        if fault.is_unused_override and fault.name in module.calls:
             return NEVER  # the project calls the method itself
-        nodes = [
-            n for n in module.nodes if getattr(n, "lineno", 0) == site.line and n.col_offset == site.column
-        ]
-        return min(self.reach((nodes or [module])[-1], fault), self.reach_of(site.call, fault))
+        return min(self.reach(node_at(site, module), fault), self.reach_of(site.call, fault))
 
     def reach(self, node: Node, fault: Fault, depth: int = 0) -> int:
         """Tell how surely the node runs with nothing to catch its error."""
@@ -114,24 +83,23 @@ class Guards:
         return max(levels, default=SURELY)
 
     def _reach_of_fallback(self, node: Node, fault: Fault) -> int:
-        """An import that is caught still fails where its name is then used, if nothing took its place."""
-        statement, levels = statement_of(node), [NEVER]
-        aliases = [node] if isinstance(node, ast.alias) else getattr(statement, "names", [])
-        for use in node.root.nodes if aliases else ():
-            is_used = type(use.parent) in (ast.Attribute, ast.ClassDef) or use is getattr(
-                use.parent, "func", 0
-            )
-            if is_used and isinstance(use, ast.Name) and any(each in aliases for each in bindings(use)):
-                others = [each for each in bindings(use) if each not in aliases]
-                if all(isinstance(assigned(each), ast.Constant) for each in others):
-                    levels.append(self.reach(use, fault._replace(errors=frozenset(["NameError"])), 1))
+        """Tell how surely a caught import still fails where its name is used, since nothing took its place."""
+        aliases = [node] if isinstance(node, ast.alias) else getattr(node, "names", [])
+        if not aliases:
+            return NEVER
+        levels = [NEVER]
+        for use in filter(_needs_a_real_value, node.root.nodes):
+            found = bindings(use)
+            others = [each for each in found if each not in aliases]
+            if others != found and all(isinstance(assigned(each), ast.Constant) for each in others):
+                levels.append(self.reach(use, fault._replace(errors=frozenset(["NameError"])), 1))
         return max(levels)
 
     def _gates(self, child: Node) -> Iterator[tuple[Node, bool]]:
         """Yield each test that must have a certain result for the parent to run this child."""
         parent = child.parent
         if isinstance(parent, (ast.If, ast.IfExp, ast.While)) and child is not parent.test:
-            yield parent.test, child is parent.body or child in _block(parent)
+            yield parent.test, child is parent.body or _block_of(child) is parent.body
         elif isinstance(parent, ast.BoolOp):
             earlier = parent.values[: parent.values.index(child)]
             yield from ((each, isinstance(parent.op, ast.And)) for each in earlier)
@@ -144,20 +112,19 @@ class Guards:
         for decorator in getattr(child, "decorator_list", ()):
             if (name := last_name(getattr(decorator, "func", None)).lower()) in ("skipif", "skipunless"):
                 yield from ((test, name == "skipunless") for test in decorator.args[:1])
-        if not isinstance(child, ast.stmt):
-            return
-        block = next(b for name in ("body", "orelse", "finalbody") if child in (b := _block(parent, name)))
-        is_caught = self._caught(child) & (_OF_AN_API | _ANY)
-        for earlier in block[: block.index(child)]:
+        if isinstance(child, ast.stmt):
+            yield from self._earlier_exits(child)
+
+    def _earlier_exits(self, statement: Node) -> Iterator[tuple[Node, bool]]:
+        """Yield the gates that earlier statements of its block make, by leaving it early."""
+        block, is_caught = _block_of(statement), self._caught(statement) & (_OF_AN_API | _ANY)
+        for earlier in block[: block.index(statement)]:
+            is_try = isinstance(earlier, ast.Try)
             if isinstance(earlier, ast.If) and (_leaves(earlier.body) or _leaves(earlier.orelse)):
                 yield earlier.test, not _leaves(earlier.body)
-            elif isinstance(earlier, ast.Try) and any(_leaves(each.body) for each in earlier.handlers):
+            elif is_try and any(_leaves(each.body) for each in earlier.handlers):
                 yield earlier, True
-            elif (
-                isinstance(earlier, ast.Try)
-                and _leaves(earlier.body)
-                and self._caught(earlier.body[0]) & _OF_AN_API
-            ):
+            elif is_try and _leaves(earlier.body) and self._caught(earlier.body[0]) & _OF_AN_API:
                 yield earlier, False
             elif is_caught and isinstance(earlier, (ast.Import, ast.ImportFrom)):
                 yield earlier, True
@@ -178,12 +145,8 @@ class Guards:
     def _allows(self, test: Node, wanted: bool, fault: Fault) -> int:
         if isinstance(test, ast.UnaryOp) and isinstance(test.op, ast.Not):
             return self._allows(test.operand, not wanted, fault)
-        if (
-            isinstance(test, ast.Call)
-            and last_name(test.func) == "hasattr"
-            and wanted
-            and fault.name in map(text_of, test.args)
-        ):
+        is_hasattr = isinstance(test, ast.Call) and last_name(test.func) == "hasattr"
+        if is_hasattr and wanted and fault.name in map(text_of, test.args):
             return NEVER
         if (truth := self._truth(test)) is not None:
             return SURELY if truth == wanted else NEVER
@@ -270,28 +233,41 @@ class Guards:
         """Tell whether one of several bindings of a name takes effect."""
         steps = [each for each in upwards(binding) if each.scope is binding.scope]
         gates = [gate for each in steps for gate in self._gates(each)]
-        gates += [(binding.parent, True)] if isinstance(binding, ast.alias) else []
+        if isinstance(binding, ast.alias):
+            gates.append((binding.parent, True))
         results = [(self._truth(test, depth + 1), wanted) for test, wanted in gates if depth <= _DEEPEST]
         if any(truth is (not wanted) for truth, wanted in results):
             return False
         return True if all(truth is wanted for truth, wanted in results) else None
 
 
+def is_read_before(read: Node, patch: Node) -> bool:
+    """Tell whether a name is always read before it is set, as by a patch that wraps a function."""
+    if any(isinstance(each, (ast.IfExp, ast.BoolOp, ast.Lambda)) for each in upwards(read)):
+        return False
+    statement = next(each for each in upwards(read) if isinstance(each, ast.stmt))
+    block = _block_of(statement)
+    return not set(block[block.index(statement) :]).isdisjoint(upwards(patch))
+
+
 def _is_a_probe(node: Node) -> bool:
     """Tell what asks about the stack from a setting, which the program may change as it runs."""
     name = last_name(node)
     is_about_the_system = name == "TYPE_CHECKING" or (name == "name" and ast.unparse(node) == "os.name")
-    return (
-        name in _PROBES
-        or bool(_VERSION.search(name))
-        or is_about_the_system
-        or type(getattr(node, "parent", 0)) is ast.Try
-    )
+    is_tried = type(getattr(node, "parent", None)) is ast.Try
+    return name in _PROBES or bool(_VERSION.search(name)) or is_about_the_system or is_tried
 
 
-def _block(parent: Node, name: str = "body") -> list[Node]:
-    block = getattr(parent, name, [])
-    return block if isinstance(block, list) else []
+def _needs_a_real_value(node: Node) -> bool:
+    """Recognise a name that is called, inherited from or asked for an attribute, all of which fail on None."""
+    is_used = type(node.parent) in (ast.Attribute, ast.ClassDef) or node is getattr(node.parent, "func", None)
+    return is_used and isinstance(node, ast.Name)
+
+
+def _block_of(node: Node) -> list[Node]:
+    """Return the list of statements that holds a node."""
+    blocks = (value for _, value in ast.iter_fields(node.parent) if isinstance(value, list))
+    return next((block for block in blocks if node in block), [])
 
 
 def _is_lazy_annotation(node: Node) -> bool:

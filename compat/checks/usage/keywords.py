@@ -1,21 +1,25 @@
-"""Whether something callable takes a keyword argument. `**kwargs` are followed to wherever its source passes them."""
+"""Tells whether something callable takes a keyword. `**kwargs` are followed to wherever its source passes them."""
+# mypy: disable-error-code="attr-defined"
 
 from __future__ import annotations
 
 import ast
 import inspect
-from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache, partial
+from itertools import takewhile
 from types import CodeType, FunctionType, MethodType
 from typing import Any
 
+from .project import FUNCTIONS, Node, last_name, parsed, upwards
+
 _DEEPEST = 20
-_KEEP_EVERY_KEY = ("get", "items", "keys", "values", "setdefault", "update", "copy")
+_STRAIGHT = (ast.Return, ast.Expr, ast.Assign, ast.AnnAssign, ast.Await, ast.With, ast.Try)
+KEEP_EVERY_KEY = ("get", "items", "keys", "values", "setdefault", "update", "copy")
 
 
 def takes(target: Any, keyword: str, owner: type | None = None, depth: int = 0) -> bool | None:
-    """None if it cannot be told. `owner` is the class of `self`, which decides what `super()` means."""
+    """Return None if it cannot be told. `owner` is the class of `self`, which decides what `super()` means."""
     if depth > _DEEPEST:
         return None
     if target is object.__init__:
@@ -34,13 +38,11 @@ def takes(target: Any, keyword: str, owner: type | None = None, depth: int = 0) 
     code = target.__code__
     if keyword in code.co_varnames[code.co_posonlyargcount : code.co_argcount + code.co_kwonlyargcount]:
         return True
-    return (
-        _takes_in_kwargs(target, keyword, owner, depth) if code.co_flags & inspect.CO_VARKEYWORDS else False
-    )
+    return bool(code.co_flags & inspect.CO_VARKEYWORDS) and _takes_in_kwargs(target, keyword, owner, depth)
 
 
 def is_plain_class(target: Any) -> bool:
-    """Whether calling it surely makes an instance of it, through its `__init__`."""
+    """Tell whether calling it surely makes an instance of it, through its `__init__`."""
     if not isinstance(target, type) or isinstance(type(target).__call__, FunctionType):
         return False
     kind: Any = target
@@ -49,7 +51,7 @@ def is_plain_class(target: Any) -> bool:
     )
 
 
-def closure_of(function: FunctionType) -> dict[str, Any]:
+def _closure_of(function: FunctionType) -> dict[str, Any]:
     found = {}
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or ()):
         with suppress(ValueError):  # it is empty
@@ -58,23 +60,21 @@ def closure_of(function: FunctionType) -> dict[str, Any]:
 
 
 def _takes_in_kwargs(function: FunctionType, keyword: str, owner: type | None, depth: int) -> bool | None:
-    definition, closure = definition_of(function.__code__), closure_of(function)
+    definition, closure = definition_of(function.__code__), _closure_of(function)
     if not definition or not definition.args.kwarg:
         return None
-    constants = (node.value for node in ast.walk(definition) if isinstance(node, ast.Constant))
-    if keyword in _texts([*constants, *closure.values()]):
-        return True
-    parents = {child: node for node in ast.walk(definition) for child in ast.iter_child_nodes(node)}
+    nodes: list[Node] = list(ast.walk(definition))
+    values: list[Any] = [*(node.value for node in nodes if isinstance(node, ast.Constant)), *closure.values()]
+    groups = (each if type(each) in (list, tuple, set, frozenset, dict) else [each] for each in values)
+    if any(type(each) is str and each == keyword for group in groups for each in group):
+        return True  # it names the keyword, and so deals with it
     answers, may_lose_it = [], False
-    for node in ast.walk(definition):
-        if not (isinstance(node, ast.Name) and node.id == definition.args.kwarg.arg):
-            continue
-        parent = parents[node]
-        if isinstance(parent, ast.keyword) and parent.arg is None:
-            call: Any = parents[parent]
+    for node in (each for each in nodes if getattr(each, "id", None) == definition.args.kwarg.arg):
+        if isinstance(node.parent, ast.keyword) and node.parent.arg is None:
+            call = node.parent.parent
             answer = takes(_callee(call.func, function, owner), keyword, owner, depth + 1)
-            answers.append(answer if answer or _is_always_reached(call, parents) else None)
-        elif not _keeps_other_keys(node, parents, closure):
+            answers.append(answer if answer or _is_always_reached(call, definition) else None)
+        elif not _keeps_other_keys(node, closure):
             may_lose_it = True
     if not answers or any(answers):
         return True
@@ -82,54 +82,41 @@ def _takes_in_kwargs(function: FunctionType, keyword: str, owner: type | None, d
 
 
 @cache
-def definition_of(code: CodeType) -> ast.FunctionDef | ast.AsyncFunctionDef | None:
-    try:
+def definition_of(code: CodeType) -> Node:
+    """Return a function's syntax tree, or None if its source is not at hand."""
+    with suppress(OSError):
         source = inspect.getsource(code)
-        tree = ast.parse(f"if 1:\n{source}" if source[0].isspace() else source)
-    except (OSError, SyntaxError):
-        return None
-    found = (node for node in ast.walk(tree) if isinstance(node, (ast.FunctionDef, ast.AsyncFunctionDef)))
-    return next((node for node in found if node.name == code.co_name), None)
-
-
-def _texts(values: list[Any]) -> Iterator[str]:
-    for value in values:
-        inside = value if type(value) in (list, tuple, set, frozenset, dict) else [value]
-        yield from (each for each in inside if type(each) is str)
-
-
-def _is_always_reached(call: ast.AST, parents: dict[ast.AST, ast.AST]) -> bool:
-    """And its TypeError is not caught."""
-    node = parents[call]
-    while node in parents:
-        is_plain = isinstance(node, (ast.Return, ast.Expr, ast.Assign, ast.AnnAssign, ast.Await, ast.With))
-        if not (is_plain or (isinstance(node, ast.Try) and not node.handlers)):
-            return False
-        node = parents[node]
-    return True
-
-
-def _keeps_other_keys(kwargs: ast.Name, parents: dict[ast.AST, ast.AST], closure: dict[str, Any]) -> bool:
-    """Whether this mention of `kwargs` removes no key but one that the function names."""
-
-    def is_named(key: ast.AST) -> bool:
-        return isinstance(key, ast.Constant) or (isinstance(key, ast.Name) and key.id in closure)
-
-    parent = parents[kwargs]
-    if isinstance(parent, ast.Subscript):
-        return not isinstance(parent.ctx, ast.Del) or is_named(parent.slice)
-    if isinstance(parent, ast.Attribute):
-        call = parents[parent]
-        pops_by_name = (
-            parent.attr == "pop" and isinstance(call, ast.Call) and any(map(is_named, call.args[:1]))
+        nodes = parsed("", f"if 1:\n{source}" if source[0].isspace() else source).nodes
+        return next(
+            (node for node in nodes if isinstance(node, FUNCTIONS) and node.name == code.co_name), None
         )
-        return pops_by_name or parent.attr in _KEEP_EVERY_KEY
-    return isinstance(parent, (ast.Compare, ast.If, ast.UnaryOp))
+    return None
+
+
+def _is_always_reached(call: Node, definition: Node) -> bool:
+    """Tell whether the function makes the call under no condition, and does not catch its TypeError."""
+    around = takewhile(lambda node: node is not definition, upwards(call.parent))
+    return all(isinstance(node, _STRAIGHT) and not getattr(node, "handlers", None) for node in around)
+
+
+def _keeps_other_keys(kwargs: Node, closure: dict[str, Any]) -> bool:
+    """Tell whether this mention of `kwargs` removes no key but one that the function names."""
+    parent = kwargs.parent
+    if isinstance(parent, ast.Subscript) and isinstance(parent.ctx, ast.Del):
+        removed = [parent.slice]
+    elif last_name(parent) == "pop":
+        removed = getattr(parent.parent, "args", [])[:1]
+    else:
+        return (
+            isinstance(parent, (ast.Subscript, ast.Compare, ast.If, ast.UnaryOp))
+            or last_name(parent) in KEEP_EVERY_KEY
+        )
+    return any(isinstance(key, ast.Constant) or getattr(key, "id", None) in closure for key in removed)
 
 
 def _callee(node: ast.AST, function: FunctionType, owner: type | None) -> Any:
-    """What an expression in the function stands for. None if only running it would tell."""
-    code, closure = function.__code__, closure_of(function)
+    """Return what an expression in the function stands for, or None if only running it would tell."""
+    code, closure = function.__code__, _closure_of(function)
     if isinstance(node, ast.Name):
         if node.id in (*code.co_varnames, *code.co_cellvars):
             return owner if node.id == "cls" == code.co_varnames[0] else None

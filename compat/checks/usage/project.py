@@ -9,6 +9,7 @@ import re
 import sys
 import warnings
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from functools import cache
 from importlib.util import find_spec
 from os.path import commonpath
@@ -16,7 +17,8 @@ from typing import Any, NamedTuple
 
 from .questions import INSTANCE, Path
 
-# A syntax node with its `parent`, `scope` and `root`. A root has its `file`, `nodes`, `bindings` and `calls`.
+# A syntax node with its `parent`, `scope` and `root`, and its `meaning` once that was asked for.
+# A root has its `file`, `nodes`, `bindings` and `calls`.
 Node = Any
 # The path to something outside the project, a module, class or function of its own, an `Instance`, or None.
 Value = Any
@@ -25,7 +27,7 @@ _DEFINITIONS = (*FUNCTIONS, ast.ClassDef)
 _BINDERS = {*_DEFINITIONS, ast.Name, ast.alias, ast.arg}
 _SCOPES = {*_DEFINITIONS, ast.Module, ast.Lambda}
 _ENDINGS = (".py", "/__init__.py")
-_DEEPEST = 12
+_MOST_EXPANDED = 1000
 
 
 class Instance(NamedTuple):
@@ -69,63 +71,71 @@ class Project:
         above = file.split("/")[: -statement.level] if statement.level else []
         return self.module_named(".".join(filter(None, [*above, statement.module])), file, is_own=bool(above))
 
-    def value(self, node: Node, depth: int = 0) -> Value:
+    def value(self, node: Node) -> Value:
         """Return what an expression, or the node that binds a name, surely stands for."""
-        if (depth := depth + 1) > _DEEPEST or isinstance(node, _DEFINITIONS):
-            return None if depth > _DEEPEST else node
-        if isinstance(node, ast.alias) and isinstance(node.parent, ast.Import):
-            return self.module_named(node.name if node.asname else _bound_name(node), node.root.file)
-        if isinstance(node, ast.alias):
-            return self.member(self.imported(node), node.name, depth)
-        if isinstance(node, ast.Attribute):
-            return self.member(self.value(node.value, depth), node.attr, depth)
-        if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load):
-            return self._agreed(found, depth) if (found := bindings(node)) else ("builtins", node.id)
-        if isinstance(node, ast.Call) or (isinstance(node, ast.arg) and node.annotation):
-            kind = self.value(node.func if isinstance(node, ast.Call) else node.annotation, depth)
-            text = "".join(map(text_of, getattr(node, "args", [])[-1:]))
-            if kind == ("builtins", "getattr") and len(node.args) == 2:
-                return self.member(self.value(node.args[0], depth), text, depth) if text else None
-            if kind == ("importlib", "import_module"):
-                return self.module_named(text, node.root.file) if text and len(node.args) == 1 else None
-            if kind == ("builtins", "super") and isinstance(node.scope.scope, ast.ClassDef):
-                return Instance(node.scope.scope, is_super=True)
-            return (*kind, INSTANCE) if type(kind) is tuple and INSTANCE not in kind else _instance(kind)
-        if isinstance(node, ast.arg) and node.arg == "self":
-            return _instance(node.scope.scope)
-        return (source := assigned(node)) and self.value(source, depth)
+        if not hasattr(node, "meaning"):
+            node.meaning = None  # which is the answer if it depends on itself
+            with suppress(RecursionError):
+                node.meaning = self._value(node)
+        return node.meaning
 
-    def member(self, holder: Value, name: str, depth: int = 0) -> Value:
-        if type(holder) is tuple:
-            return (*holder, name)
+    def _value(self, node: Node) -> Value:
+        kind = type(node)
+        if kind is ast.Name and type(node.ctx) is ast.Load:
+            return self._agreed(found) if (found := bindings(node)) else ("builtins", node.id)
+        if kind is ast.Attribute:
+            return self.member(self.value(node.value), node.attr)
+        if kind is ast.Call:
+            return self._result(node)
+        if kind is ast.alias and type(node.parent) is ast.Import:
+            return self.module_named(node.name if node.asname else _bound_name(node), node.root.file)
+        if kind is ast.alias:
+            return self.member(self.imported(node), node.name)
+        if kind is ast.arg and (node.annotation or node.arg == "self"):
+            return _instance(self.value(node.annotation) if node.annotation else node.scope.scope)
+        return node if kind in _DEFINITIONS else (source := assigned(node)) and self.value(source)
+
+    def _result(self, call: Node) -> Value:
+        callee, text = self.value(call.func), text_of(call.args[-1]) if call.args else ""
+        if callee == ("builtins", "getattr") and len(call.args) == 2:
+            return self.member(self.value(call.args[0]), text) if text else None
+        if callee == ("importlib", "import_module"):
+            return self.module_named(text, call.root.file) if text and len(call.args) == 1 else None
+        if callee == ("builtins", "super") and isinstance(call.scope.scope, ast.ClassDef):
+            return Instance(call.scope.scope, is_super=True)
+        return _instance(callee)
+
+    def member(self, holder: Value, name: str) -> Value:
+        if holder is None or type(holder) is tuple:
+            return holder and (*holder, name)
         if isinstance(holder, ast.Module):
             inner = [holder.file.replace("__init__.py", name + end) for end in _ENDINGS]
             submodules = (self.module(file) for file in inner if file in self.sources and file != holder.file)
-            return self._agreed(members(holder, name), depth) or next(submodules, None)
-        if not isinstance(holder, (Instance, ast.ClassDef)):
+            return self._agreed(members(holder, name)) or next(submodules, None)
+        if isinstance(holder, FUNCTIONS):
             return None
-        own, outside = self.lineage(getattr(holder, "kind", holder), depth)
+        own, outside = self.lineage(getattr(holder, "kind", holder))
         for kind in own[getattr(holder, "is_super", 0) :]:
             if found := members(kind, name):
-                return self._agreed(found, depth)
+                return self._agreed(found)
         steps = (INSTANCE, name) if isinstance(holder, Instance) else (name,)
         return (*outside[0], *steps) if len(outside) == 1 and outside[0] else None
 
-    def lineage(self, kind: Node, depth: int = 0) -> tuple[list[Node], list[Path]]:
+    def lineage(self, kind: Node, heirs: tuple[Node, ...] = ()) -> tuple[list[Node], list[Path]]:
         """Return the class with its ancestors in the project, and the paths of the others; () if unknown."""
         own, outside = [kind], list[Path]()
-        for base in (self.value(each, depth + 1) for each in kind.bases):
-            if isinstance(base, ast.ClassDef):
-                more, others = self.lineage(base, depth + 1)
+        for base in map(self.value, kind.bases):
+            if isinstance(base, ast.ClassDef) and base not in heirs:
+                more, others = self.lineage(base, (*heirs, kind))
                 own, outside = own + more, outside + others
             elif base not in (("builtins", "object"), ("abc", "ABC")):
                 outside.append(base if type(base) is tuple else ())
         return own, list(dict.fromkeys(outside))
 
-    def _agreed(self, found: list[Node], depth: int) -> Value:
+    def _agreed(self, found: list[Node]) -> Value:
         """Return the value on which the bindings agree. An import counts for more than its fallback."""
         found = [each for each in found if type(statement_of(each).parent) is not ast.ExceptHandler]
-        values = [self.value(each, depth) for each in found[:3]]
+        values = [self.value(each) for each in found[:3]]
         return values[0] if values and values.count(values[0]) == len(found) else None
 
     def definitions(self, node: Node) -> list[Node]:
@@ -139,17 +149,21 @@ class Project:
     def expanded(self, expression: Node) -> list[Node]:
         """Return the nodes of an expression, and of all the project's code that its value comes from."""
         nodes, seen = list(ast.walk(expression)), set[Node]()
-        for node in nodes:
-            for binding in set(self.definitions(node) if len(nodes) < 1000 else ()) - seen:
+        for node in nodes:  # it grows
+            for binding in set(self.definitions(node)) - seen:
                 seen.add(binding)
-                statement = statement_of(binding)
-                around = next(
-                    each for each in upwards(statement.parent) if type(each) is not ast.ExceptHandler
-                )
-                sources = around.body if isinstance(around, ast.Try) else [getattr(around, "test", None)]
-                own = {ast.arg: assigned(binding), ast.alias: binding}.get(type(binding), statement)
-                nodes += [each for source in (own, *sources) if source for each in ast.walk(source)]
+                nodes += [each for source in filter(None, _deciding(binding)) for each in ast.walk(source)]
+            if len(nodes) > _MOST_EXPANDED:
+                break
         return nodes
+
+
+def _deciding(binding: Node) -> list[Node]:
+    """Return the code that gives a binding its value, and the test or the `try` that decides whether it runs."""
+    statement = statement_of(binding)
+    around = next(each for each in upwards(statement.parent) if type(each) is not ast.ExceptHandler)
+    own = {ast.arg: assigned(binding), ast.alias: binding}.get(type(binding), statement)
+    return [own, *(around.body if isinstance(around, ast.Try) else [getattr(around, "test", None)])]
 
 
 def parsed(file: str, text: str) -> Node:
@@ -160,21 +174,17 @@ def parsed(file: str, text: str) -> Node:
             root, error = ast.parse(text), None
     except (SyntaxError, ValueError, RecursionError, MemoryError) as refusal:
         root, error = ast.parse(""), refusal
-    vars(root).update(
-        file=file, error=error, nodes=[root], bindings={}, calls={}, parent=None, scope=None, root=root
-    )
+    root.parent = root.scope = None
+    vars(root).update(file=file, error=error, nodes=[root], bindings={}, calls={}, root=root)
     for node in root.nodes:  # this loop is most of the time that a large project takes
         kind: Any = type(node)
-        outer = node.scope
         if kind is ast.Call:
             root.calls.setdefault(last_name(node.func), []).append(node)
         elif kind in _BINDERS and (name := _bound_name(node)):
-            root.bindings.setdefault((outer, name), []).append(node)
+            root.bindings.setdefault((node.scope, name), []).append(node)
         for field in _fields_with_nodes(kind):
-            value, scope = (
-                getattr(node, field),
-                node if kind in _SCOPES and field in ("args", "body") else outer,
-            )
+            value = getattr(node, field)
+            scope = node if kind in _SCOPES and field in ("args", "body") else node.scope
             for child in value if type(value) is list else (value,):
                 if isinstance(child, ast.AST):
                     child.parent, child.scope, child.root = node, scope, root
@@ -202,6 +212,8 @@ def _has(text: str, word: str) -> bool:
 
 
 def _instance(kind: Value) -> Value:
+    if type(kind) is tuple and INSTANCE not in kind:
+        return (*kind, INSTANCE)
     return Instance(kind) if isinstance(kind, ast.ClassDef) else None
 
 
@@ -212,9 +224,10 @@ def is_installed(package: str) -> bool:
 
 def bindings(name: Node) -> list[Node]:
     """Return the nodes that may have given a name its value."""
-    found = members(name.scope, name.id, before=name)
-    outer = (scope for scope in upwards(name.scope.scope) if not isinstance(scope, ast.ClassDef))
-    return found or next(filter(None, (members(scope, name.id) for scope in outer)), [])
+    found, scope = members(name.scope, name.id, before=name), name.scope
+    while not found and (scope := scope.scope):
+        found = [] if type(scope) is ast.ClassDef else members(scope, name.id)
+    return found
 
 
 def members(scope: Node, name: str, before: Node = None) -> list[Node]:
@@ -239,11 +252,7 @@ def assigned(binding: Node) -> Node:
         given = dict(zip((each.arg for each in binding.parent.args), calls[0].args))
         return (given | {each.arg: each.value for each in calls[0].keywords}).get(binding.arg)
     is_target = isinstance(binding, ast.Name) and isinstance(binding.ctx, ast.Store)
-    return (
-        binding.parent.value
-        if is_target and isinstance(binding.parent, (ast.Assign, ast.AnnAssign))
-        else None
-    )
+    return binding.parent.value if is_target and type(binding.parent) in (ast.Assign, ast.AnnAssign) else None
 
 
 def upwards(node: Node) -> Iterator[Node]:
@@ -253,7 +262,7 @@ def upwards(node: Node) -> Iterator[Node]:
 
 
 def statement_of(node: Node) -> Node:
-    return next(each for each in upwards(node) if isinstance(each, ast.stmt))
+    return node if isinstance(node, ast.stmt) else statement_of(node.parent)
 
 
 def last_name(node: Node) -> str:

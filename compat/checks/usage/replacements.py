@@ -10,6 +10,7 @@ import sys
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from functools import cache
+from itertools import accumulate
 from pathlib import Path
 
 from .project import Node, last_name, parsed, text_of, upwards
@@ -24,9 +25,9 @@ def new_home(path: tuple[str, ...]) -> Iterator[tuple[str, ...]]:
     """Yield the places in the same package where a missing name may be now, the most public first."""
     package, *steps = ".".join(path).split(".")
     homes = _definitions(package).get(steps[-1], [])
-    for module in homes if len(homes) == 1 else ():  # a name that many modules define is no proof of a move
-        ends = range(1, len(module) + 1)
-        yield from (home for end in ends if (home := (".".join(module[:end]), steps[-1])) != path)
+    if len(homes) == 1:  # a name that many modules define is no proof of a move
+        modules = accumulate(homes[0], "{}.{}".format)
+        yield from (home for module in modules if (home := (module, steps[-1])) != path)
 
 
 @cache
@@ -86,16 +87,13 @@ def advice(name: str, owners: Collection[str], sources: Sequence[str]) -> str | 
 def renamed(name: str, before: Sequence[str], after: Sequence[str]) -> str | None:
     """Guess at a new parameter of much the same name."""
     new = [each for each in after if each not in before]
-    close = difflib.get_close_matches(name, new, 1, 0.8) or [
-        n for n in new if name in n or name.endswith(f"_{n}")
-    ]
+    longer_or_shorter = [each for each in new if name in each or name.endswith(f"_{each}")]
+    close = difflib.get_close_matches(name, new, 1, 0.8) or longer_or_shorter
     return f"probably {close[0]}" if before and len(close) == 1 else None
 
 
 def _message(node: Node) -> str:
     """Return a text of the code on one line, unless it is a docstring or a part of an f-string."""
-    if not isinstance(node, (ast.Constant, ast.JoinedStr)) or isinstance(
-        node.parent, (ast.Expr, ast.JoinedStr)
-    ):
+    if type(node) not in (ast.Constant, ast.JoinedStr) or type(node.parent) in (ast.Expr, ast.JoinedStr):
         return ""
     return " ".join("".join(text_of(each) or "…" for each in getattr(node, "values", [node])).split())

@@ -4,32 +4,19 @@
 from __future__ import annotations
 
 import ast
-import os
 import re
 import sys
+import sysconfig
 from collections.abc import Iterator
+from pkgutil import iter_modules
 
-from .project import (
-    FUNCTIONS,
-    Node,
-    Project,
-    Value,
-    assigned,
-    last_name,
-    members,
-    statement_of,
-    text_of,
-    upwards,
-)
-from .questions import INSTANCE, Asked, Path, Question, Site
+from .keywords import KEEP_EVERY_KEY
+from .project import FUNCTIONS, Node, Project, Value, assigned, last_name, members, text_of
+from .questions import INSTANCE, Path, Question, Site
 
-_IN_PYTHON_3_9 = (
-    *sys.builtin_module_names,
-    *(n.split(".")[0] for n in os.listdir(os.path.dirname(os.__file__))),
-)
-_STANDARD = {"__main__", *getattr(sys, "stdlib_module_names", _IN_PYTHON_3_9)}
+_STANDARD = {"__main__", *sys.builtin_module_names, *getattr(sys, "stdlib_module_names", ())}  # since 3.10
+_STANDARD |= {module.name for module in iter_modules([sysconfig.get_path("stdlib")])}
 _TRANSPARENT = ("classmethod", "staticmethod", "dataclass")  # other decorators may do anything with arguments
-_KEEP_EVERY_KEY = ("get", "items", "keys", "values", "setdefault", "update", "copy")
 _ONLY_READ = ("print", "pprint", "len", "str", "dump", "dumps", "debug", "info", "warning", "log", "dict")
 _DEEPEST = 8
 Keys = dict[str, Node]  # each keyword, and where it is written
@@ -41,24 +28,15 @@ def questions_in(module: Node, project: Project) -> Iterator[tuple[Question, Sit
             yield Question("imports", path), site_of(node.parent)
             if isinstance(node.parent, ast.ImportFrom) and node.name != "*":
                 yield Question("imports", (*path, node.name)), site_of(node)
-        elif (
-            kind is ast.Attribute
-            and is_outside(path := project.value(node.value))
-            and INSTANCE not in path[:-1]
-        ):
-            yield (
-                Question("patches" if type(node.ctx) is ast.Store else "uses", (*path, node.attr)),
-                site_of(node),
-            )
+        elif kind is ast.Attribute and is_outside(path := project.value(node.value)):
+            if INSTANCE not in path[:-1]:
+                is_set = type(node.ctx) is ast.Store
+                yield Question("patches" if is_set else "uses", (*path, node.attr)), site_of(node)
         elif kind is ast.Call:
             yield from _of_call(node, project)
-        elif kind in FUNCTIONS and isinstance(node.parent, ast.ClassDef) and not _is_a_descriptor(node):
-            for base in project.lineage(node.parent)[1] if not node.name.startswith("__") else ():
-                if is_outside(base):
-                    yield (
-                        Question("overrides", (*base, INSTANCE, node.name), _parameters(node)),
-                        site_of(node),
-                    )
+        elif kind in FUNCTIONS and _is_a_plain_method(node):
+            for base in filter(is_outside, project.lineage(node.parent)[1]):
+                yield Question("overrides", (*base, INSTANCE, node.name), _parameters(node)), site_of(node)
 
 
 def _of_call(call: Node, project: Project) -> Iterator[tuple[Question, Site]]:
@@ -117,6 +95,8 @@ def keywords_of(call: Node, project: Project, depth: int = 0) -> Keys:
 
 def _keys(node: Node, project: Project, depth: int) -> Keys:
     """Return the keys that a dict is known to hold."""
+    if depth > _DEEPEST:
+        return {}
     found: Keys = {}
     parts: list[Node] = []  # other dicts that it is made of
     if isinstance(node, ast.Dict):
@@ -128,20 +108,19 @@ def _keys(node: Node, project: Project, depth: int) -> Keys:
         found, parts = keywords_of(node, project, depth), node.args
     elif isinstance(node, ast.Call) and isinstance(function := project.value(node.func), FUNCTIONS):
         parts = [n.value for n in ast.walk(function) if isinstance(n, ast.Return) and n.scope is function]
-    elif depth < _DEEPEST and len(sources := project.definitions(node)) == 1:
+    elif len(sources := project.definitions(node)) == 1:
         keys = _keys(assigned(sources[0]), project, depth + 1)
         return _edited(keys, _mentions(sources[0], node, project), node, project, depth)
-    for part in parts if depth < _DEEPEST else ():
+    for part in parts:
         found = _keys(part, project, depth + 1) | found
     return found
 
 
 def _mentions(binding: Node, use: Node, project: Project) -> list[Node]:
     name = last_name(binding) or getattr(binding, "arg", None)
-    nodes = (
-        node for scope in {binding.scope, use.scope} for node in ast.walk(scope) if last_name(node) == name
-    )
-    return [node for node in set(nodes) if node is not binding and project.definitions(node) == [binding]]
+    nodes = {node for scope in {binding.scope, use.scope} for node in ast.walk(scope)} - {binding}
+    found = (node for node in nodes if last_name(node) == name and project.definitions(node) == [binding])
+    return sorted(found, key=site_of)
 
 
 def _edited(keys: Keys, mentions: list[Node], use: Node, project: Project, depth: int) -> Keys:
@@ -160,29 +139,24 @@ def _edited(keys: Keys, mentions: list[Node], use: Node, project: Project, depth
             keys |= keywords_of(call, project, depth + 1) | _keys(key, project, depth + 1)
         elif isinstance(parent, (ast.Call, ast.Attribute, ast.Assign)) or getattr(parent, "arg", None):
             reader = last_name(getattr(parent, "func", None) or getattr(call, "func", None))
-            removed |= set() if reader in (*_ONLY_READ, *_KEEP_EVERY_KEY) else {""}
+            if reader not in (*_ONLY_READ, *KEEP_EVERY_KEY):
+                return {}
     return {} if "" in removed else {key: node for key, node in keys.items() if key not in removed}
-
-
-def needs_the_original(patch: Site, path: Path, asked: Asked, project: Project) -> bool:
-    """Tell whether a name is always read before it is set, as by a patch that wraps a function."""
-    reads = [site for verb in ("imports", "uses") for site in asked.get(Question(verb, path), ())]
-    if not (reads := [site for site in reads if site.file == patch.file]):
-        return False
-    nodes = {site_of(node): node for node in project.visit(patch.file).nodes if hasattr(node, "lineno")}
-    for read in (nodes[site] for site in reads if site in nodes):
-        statement = statement_of(read)
-        fields = (value for _, value in ast.iter_fields(statement.parent) if isinstance(value, list))
-        block = next(each for each in fields if statement in each)
-        is_certain = not any(isinstance(each, (ast.IfExp, ast.BoolOp, ast.Lambda)) for each in upwards(read))
-        if is_certain and not set(block[block.index(statement) :]).isdisjoint(upwards(nodes[patch])):
-            return True
-    return False
 
 
 def site_of(node: Node, call: Node = None) -> Site:
     node = node if hasattr(node, "lineno") else node.parent  # before Python 3.10 an alias has no line
     return Site(node.root.file, node.lineno, node.col_offset, call and site_of(call))
+
+
+def node_at(site: Site, module: Node) -> Node:
+    """Return the innermost node that starts at a site."""
+    here = (
+        n
+        for n in reversed(module.nodes)
+        if getattr(n, "lineno", 0) == site.line and n.col_offset == site.column
+    )
+    return next(here, module)
 
 
 def shape_of(call: Node) -> tuple[int, tuple[str, ...] | None]:
@@ -192,22 +166,20 @@ def shape_of(call: Node) -> tuple[int, tuple[str, ...] | None]:
     return len(plain), tuple(each.arg for each in call.keywords) if is_whole else None
 
 
-def _is_a_descriptor(method: Node) -> bool:
-    return any(re.search("property|setter|method$", last_name(each)) for each in method.decorator_list)
+def _is_a_plain_method(function: Node) -> bool:
+    decorators = " ".join(map(last_name, function.decorator_list))
+    is_special = function.name.startswith("__") or re.search(r"property|setter|method\b", decorators)
+    return isinstance(function.parent, ast.ClassDef) and not is_special
 
 
 def _parameters(method: Node) -> str:
     """Return the parameters as a lambda would have them, with nothing in them that could run."""
-    given, zero = method.args, ast.Constant(0)
-    plain = {
-        name: [ast.arg(each.arg) for each in getattr(given, name)]
-        for name in ("posonlyargs", "args", "kwonlyargs")
-    }
-    starred = {name: (each := getattr(given, name)) and ast.arg(each.arg) for name in ("vararg", "kwarg")}
-    defaults = {
-        name: [each and zero for each in getattr(given, name)] for name in ("defaults", "kw_defaults")
-    }
-    return ast.unparse(ast.arguments(**plain, **starred, **defaults))  # type: ignore[call-overload]
+    given = ast.parse(f"def copy({ast.unparse(method.args)}): ...").body[0].args
+    for node in ast.iter_child_nodes(given):
+        node.annotation = None
+    given.defaults = [ast.Constant(0) for _ in given.defaults]
+    given.kw_defaults = [each and ast.Constant(0) for each in given.kw_defaults]
+    return ast.unparse(given)
 
 
 def is_outside(value: Value) -> bool:

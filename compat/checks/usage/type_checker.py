@@ -11,11 +11,12 @@ import subprocess
 import sys
 from collections.abc import Iterator, Mapping
 from functools import cache
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from ..common import events
-from .project import Node, Project, last_name, members, upwards
+from .project import Node, Project, Value, last_name, members, upwards
 from .questions import INSTANCE, Asked, Question, Site
 from .scan import is_outside, keywords_of, shape_of, site_of
 
@@ -55,7 +56,7 @@ def errors_in(sources: Mapping[str, str], program: str, path: list[str]) -> list
 
 
 def questions_about(errors: list[dict[str, Any]], project: Project) -> Asked:
-    """Call this once the project's imports are loaded, since messages name classes without their modules."""
+    """Turn errors into questions. The project's imports must be loaded, since messages give no class's module."""
     asked: Asked = {}
     for error in errors:
         if error["path"] in project.sources:
@@ -74,7 +75,7 @@ def questions_about(errors: list[dict[str, Any]], project: Project) -> Asked:
 def _questions(
     error: dict[str, Any], around: list[Node], project: Project
 ) -> Iterator[tuple[Site, Question]]:
-    """`around` are the nodes that hold the error's start, from the outermost."""
+    """Yield the question behind an error. `around` are the nodes that hold the error's start, from the outermost."""
     text = error["concise_description"]
     quoted = re.findall("`([^`]*)`", text)
     if not (around and quoted):
@@ -87,15 +88,14 @@ def _questions(
         is_module = text.startswith("No attribute")
         holder, name = (quoted[-1], quoted[0]) if is_module else (quoted[0], quoted[-1])
         node = next((each for each in reversed(around) if getattr(each, "attr", None) == name), None)
-        if node and not _is_set_by_project(node, holder, project):
-            if is_module:
-                paths = [project.module_named(holder, node.root.file)]
-            else:
-                step = () if text.startswith("Class") else (INSTANCE,)
-                paths = [(*path, *step) for path in _classes(holder, error["description"], node, project)]
-            yield from (
-                (site_of(node), Question("uses", (*path, name))) for path in paths[:1] if type(path) is tuple
-            )
+        if not node or _is_set_by_project(node, holder, project):
+            return
+        if is_module:
+            path = project.module_named(holder, node.root.file)
+        elif path := _class_of(holder, error["description"], node, project):
+            path += () if text.startswith("Class") else (INSTANCE,)
+        if type(path) is tuple:
+            yield site_of(node), Question("uses", (*path, name))
     elif "in function" in text:
         top, *steps = quoted[-1].split(".")
         keyword = quoted[0] if error["name"] == "unexpected-keyword" else None
@@ -110,37 +110,35 @@ def _questions(
                 yield site_of(key, calls[-1]), Question("passes", path, keyword)
 
 
-def _classes(kind: str, message: str, node: Node, project: Project) -> list[tuple[str, ...]]:
-    """Return the paths of a type's classes, or none if one member of a union has the attribute."""
+def _class_of(kind: str, message: str, node: Node, project: Project) -> Value:
+    """Return the path of a type's class, or None if one member of a union has the attribute."""
     names = [part.partition("[")[0].rpartition(".")[2] for part in kind.split(" | ") if part != "None"]
     if len(names) > 1 and not all(f"class `{name}`" in message for name in names):
-        return []
+        return None
     paths: list[tuple[str, ...]] = []
-    text = project.sources[node.root.file]  # of namesakes, the one from a package that the file names
+    text = project.sources[node.root.file]
     for name in names:
         files = [node.root.file, *project.files_with(f"class {name}")[:1]]
         own = [each for file in files for each in members(project.module(file), name)]
         value = project.value(own[0]) if own else None
-        found = (
-            [value]
-            if type(value) is tuple
-            else sorted(
-                _loaded_classes().get(name, []), key=lambda path: path[0].partition(".")[0] not in text
-            )
-        )
-        paths += project.lineage(value)[1] if isinstance(value, ast.ClassDef) else found
-    return [path for path in paths if path]
+        if isinstance(value, ast.ClassDef):
+            paths += project.lineage(value)[1]
+        elif type(value) is tuple:
+            paths.append(value)
+        else:  # of namesakes, take the one from a package that the file names
+            paths += sorted(_loaded_classes().get(name, []), key=lambda p: p[0].partition(".")[0] not in text)
+    return next(filter(None, paths), None)
 
 
-def rivals(question: Question) -> Iterator[Question]:
+def same_call_nearby(question: Question) -> Iterator[Question]:
     """Yield the same call on each class nearby that has such a method.
 
     An error about a call names one class, though the object's type may be a union of several.
     """
     *module, _, step, name = "", *question.path
     package = ".".join(module[1:-1] or module[1:])
-    for paths in _loaded_classes().values() if step == INSTANCE and name != "__init__" else ():
-        for home, kind in paths:
+    if step == INSTANCE and name != "__init__":
+        for home, kind in chain(*_loaded_classes().values()):
             if home.startswith(package) and name in vars(getattr(sys.modules[home], kind)):
                 yield question._replace(path=(home, kind, INSTANCE, name))
 
@@ -162,11 +160,7 @@ def _loaded_classes() -> dict[str, list[tuple[str, ...]]]:
 def _is_set_by_project(attribute: Node, holder: str, project: Project) -> bool:
     """Tell whether the file assigns the attribute, or has a subclass that defines it."""
     here = [each for each in upwards(attribute) if isinstance(each, ast.ClassDef)][:1] or [attribute.root]
-    stores = (
-        node
-        for node in ast.walk(here[0])
-        if last_name(node) == attribute.attr and type(node.ctx) is ast.Store
-    )
+    stores = (n for n in ast.walk(here[0]) if last_name(n) == attribute.attr and type(n.ctx) is ast.Store)
     kinds = (n for n in attribute.root.nodes if isinstance(n, ast.ClassDef) and members(n, attribute.attr))
     is_inherited = any(each.name == holder for kind in kinds for each in project.lineage(kind)[0])
     return is_inherited or ast.unparse(attribute) in map(ast.unparse, stores)

@@ -10,6 +10,10 @@ CONFIG_SUFFIXES = (".yaml", ".yml", ".json")
 _DEEPEST = 6
 
 
+class InvalidConfig(Exception):
+    """The text is no valid YAML or JSON."""
+
+
 class _Loader(yaml.composer.Composer, yaml.CSafeLoader):
     """Parses in C, and composes in Python, where deep nesting raises an error and does not crash."""
 
@@ -19,7 +23,7 @@ class _Loader(yaml.composer.Composer, yaml.CSafeLoader):
 
 
 def sections_of(file: str, text: str) -> list[Section]:
-    """Return each mapping whose keys could be arguments. Raise ValueError if the text does not parse."""
+    """Return each mapping whose keys could be arguments."""
     if file.lower().endswith(".json"):
         if text.lstrip().startswith("["):  # rows of data
             return []
@@ -41,9 +45,9 @@ def sections_of(file: str, text: str) -> list[Section]:
                 waiting += [([*names, key.value], value) for key, value in pairs]
                 lines = {key.value: key.start_mark.line + 1 for key, _ in pairs}
                 named = "".join(str(value.value) for key, value in pairs if key.value in NAMES_A_CALLABLE)
-                sections += [Section(file, names, lines, named)] if lines else []
+                sections.append(Section(file, names, lines, named))
     except (yaml.YAMLError, RecursionError) as error:
         mark = getattr(error, "problem_mark", None)
         problem = getattr(error, "problem", None) or type(error).__name__
-        raise ValueError(f"{problem} in line {mark.line + 1}" if mark else problem) from None
-    return sections
+        raise InvalidConfig(f"{problem} in line {mark.line + 1}" if mark else problem) from None
+    return [section for section in sections if section.lines]

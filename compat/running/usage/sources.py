@@ -1,11 +1,9 @@
 """Finds a project's own scripts, modules, notebooks and configs, and names all that it passes over."""
 
-import ast
 import json
 import keyword
 import os
 import re
-import warnings
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
@@ -15,12 +13,13 @@ from pathlib import Path
 
 from compat import processes
 from compat.checks.usage.finding import Finding, Kind
+from compat.checks.usage.project import parsed
 from compat.checks.usage.questions import Section
 from compat.digest import digest
 from compat.environments.cache import Cache
 from compat.errors import InputError, MachineError
 from compat.files import read_text
-from compat.running.usage.configs import CONFIG_SUFFIXES, sections_of
+from compat.running.usage.configs import CONFIG_SUFFIXES, InvalidConfig, sections_of
 
 _NOT_WORTH_A_WORD = re.compile(r"\.git|__pycache__|\.ipynb_checkpoints|\.\w+_cache")
 _INSTALLED = re.compile(r"\.(?!github$|ci$).*|node_modules|(site|dist)-packages")
@@ -81,25 +80,26 @@ def _read_folder(folder: Path, root: Path, found: ProjectFiles, vendored: list[P
         name = str(path.relative_to(root)).encode(errors="replace").decode()
         try:
             if path.suffix.lower() in CONFIG_SUFFIXES:
-                _read_config(name, read_text(path, limit=_LARGEST_CONFIG), found)
+                found.sections += sections_of(name, read_text(path, limit=_LARGEST_CONFIG))
             elif path.suffix.lower() == ".ipynb":
                 _read_notebook(name, read_text(path, limit=_LARGEST_CODE), found)
             elif path.suffix.lower() == ".py" or _is_a_python_script(path):
                 source = name if path.suffix == ".py" else f"{name}_.py"
                 found.sources[source] = read_text(path, limit=_LARGEST_CODE)
-                found.origins |= {} if source == name else {source: (name, [])}
+                if source != name:
+                    found.origins[source] = name, []
                 size += len(found.sources[source])
         except (InputError, OSError) as error:
             if path.suffix.lower() in CONFIG_SUFFIXES and os.access(path, os.R_OK):
                 found.skip(name, "is too large for a config")
             else:
                 found.skip(name, f"cannot be read: {str(error).removeprefix(f'{path}: ')}", "unread")
+        except InvalidConfig as error:
+            found.skip(name, f"is no valid YAML or JSON: {error}")
         except (ValueError, LookupError, TypeError, RecursionError):
             found.skip(name, "is no valid notebook", "unread")
         if size > _MOST_CODE:
-            raise InputError(
-                f"{root} holds more than {_MOST_CODE // 10**6} MB of code. Have git ignore some."
-            )
+            raise InputError(f"{root} holds over {_MOST_CODE // 10**6} MB of code. Have git ignore some.")
 
 
 def _is_a_python_script(path: Path) -> bool:
@@ -107,13 +107,6 @@ def _is_a_python_script(path: Path) -> bool:
         return False
     with path.open("rb") as file:
         return bool(re.match(rb"#!.*\b(python|uv run)", file.read(200)))
-
-
-def _read_config(name: str, text: str, found: ProjectFiles) -> None:
-    try:
-        found.sections += sections_of(name, text)
-    except ValueError as error:
-        found.skip(name, f"is no valid YAML or JSON: {error}")
 
 
 def _read_notebook(name: str, text: str, found: ProjectFiles) -> None:
@@ -128,7 +121,7 @@ def _read_notebook(name: str, text: str, found: ProjectFiles) -> None:
         without_magics = _MAGIC.sub(
             lambda m: f"{m[1]}pass" + "\n" * m[0].count("\n"), _TIMED.sub(r"\1", code)
         )
-        valid = next(filter(_parses, (code, without_magics)), None)
+        valid = next((each for each in (code, without_magics) if not parsed(name, each).error), None)
         if valid is None and _COMMAND.match(head) and not keyword.iskeyword(head.split()[0]):
             found.skip(name, "holds a shell command", cell=number)
         elif valid is None:
@@ -137,15 +130,6 @@ def _read_notebook(name: str, text: str, found: ProjectFiles) -> None:
             starts.append((len(lines), number))
             lines += valid.split("\n")
     found.sources[f"{name}_.py"], found.origins[f"{name}_.py"] = "\n".join(lines), (name, starts)
-
-
-def _parses(code: str) -> bool:
-    with (
-        suppress(SyntaxError, ValueError, RecursionError, MemoryError),
-        warnings.catch_warnings(action="ignore"),
-    ):
-        return bool(ast.parse(code))
-    return False
 
 
 def _files(top: Path, root: Path, found: ProjectFiles, vendored: list[Path]) -> Iterator[Path]:
