@@ -31,26 +31,17 @@ class TimeLimits(NamedTuple):
     collective_timeout: float
 
 
-@dataclass(frozen=True)
-class Check:
-    name: str
+@dataclass(frozen=True, kw_only=True)
+class Check(Spec):
+    """A check as one run has it: with the parts that were asked for, its command and its limits."""
+
     command: tuple[str, ...]  # "python" is the stack's
-    parts: tuple[Part, ...]
     limits: TimeLimits
-    needs: tuple[str, ...] = ()
-    companions: tuple[str, ...] = ()
-    optional: tuple[str, ...] = ()  # as in its `Spec`
-    torchrun_always: bool = False
-    uses_workload: bool = False
-    memory_per_rank: int = 0  # 0: not known
-    imports_part: str | None = None  # the package that it loads first, and so answers for in `imports`
-    may_need_gpu: bool = False
     folder: Path | None = None  # where a user's own check runs; None for a built-in one
     code: ProjectCode | None = None  # if set, each job runs in a copy of this, and not in `folder` itself
     inputs: tuple[str, ...] | None = ()  # None: not declared, so its results hold for one run only
     env: tuple[tuple[str, str], ...] = ()
     pass_env: tuple[str, ...] = ()
-    compares: str | None = None  # as in its `Spec`
     against: str = ""  # as in its slots; empty too if the run lacks what it compares
 
     @classmethod
@@ -64,22 +55,9 @@ class Check:
             # In an eval, a rank with short questions may wait for the others for most of the run.
             usual = TimeLimits(timeout, _NO_PROGRESS * _REAL_WORKLOAD_PATIENCE + saving, timeout)
         chosen = (limits.timeout, limits.no_progress, limits.collective_timeout)
-        return cls(
-            name=spec.name,
-            command=("python", "-m", f"compat_checks.{spec.name}"),
-            parts=parts,
-            limits=TimeLimits(*(ours or theirs for ours, theirs in zip(chosen, usual, strict=True))),
-            needs=spec.needs,
-            companions=spec.companions,
-            optional=spec.optional,
-            torchrun_always=spec.torchrun_always,
-            uses_workload=spec.uses_workload,
-            memory_per_rank=spec.memory_per_rank,
-            imports_part=spec.imports_part,
-            may_need_gpu=spec.may_need_gpu,
-            compares=spec.compares,
-            against=against,
-        )
+        ours = TimeLimits(*(given or default for given, default in zip(chosen, usual, strict=True)))
+        command = ("python", "-m", f"compat_checks.{spec.name}")
+        return cls(**vars(replace(spec, parts=parts)), command=command, limits=ours, against=against)
 
     @classmethod
     def own(cls, own: OwnCheck, limits: Limits, folder: Path, code: ProjectCode | None = None) -> "Check":
@@ -92,6 +70,7 @@ class Check:
             needs=own.needs,
             torchrun_always=own.distributed,
             uses_workload=own.workload,
+            memory_per_rank=0,  # not known
             folder=folder,
             code=code,
             inputs=own.inputs,
@@ -110,20 +89,11 @@ class Check:
         return {name: os.environ[name] for name in sorted(names)}
 
     def slot(self, part: str | None, ranks: int = 1, nodes: int = 1, *, is_rehearsal: bool = False) -> Slot:
-        """No limit enters the version, so a longer one voids no pass."""
+        """Name one part at one size. No limit enters its version, so a longer one voids no pass."""
         command = [self.command, self.env, self.torchrun_always]
         version = digest(command) if self.is_own else version_of(self.name, part)
-        return Slot(
-            self.name,
-            version,
-            ranks,
-            nodes,
-            part,
-            self.uses_workload,
-            self.is_own,
-            is_rehearsal,
-            self.against,
-        )
+        kind = self.uses_workload, self.is_own, is_rehearsal
+        return Slot(self.name, version, ranks, nodes, part, *kind, self.against)
 
     def ends_in_base(self, slot: Slot) -> bool:
         return any(part.ends_in_base for part in self.parts if part.name == slot.part)
@@ -155,7 +125,7 @@ class Task:
 
     @property
     def reported_parts(self) -> tuple[str, ...]:
-        """Those whose beginning and end the program reports. Each package of `imports` has a process to itself."""
+        """The parts whose beginning and end the program reports. Each package of `imports` has a process to itself."""
         return () if self.check.name == IMPORTS else self.parts
 
     @property

@@ -45,7 +45,7 @@ class Checklist:
         self.suite = Suite(names, workload.name, workload.digest)
 
     def of(self, stack: Stack, installed: Collection[str]) -> tuple[list[Task], list[Skip]]:
-        """`installed` are the packages of the stack's lock. A check's smallest size comes first."""
+        """List the tasks and skips of a stack whose lock has `installed`. A check's smallest size comes first."""
         tasks, skips = [], []
         for check in self.checks.values():
             for found in self._of_check(check, _named(stack, self.also_named, installed), installed):
@@ -74,7 +74,7 @@ class Checklist:
             yield from self._at_each_size(check, installed)
 
     def _counted(self, check: Check, named: list[str], installed: Collection[str]) -> Collection[str]:
-        """The packages that may meet a check's `needs`."""
+        """Return the packages that may meet a check's `needs`."""
         if check.compares and (base := self._comparison.base):
             return base.lock.pins.keys() & installed
         return installed if check.is_own or check.compares else named
@@ -87,9 +87,9 @@ class Checklist:
                 yield Skip(check.name, 1, 1, _needs(missing), part.name)
                 continue
             slots = self._slots(check, part)
-            too_small += [] if slots else [part]
+            if not slots:
+                too_small.append(part)
             for slot in slots:
-                # A rehearsal has a process of its own, so that its shims reach no verdict.
                 together[slot.nodes, slot.ranks, slot.is_rehearsal].append(slot)
         yield from (Task(check, tuple(together[size])) for size in sorted(together))
         for part in too_small:
@@ -107,20 +107,19 @@ class Checklist:
         ]
         may_add_size = part.fewest_ranks == 1 or (self._comparison.is_trial and not is_rehearsed)
         if may_add_size and all(slot.is_rehearsal for slot in slots):
-            slots.append(
-                check.slot(part.name, part.fewest_ranks)
-            )  # none of the matrix's sizes gives a verdict
+            # None of the matrix's sizes gives a verdict.
+            slots.append(check.slot(part.name, part.fewest_ranks))
         return slots
 
 
 def check_requirements(matrix: Matrix, stack: Stack) -> list[str]:
-    """What the checks that apply to a stack add to its lock."""
+    """Return what the checks that apply to a stack add to its lock."""
     applying = [spec for spec, _ in _asked(matrix) if set(spec.needs) <= set(stack.named)]
     return sorted({companion for spec in applying for companion in spec.companions})
 
 
 def _asked(matrix: Matrix, also: Collection[str] = ()) -> Iterator[tuple[Spec, tuple[Part, ...]]]:
-    """The built-in checks, with the parts that the matrix selects. A user's check replaces one of its name."""
+    """Yield the built-in checks, with the parts that the matrix selects. A user's check replaces one of its name."""
     own = {check.name for check in matrix.check}
     listed = matrix.checks
     if listed is None:

@@ -10,17 +10,16 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import chain, islice
 
+from compat.environments.existing import ExistingRunner
 from compat.errors import MachineError
 from compat.locking.lockfile import Lock
 from compat.planning.stack import Stack
 from compat.records.model import CheckRecord, Hardware, Key, Setting, Slot
-from compat.records.store import Store
-from compat.running.attempts import label
 from compat.running.check import Task
+from compat.running.context import Context
 from compat.running.environments import LockedStack, stored_lock
 from compat.running.exchange import Exchange
 from compat.running.judge import TIME_CAUSES
-from compat.running.progress import Progress
 from compat.running.reuse import experiment
 from compat.running.settled import Settled
 
@@ -36,76 +35,59 @@ _NEED_WORKING_LINKS = {*TIME_CAUSES, "network-transport", "rendezvous", "crash",
 class Controls:
     """A control's run is not recorded: it speaks of the machine, and of no row."""
 
-    def __init__(
-        self,
-        store: Store,
-        settled: Settled,
-        exchange: Exchange,
-        progress: Progress,
-        *,
-        can_build: bool = True,
-    ) -> None:
-        """Without `can_build` there is one environment, whatever the lock, and so no control."""
-        self._can_build = can_build
-        self._store = store
+    def __init__(self, context: Context, settled: Settled, exchange: Exchange) -> None:
+        # An environment that exists is the same whatever the lock, and so gives no control.
+        self._can_build = not isinstance(context.environments.runner, ExistingRunner)
+        self._store, self._progress = context.store, context.progress
         self._settled = settled
         self._exchange = exchange
-        self._progress = progress
         self._passes: dict[Key, list[CheckRecord]] = defaultdict(list)
         self._sizes_passed: dict[tuple[Hardware, Setting], set[tuple[int, int]]] = defaultdict(set)
-        self._lacking: dict[Key, CheckRecord] = {}
+        self._without_control: dict[Key, CheckRecord] = {}
         self._turns: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
-        self.count = 0
-        last_known = store.evidence.as_last_known()  # a faulty machine's errors must not use up the controls
-        for record in filter(last_known.counts, store.recent_checks()):
+        self.ran = 0
+        # A faulty machine's errors must not use up the controls.
+        last_known = context.store.evidence.as_last_known()
+        for record in filter(last_known.counts, context.store.recent_checks()):
             self.add(record)
 
     def add(self, record: CheckRecord) -> None:
         key = record.key
         if record.outcome == "pass" and not key.slot.is_own:  # a user's check need not use its other ranks
             self._sizes_passed[key.hardware, key.setting].add((key.slot.ranks, key.slot.nodes))
-        if self._can_build and record.outcome == "pass" and not record.reused_from:
+        if record.outcome == "pass" and not record.reused_from:
             self._passes[experiment(record.key)].append(record)
 
     def can_now_decide(self, key: Key) -> bool:
-        """True once, for a failure that was put down to the machine only because no stack had passed yet."""
-        if key in self._lacking and (self._candidates(key) or not self._doubt(self._lacking[key])):
-            del self._lacking[key]
+        """Tell, once, that a failure can be judged which was put down to the machine because no stack had passed."""
+        if key in self._without_control and (
+            self._candidates(key) or not self._doubt(self._without_control[key])
+        ):
+            del self._without_control[key]
             return True
         return False
 
     async def review(
         self, locked: LockedStack, task: Task, failures: Sequence[CheckRecord]
     ) -> list[CheckRecord]:
-        """The same drafts, with those that are the machine's fault made errors."""
-        by_control: dict[tuple[str, ...], list[CheckRecord]] = defaultdict(list)
+        """Return the same drafts, with those that are the machine's fault made errors."""
+        by_controls: dict[tuple[str, ...], dict[Slot, CheckRecord]] = defaultdict(dict)
         for failure in failures:
             nearest = await asyncio.to_thread(self._nearest, locked.lock, self._candidates(failure.key))
-            by_control[nearest].append(failure)
+            by_controls[nearest][failure.key.slot] = failure
         reviewed = []
-        for locks, group in by_control.items():
-            reviewed += await self._review(locked, task, locks, group)
-        return reviewed
-
-    async def _review(
-        self, locked: LockedStack, task: Task, locks: Sequence[str], failures: list[CheckRecord]
-    ) -> list[CheckRecord]:
-        reviewed = []
-        for name in locks:
-            control, part = self._control(locked, name), task.only([failure.key.slot for failure in failures])
-            endings = await self._run(control, part)
-            reviewed += [
-                _after_control(each, endings[each.key.slot], control)
-                for each in failures
-                if each.key.slot in endings
-            ]
-            if not (failures := [failure for failure in failures if failure.key.slot not in endings]):
-                break
-        for failure in failures:
-            why = self._doubt(failure)
-            if why and not locks:
-                self._lacking[failure.key] = failure
-            reviewed.append(_as_error(failure, why) if why else failure)
+        for locks, undecided in by_controls.items():
+            for name in locks:
+                control = self._control(locked, name)
+                for ending in await self._run(control, task.only(undecided)):
+                    reviewed.append(_after_control(undecided.pop(ending.key.slot), ending, control))
+                if not undecided:
+                    break
+            for failure in undecided.values():
+                why = self._doubt(failure)
+                if why and not locks:
+                    self._without_control[failure.key] = failure
+                reviewed.append(_as_error(failure, why) if why else failure)
         return reviewed
 
     def _doubt(self, failure: CheckRecord) -> str | None:
@@ -122,29 +104,29 @@ class Controls:
             )
         return None
 
-    async def _run(self, control: LockedStack, task: Task) -> dict[Slot, CheckRecord]:
-        """Without the parts that told nothing: those that it skipped or did not reach."""
-        self._progress.say(f"control: {label(control, task, self._progress)}, which has passed here")
+    async def _run(self, control: LockedStack, task: Task) -> list[CheckRecord]:
+        """Run a control, and return the drafts of the parts that it reached and did not skip."""
+        label = control.label(task, self._progress.name(control.stack, control.lock.name))
+        self._progress.say(f"control: {label}, which has passed here")
         try:
             async with self._turns[control.lock.name], self._exchange.run(control, task, None) as attempt:
-                self.count += 1
-                return {draft.key.slot: draft for draft in attempt.drafts if draft.outcome != "skipped"}
+                self.ran += 1
+                return [draft for draft in attempt.drafts if draft.outcome != "skipped"]
         except MachineError:
-            return {}
+            return []
 
     def _candidates(self, key: Key) -> list[str]:
-        """Locks that passed and have not failed since, the latest first.
+        """Return the locks that passed and have not failed since, the latest first.
 
         If there is no other, a stack that passed in an earlier run is its own control.
         """
+        if not self._can_build:
+            return []
         evidence, found = self._store.evidence.as_last_known(), dict[str, None]()
-        asked = (each for like in self._store.keys_like(key) for each in evidence.records(like))
-        passes = filter(None, (evidence.origin(each) for each in asked if each.outcome == "pass"))
-        older = islice(passes, _MOST_COMPARED if self._can_build else 0)
-        for record in chain(reversed(self._passes[experiment(key)]), older):
-            is_sound = evidence.counts(record) and all(
-                run.outcome == "pass" for run in evidence.runs(record.key)
-            )
+        earlier = (each for like in self._store.keys_like(key) for each in evidence.records(like))
+        passes = filter(None, (evidence.origin(each) for each in earlier if each.outcome == "pass"))
+        for record in chain(reversed(self._passes[experiment(key)]), islice(passes, _MOST_COMPARED)):
+            is_sound = evidence.counts(record) and all(r.outcome == "pass" for r in evidence.runs(record.key))
             if is_sound and record not in self._settled.made(key) and self._settled.is_comparable(record):
                 found[record.key.lock] = None
             if len(found) == _MOST_COMPARED:
@@ -152,7 +134,7 @@ class Controls:
         return [name for name in found if name != key.lock] or list(found)
 
     def _nearest(self, ours: Lock, names: Sequence[str]) -> tuple[str, ...]:
-        """The same torch first, since another would be gigabytes to download."""
+        """Choose the locks most like ours. The same torch comes first, since another is gigabytes to download."""
 
         def distance(lock: Lock) -> tuple[bool, int]:
             differing = {pin.name for pin in set(ours.pins.values()) ^ set(lock.pins.values())}

@@ -30,7 +30,7 @@ class Executor(Protocol):
     def cannot_run(self, ranks: int, nodes: int) -> str | None: ...
 
     def run(self, job: Job, *, label: str, alone: bool = False) -> AbstractAsyncContextManager[Path]:
-        """Gives the work folder of the finished job, and removes it afterwards. Cancelling ends the job.
+        """Run a job, give its work folder, and remove that afterwards. Cancelling ends the job.
 
         Raises MachineError if the job could not run. `alone` asks for a quiet machine, to measure speed.
         """
@@ -54,7 +54,7 @@ class LocalExecutor:
 
     @asynccontextmanager
     async def run(self, job: Job, *, label: str, alone: bool = False) -> AsyncIterator[Path]:
-        demand = Demand(job.task.ranks, job.need.memory)
+        demand = Demand(_cores_or_cards(job), job.need.memory)
         work = self._area / os.urandom(6).hex()
         with locked(work.with_suffix(".owner")):
             try:
@@ -80,13 +80,19 @@ class LocalExecutor:
             raise
 
     def _sweep(self) -> None:
-        """Removes the work folders of runs that were killed."""
+        """Remove the work folders of runs that were killed."""
         for owner in self._area.glob("*.owner"):
             with suppress(BlockingIOError), locked(owner, wait=False):
                 _remove(owner.with_suffix(""))
 
     async def close(self) -> None:
         pass
+
+
+def _cores_or_cards(job: Job) -> int:
+    """Count what a job keeps busy. Much of a tiny one on CPU is torchrun starting and ending, on one core."""
+    is_tiny = not (job.task.check.is_own or (job.task.check.uses_workload and job.workload.is_real))
+    return max(1, job.task.ranks - 1) if is_tiny and job.device == "cpu" else job.task.ranks
 
 
 def _remove(work: Path) -> None:

@@ -28,7 +28,7 @@ _PYTHON = re.compile(r"python(3(\.\d+)?)?")
 
 @dataclass(frozen=True)
 class Job:
-    """Picklable."""
+    """All that a node needs to run a task. Slurm sends it there pickled."""
 
     name: str  # the same in every run for the same attempt under the same key
     task: Task
@@ -72,7 +72,7 @@ def trace_folder(work: Path) -> Path:
 
 
 def launch(job: Job, work: Path, placement: Placement, lifeline: Path | None) -> None:
-    """Runs this node's part of a job to its end. Once nobody holds a lock on `lifeline`, the job is ended."""
+    """Run this node's part of a job to its end. Once nobody holds a lock on `lifeline`, the job is ended."""
     task, folder = job.task, node_folder(work, placement.node)
     for made in (work / "events", work / "stacks", trace_folder(work), scratch_folder(work), folder):
         made.mkdir(parents=True, exist_ok=True)
@@ -149,6 +149,8 @@ def _variables(job: Job, work: Path, placement: Placement) -> dict[str, str]:
     }
     if job.traced:
         variables["COMPAT_TRACE"] = str(trace_folder(work))
+    if job.task.torchrun:
+        variables["COMPAT_LAUNCHER"] = "1"
     if job.side:
         variables[sides.VARIABLE] = job.side.to_json()
     if check.uses_workload or not check.is_own:
@@ -167,14 +169,13 @@ def _variables(job: Job, work: Path, placement: Placement) -> dict[str, str]:
 
 
 def _cards(gpus: tuple[Gpu, ...], *, is_contained: bool) -> dict[str, str]:
-    """By number where that is sure to mean the same card, since releases of vLLM and DeepSpeed take no UUID."""
+    """Name the cards by number where that is unambiguous, since releases of vLLM and DeepSpeed take no UUID."""
     uuids = ",".join(gpu.uuid for gpu in gpus)
     variables = {"COMPAT_GPUS": uuids, "CUDA_VISIBLE_DEVICES": uuids}
     if not gpus or any(gpu.is_slice or (gpu.number is None and not is_contained) for gpu in gpus):
         return variables
-    numbers = (
-        range(len(gpus)) if is_contained else [gpu.number for gpu in gpus]
-    )  # a container sees only its own
+    # A container sees only its own cards.
+    numbers = range(len(gpus)) if is_contained else [gpu.number for gpu in gpus]
     return variables | {
         "CUDA_VISIBLE_DEVICES": ",".join(map(str, numbers)),
         "CUDA_DEVICE_ORDER": "PCI_BUS_ID",

@@ -61,7 +61,7 @@ class FinishedJob:
 
 
 def judge(output: JobOutput, task: Task, lock: Lock, secrets: Secrets) -> dict[Slot, Judgement]:
-    """A part that ran to its end is judged alone. How the process ended is put down to the part that it was in."""
+    """Judge each part that ran to its end alone, and put the process's ending down to the part that it was in."""
     whole = output.report
     if output.not_started:
         # It may be a script that the stack lacks or a tool that the machine lacks; nothing tells which.
@@ -98,6 +98,9 @@ def judge(output: JobOutput, task: Task, lock: Lock, secrets: Secrets) -> dict[S
         # A crash on the way out counts against the last part that had passed.
         ending = _of_process(at_its_end, task, replace(whole, notes=[]), secrets)
         judged[passed[-1]] = replace(ending, notes=(*judged[passed[-1]].notes, *ending.notes))
+    rehearsed = {slot: each for slot, each in judged.items() if slot.is_rehearsal}
+    if rehearsed and (output.exit_code or output.stopped_for):
+        judged = rehearsed  # only a job without its shims can show that the other parts end cleanly
     first = next(iter(judged))
     return judged | {first: replace(judged[first], notes=(*whole.notes, *judged[first].notes))}
 

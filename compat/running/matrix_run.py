@@ -17,7 +17,6 @@ from compat.running.engine import Engine, Tested
 from compat.running.packages import Packages
 from compat.running.progress import Progress
 from compat.running.run import Run, open_run, publish_rows, published_if_interrupted
-from compat.running.stale import withdraw_stale
 
 
 class Strategy(Protocol):
@@ -26,10 +25,10 @@ class Strategy(Protocol):
     async def test(self, run: Run, budget: Budget) -> list[Tested]: ...
 
     def summary(self) -> Mapping[str, object]:
-        """Keys for `--json`."""
+        """Return further keys for `--json`."""
 
     def remark(self) -> str | None:
-        """A line below the table."""
+        """Return a line to print below the table."""
 
 
 @dataclass(frozen=True)
@@ -95,10 +94,8 @@ class MatrixRun:
             if not self.packages.fetched:  # there the project's files are only a copy of some
                 # Stacks of other shards are spared too, since their own runs will answer for them.
                 unreached = {each.stack.id for each in tested if not engine.outcomes(each.record)}
-                spared = {each.stack.id for each in tested}.union(
-                    stack.id for stack in self.announced
-                ) - unreached
-                withdraw_stale(self.store, self.packages.matrix, run.checklist.checks, run.project, spared)
+                planned = {stack.id for stack in (*self.announced, *(each.stack for each in tested))}
+                engine.settled.withdraw_stale(spared=planned - unreached)
             tested = [_refreshed(each, engine) for each in tested]
             if self.push_to:
                 from compat.running.pushing import push_good
@@ -112,7 +109,7 @@ class MatrixRun:
 
 
 def _refreshed(tested: Tested, engine: Engine) -> Tested:
-    """A follow-up may have changed the row, or settled what the machine had left open."""
+    """Make the row again, since a follow-up may have changed it, or settled what the machine had left open."""
     now = engine.tested(tested.stack, tested.record)
     was_settled = tested.row["status"] == "untested" and now.row["status"] != "untested"
     return replace(now, was_hindered=now.was_hindered if was_settled else tested.was_hindered)

@@ -11,7 +11,7 @@ from dataclasses import replace
 from functools import cache, cached_property
 from pathlib import Path
 
-from compat import clock, processes
+from compat import processes
 from compat.digest import digest, file_sha256
 from compat.records.model import ProjectState
 from compat.running.check import Check
@@ -25,7 +25,6 @@ class Project:
     """Takes the state of each check's files once in a run, and compares records with that."""
 
     def __init__(self, matrix_file: Path, out: Path, cache_root: Path) -> None:
-        self.first_seen = clock.now()  # later results know the files better than this does
         self._folder = matrix_file.parent.resolve()
         # What the matrix says of a check is in the key of its records, so a new stack voids no result.
         self._matrix_file = self._folder / matrix_file.name

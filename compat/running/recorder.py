@@ -35,17 +35,17 @@ class Recorder:
         return text if len(text) <= longest else f"{text[: longest - 1]}…"
 
     def unrun(self, key: Key, judgement: Judgement) -> CheckRecord:
-        """For a check that was never started."""
+        """Draft the record of a check that was never started."""
         text = judgement.reason or ""
         whole = "\n".join([*judgement.notes, text, ""])
         log = self._log(key, self._redact(whole)) if judgement.outcome != "skipped" else None
         return CheckRecord("", clock.now(), key, judgement.outcome, judgement.cause, self.line(text), log=log)
 
-    def reused(self, key: Key, donor: CheckRecord) -> CheckRecord:
-        """It keeps the donor's limits and project, so that it lapses with them even if the donor is run again."""
-        said = CheckRecord("", clock.now(), key, donor.outcome, donor.cause, donor.reason, donor.packages)
-        said = replace(said, is_warning=donor.is_warning, findings=donor.findings, further=donor.further)
-        return replace(said, log=donor.log, reused_from=donor.id, limits=donor.limits, project=donor.project)
+    def reused(self, key: Key, original: CheckRecord) -> CheckRecord:
+        """Draft a reused result. It keeps the original's limits and project, so that it lapses with them."""
+        said = "outcome", "cause", "reason", "packages", "is_warning", "findings", "further", "log"
+        kept = {name: getattr(original, name) for name in (*said, "limits", "project")}
+        return CheckRecord("", clock.now(), key, reused_from=original.id, **kept)
 
     def redactor(self, job: Job, work: Path, output: JobOutput) -> Redactor:
         places = {"work": work, "env": Path(job.environment.python).parent.parent, "compat": job.programs}
@@ -61,7 +61,7 @@ class Recorder:
     def drafts(
         self, stack: StackRecord, job: Job, finished: FinishedJob, contents: Contents | None
     ) -> list[CheckRecord]:
-        """One for each part that was judged. Stores the log and the trace, which they share."""
+        """Draft a record for each part that was judged, and store the log and the trace, which they share."""
         output, redact, whole = finished.output, finished.redact, finished.output.report
 
         def name(text: str) -> str:

@@ -1,10 +1,10 @@
-"""The owner of a run: it makes the parts, hands each what it needs, and ends them.
+"""Opens a run: makes its parts, and ends them afterwards.
 
 Each of these calls the next:
 
 MatrixRun   a strategy chooses the stacks; then come repairs, follow-ups and publishing
 Engine      locks a stack, and orders its checks
-Checker     settles one check: from the records, from another lock's result, or by running it, with a control if need be
+Checker     gets one check a result: from the records, from another lock, or by running it, with a control if need be
 Exchange    for `usage` and `handoff`, passes files between a stack's job and the base's
 Attempts    runs one job in a verified environment
 Executor    gives the job its cores or cards, here or on Slurm
@@ -15,38 +15,27 @@ from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from dataclasses import dataclass
 
-from compat.digest import digest
 from compat.environments.base import Runner
-from compat.environments.base_files import BaseFiles
 from compat.environments.cache import Cache
 from compat.environments.eviction import in_use
-from compat.environments.existing import ExistingRunner
 from compat.environments.manifests import Manifests
 from compat.environments.programs import install_programs
-from compat.records.model import Hardware, Setting
+from compat.records.model import Hardware
 from compat.records.store import Store
 from compat.report.folder import publish_folder
 from compat.rows.facts import identity
 from compat.rows.schema import Row
-from compat.running.attempts import Attempts, Materials
 from compat.running.backends import EXECUTORS, RUNNERS, Options
-from compat.running.checker import Checker
 from compat.running.checklist import Checklist
 from compat.running.comparison import NO_COMPARISON, Comparison
-from compat.running.controls import Controls
+from compat.running.context import Context
 from compat.running.engine import Engine, Tested
 from compat.running.environments import Environments
-from compat.running.exchange import Exchange
-from compat.running.executor import Executor
-from compat.running.job import passed_settings
 from compat.running.offline.bundle import MATRIX_FOLDER, MODELS
 from compat.running.packages import Packages
 from compat.running.progress import Progress
 from compat.running.project import Project
 from compat.running.recorder import Recorder
-from compat.running.reuse import Donors
-from compat.running.settled import Settled
-from compat.running.stack_records import StackRecords
 from compat.running.workload import Workload, prepare, with_tiny_model
 
 _JOBS_OF_A_STACK = 8  # about
@@ -54,13 +43,12 @@ _JOBS_OF_A_STACK = 8  # about
 
 @dataclass(frozen=True)
 class Run:
-    """What a command works with. It passes on only the parts that each of its steps needs."""
+    """The parts of an open run that commands use."""
 
     engine: Engine
     runner: Runner
     manifests: Manifests
     checklist: Checklist
-    project: Project
     hardware: Hardware
     width: int  # how many stacks keep the executor busy
 
@@ -75,23 +63,40 @@ async def open_run(
     *,
     comparison: Comparison | None = None,
 ) -> AsyncIterator[Run]:
-    """`runner` stands for an environment that exists, in place of the one that `options` name.
+    """Open a run. `runner` stands for an environment that exists, in place of the one that `options` name.
 
     Stacks are compared with the matrix's base and project, unless `comparison` says otherwise.
     """
-    cache = Cache()
+    cache, matrix = Cache(), packages.matrix
     comparison = comparison or (NO_COMPARISON if runner else await asyncio.to_thread(packages.comparison))
     if comparison.base:  # its records name it, even if no stack of the run has that lock
         store.add_file(comparison.base.lock.path, comparison.base.lock.text)
     async with AsyncExitStack() as ending:
         ending.enter_context(in_use(cache))
         ending.enter_context(progress.shown())
-        executor = EXECUTORS[options.executor](packages.matrix, options, progress)
+        executor = EXECUTORS[options.executor](matrix, options, progress)
         ending.push_async_callback(executor.close)
         manifests = Manifests(cache.area("manifests"))
         runner = runner or RUNNERS[options.runner](packages, options, manifests, progress)
         ending.callback(runner.close)
-        yield _assemble(packages, options, store, progress, runner, executor, manifests, comparison)
+        hardware, workload = executor.machine.hardware, workload_of(packages)
+        places = {"cache": cache.root, "out": store.folder.resolve(), "matrix": matrix.folder}
+        context = Context(
+            matrix=matrix,
+            checklist=Checklist(matrix, workload, hardware.device, executor.cannot_run, comparison),
+            comparison=comparison,
+            workload=workload,
+            project=Project(matrix.folder / matrix.path.name, store.folder, cache.root),
+            programs=install_programs(cache.area("programs")),
+            environments=Environments(runner, manifests, progress),
+            executor=executor,
+            recorder=Recorder(store, places, packages.index.settings.addresses, executor.machine.processor),
+            store=store,
+            progress=progress,
+        )
+        engine = Engine(context, options.policy, packages.lock)
+        width = max(1, executor.width // _JOBS_OF_A_STACK)
+        yield Run(engine, runner, manifests, context.checklist, hardware, width)
 
 
 @contextmanager
@@ -104,7 +109,7 @@ def published_if_interrupted(store: Store) -> Iterator[None]:
 
 
 def publish_rows(store: Store, tested: Sequence[Tested]) -> list[Row]:
-    """Publishes the whole folder, and returns the rows of these stacks."""
+    """Publish the whole folder, and return the rows of these stacks."""
     wanted = {identity(each.row) for each in tested}
     return [row for row in publish_folder(store)["rows"] if identity(row) in wanted]
 
@@ -117,49 +122,3 @@ def workload_of(packages: Packages) -> Workload:
     workload = prepare(asked.model, asked.tasks, asked.steps, base=base, store=models, offline=bool(fetched))
     is_wanted = any(check.workload for check in matrix.check)
     return with_tiny_model(workload, Cache().area("models")) if is_wanted else workload
-
-
-def _assemble(
-    packages: Packages,
-    options: Options,
-    store: Store,
-    progress: Progress,
-    runner: Runner,
-    executor: Executor,
-    manifests: Manifests,
-    comparison: Comparison,
-) -> Run:
-    cache, matrix, machine, policy = Cache(), packages.matrix, executor.machine, options.policy
-    workload = workload_of(packages)
-    checklist = Checklist(matrix, workload, machine.hardware.device, executor.cannot_run, comparison)
-    places = {"cache": cache.root, "out": store.folder.resolve(), "matrix": matrix.folder}
-    recorder = Recorder(store, places, packages.index.settings.addresses, machine.processor)
-    project = Project(matrix.folder / matrix.path.name, store.folder, cache.root)
-    settled = Settled(store.evidence, checklist.checks, project, policy, comparison)
-    environments = Environments(runner, manifests, progress)
-    programs = install_programs(cache.area("programs"))
-    materials = Materials(programs, workload, cache.area("work"), cache.area("datasets"), comparison)
-    attempts = Attempts(environments, executor, materials, recorder, store.evidence, project, progress)
-    variables = tuple((name, digest(value, 8)) for name, value in passed_settings().items())
-    setting = Setting(runner.name, None, executor.name, variables)
-    records = StackRecords(matrix, checklist, machine.hardware, setting, runner.base, recorder)
-    exchange = Exchange(comparison, attempts, records, recorder, BaseFiles(cache.area("bases")))
-    donors = Donors(store, settled.holds)
-    controls = Controls(store, settled, exchange, progress, can_build=not isinstance(runner, ExistingRunner))
-    admission = asyncio.Semaphore(executor.width)
-    checker = Checker(
-        store,
-        settled,
-        donors,
-        attempts,
-        exchange,
-        controls,
-        environments,
-        recorder,
-        policy,
-        admission,
-        progress,
-    )
-    engine = Engine(store, packages.lock, records, checker, settled, policy, progress)
-    width = max(1, executor.width // _JOBS_OF_A_STACK)
-    return Run(engine, runner, manifests, checklist, project, machine.hardware, width)

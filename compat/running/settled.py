@@ -1,16 +1,18 @@
-"""Whether the records already answer for a check, or it has to run."""
+"""Decides which recorded results still hold, and so whether a check has to run."""
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from compat.records.evidence import Evidence
+from compat import clock
 from compat.records.model import CheckRecord, Key
 from compat.running.check import Check
-from compat.running.comparison import NO_COMPARISON, Comparison
+from compat.running.context import Context
 from compat.running.judge import TIME_CAUSES, VERSION_CAUSES
-from compat.running.project import Project
+
+_EDITED = "the check's files have changed since it ran on this stack"
+_COMPARED_WITH_ANOTHER = "the base or the project has changed since this stack was compared with it"
 
 
 @dataclass(frozen=True)
@@ -24,33 +26,20 @@ class Policy:
         return self.repeat == 1 and not self.fresh and not self.retest
 
 
-def may_be_chance(runs: Sequence[CheckRecord]) -> bool:
-    """One failure, of a kind that need not come again. An overrun time limit costs too much to repeat."""
-    if len(runs) != 1 or runs[0].outcome != "fail":
-        return False
-    is_warning_only = runs[0].key.slot.is_rehearsal and runs[0].cause == "wrong-result"
-    return not is_warning_only and runs[0].cause not in (*VERSION_CAUSES, "killed-by-timeout")
-
-
 class Settled:
-    def __init__(
-        self,
-        evidence: Evidence,
-        checks: Mapping[str, Check],
-        project: Project,
-        policy: Policy,
-        comparison: Comparison = NO_COMPARISON,
-    ) -> None:
-        self._comparison = comparison
-        self._evidence = evidence
-        self._checks = checks
-        self._project = project
-        self._policy = policy
+    """The keys that need no further run: `key in settled`."""
+
+    def __init__(self, context: Context, policy: Policy) -> None:
+        self.policy = policy
+        self._context = context
+        self._evidence = context.store.evidence
+        self._checks = context.checklist.checks
+        self._started = clock.now()
         self._made: dict[Key, list[CheckRecord]] = defaultdict(list)
         self._made_ids: set[str] = set()
 
-    def note(self, record: CheckRecord) -> None:
-        """Of each record that this run makes."""
+    def add(self, record: CheckRecord) -> None:
+        """Take note of a record that this run has made."""
         self._made[record.key].append(record)
         self._made_ids.add(record.id)
 
@@ -62,43 +51,32 @@ class Settled:
         if made and made[-1].outcome in ("error", "skipped") and not made[-1].reused_from:
             return True
         if runs := self.runs(key):
-            return len(runs) >= self._policy.repeat and not may_be_chance(runs)
+            return len(runs) >= self.policy.repeat and not _may_be_chance(runs)
         # A skip with no log was not the check's own: a smaller size had failed.
-        return self._policy.reuses and any(
+        return self.policy.reuses and any(
             (record.reused_from or (record.outcome == "skipped" and record.log)) and self.holds(record)
             for record in self._evidence.standing(key)
         )
 
+    def has_lapsed(self, key: Key) -> bool:
+        """Tell whether a key's result was reused from a run that has come into doubt since."""
+        return self._evidence.has_lapsed(key) and key not in self
+
     def runs(self, key: Key) -> list[CheckRecord]:
-        """The real runs that count towards what this run wants."""
-        counts = self._is_new if self._policy.fresh or self._policy.retest else self.holds
+        """Return the real runs that count towards what this run wants."""
+        counts = self._is_new if self.policy.fresh or self.policy.retest else self.holds
         return list(filter(counts, self._evidence.runs(key)))
 
     def holds(self, record: CheckRecord) -> bool:
-        """Whether it is surely still true, under today's limits and with the project as it is."""
+        """Tell whether a record is surely still true, under today's limits and with the project as it is."""
         if self._is_new(record) or record.outcome == "error":
             return True
-        if self._is_forgotten(record):
+        if self._is_retried_in_trial(record) or self._may_be_of_other_files(record):
             return False
-        check = self._checks[record.key.slot.check]
-        is_known = not check.is_own or (
-            check.inputs is not None and bool(record.project and record.project.is_complete)
-        )
-        return is_known and self._evidence.counts(record) and self.is_comparable(record)
-
-    def _is_forgotten(self, record: CheckRecord) -> bool:
-        """Tell whether `compat try` runs an earlier failure again, since the user may have mended its cause.
-
-        A failure of the base would excuse the same one in the candidate, and so is never taken on trust.
-        """
-        base = self._comparison.base
-        if not (self._comparison.is_trial and base and record.outcome == "fail"):
-            return False
-        is_sure = record.cause in VERSION_CAUSES and not record.key.slot.is_own
-        return record.key.lock == base.lock.name or not is_sure
+        return self._evidence.counts(record) and self.is_comparable(record)
 
     def is_comparable(self, record: CheckRecord) -> bool:
-        """Whether a run today would be the same experiment, as far as anything shows."""
+        """Tell whether a run today would be the same experiment, as far as anything shows."""
         check = self._checks[record.key.slot.check]
         if self._is_new(record):
             return True
@@ -106,38 +84,78 @@ class Settled:
             return False
         if not check.is_own:
             return True
-        then, now = record.project, self._project.state(check)
+        then, now = record.project, self._context.project.state(check)
         return then is not None and (then.inputs, then.variables) == (now.inputs, now.variables)
 
     def superseded_by(self, draft: CheckRecord) -> tuple[str, ...]:
-        """The earlier records of its key that stop counting once this one is stored."""
+        """Return the ids of the earlier records of its key that stop counting once this one is stored."""
         evidence = self._evidence if draft.outcome == "error" else self._evidence.as_last_known()
         earlier = [record for record in evidence.records(draft.key) if not self._is_new(record)]
-        if not self._policy.retest:
+        if not self.policy.retest:
             earlier = [record for record in earlier if not self.holds(record)]
-            if draft.outcome == "error":
-                earlier = list(filter(self._is_void, earlier))
+            if draft.outcome == "error":  # it replaces no verdict on the code that the user has now
+                earlier = list(filter(self._may_be_of_other_files, earlier))
         return tuple(record.id for record in earlier)
 
-    def _is_void(self, record: CheckRecord) -> bool:
-        """An error replaces no verdict, unless that is on other code than the user has now, or may be."""
-        check, then = self._checks[record.key.slot.check], record.project
-        if not check.is_own:
+    def withdraw_stale(self, spared: Collection[str]) -> None:
+        """Withdraw the results that rest on edited files, on every stack whose id is not `spared`.
+
+        The table is made from records alone and cannot look at the project. Without this, `run --only` after an
+        edit would leave every other stack `good` for code that it never ran. Earlier locks keep their history.
+        """
+        store, matrix = self._context.store, self._context.matrix.path.name
+        watched = {name for name, check in self._checks.items() if check.is_own or check.against}
+        for records in [records for name, records in store.stacks.items() if watched and name not in spared]:
+            newest = {record.conditions: record for record in records if record.lock}
+            ours = [stack for stack in newest.values() if stack.matrix == matrix]
+            for key in (stack.key(slot) for stack in ours for slot in stack.slots if slot.check in watched):
+                if (standing := self._evidence.standing(key)) and all(map(self._is_stale, standing)):
+                    earlier = tuple(record.id for record in self._evidence.records(key))
+                    reason = _COMPARED_WITH_ANOTHER if key.slot.against else _EDITED
+                    store.add(CheckRecord("", clock.now(), key, "error", None, reason, supersedes=earlier))
+
+    def _is_stale(self, record: CheckRecord) -> bool:
+        if record.outcome == "error" or record.time > self._started:  # a later run knows the files better
             return False
-        if check.inputs is None or not (then and then.is_complete):
-            return True
-        return then.inputs != self._project.state(check).inputs
+        if against := record.key.slot.against:
+            return against != self._checks[record.key.slot.check].against
+        return record.project is not None and not self._is_of_todays_files(record)
+
+    def _may_be_of_other_files(self, record: CheckRecord) -> bool:
+        check = self._checks[record.key.slot.check]
+        return check.is_own and (check.inputs is None or not self._is_of_todays_files(record))
+
+    def _is_of_todays_files(self, record: CheckRecord) -> bool:
+        then, now = record.project, self._context.project.state(self._checks[record.key.slot.check])
+        return then is not None and then.is_complete and then.inputs == now.inputs
+
+    def _is_retried_in_trial(self, record: CheckRecord) -> bool:
+        """Tell whether `compat try` runs an earlier failure again, since the user may have mended its cause.
+
+        A failure of the base would excuse the same one in the candidate, and so is never taken on trust.
+        """
+        comparison = self._context.comparison
+        if not (comparison.is_trial and comparison.base and record.outcome == "fail"):
+            return False
+        is_sure = record.cause in VERSION_CAUSES and not record.key.slot.is_own
+        return record.key.lock == comparison.base.lock.name or not is_sure
 
     def _is_new(self, record: CheckRecord) -> bool:
         return record.id in self._made_ids
 
     def _limits_would_decide(self, record: CheckRecord, check: Check) -> bool:
-        """A failure may pass under a longer limit, and a pass may fail under one shorter than it took."""
-        pairs = [
-            (then or math.inf, now or math.inf)
-            for then, now in zip(record.limits, check.limits, strict=False)
-        ]
+        """Tell whether a failure had a shorter limit than today's, or a pass took longer than today's."""
+        limits = zip(record.limits, check.limits, strict=False)
+        pairs = [(then or math.inf, now or math.inf) for then, now in limits]
         if record.outcome == "fail":
             return record.cause in TIME_CAUSES and any(now > then for then, now in pairs)
         shorter = [now for then, now in pairs if now < then]
         return bool(shorter) and any(run.seconds > min(shorter) for run in self._evidence.behind(record))
+
+
+def _may_be_chance(runs: Sequence[CheckRecord]) -> bool:
+    """Tell whether there is one failure, of a kind that need not come again. A timeout costs too much to repeat."""
+    if len(runs) != 1 or runs[0].outcome != "fail":
+        return False
+    is_warning_only = runs[0].key.slot.is_rehearsal and runs[0].cause == "wrong-result"
+    return not is_warning_only and runs[0].cause not in (*VERSION_CAUSES, "killed-by-timeout")

@@ -17,7 +17,6 @@ from compat.running.comparison import Base, Comparison
 from compat.running.packages import Packages
 from compat.running.progress import Progress
 from compat.running.run import open_run, publish_rows
-from compat.running.stale import withdraw_stale
 from tests.support.docker import connected
 
 LIBRARY = {
@@ -69,7 +68,7 @@ class Comparer:
             async with open_run(packages, self.options, store, Progress(), comparison=comparison) as run:
                 tested = await run.engine.test_all(list(map(stack, candidates)))
                 reached = {each.stack.id for each in tested}
-                withdraw_stale(store, packages.matrix, run.checklist.checks, run.project, reached)
+                run.engine.settled.withdraw_stale(reached)
                 self.counts = run.engine.counts
                 return tested
 

@@ -149,6 +149,16 @@ def test_a_version_fault_is_not_repeated_and_spares_only_its_own_part_more_ranks
     }
 
 
+@pytest.mark.parametrize("ending", [None, {"exit_code": -11}])
+def test_a_rehearsal_shares_a_job_and_only_a_clean_ending_lets_the_other_parts_pass_there(world, ending):
+    world.ending = lambda release, part, ranks: ending if part == "fsdp" else None
+    (tested,) = world.test("5", checks=("finetune/lora", "finetune/fsdp"), ranks=(1, 2))
+    jobs = [parts for _, parts, ranks in world.jobs if ranks == 2]
+    assert jobs == ([("lora", "fsdp"), ("lora", "fsdp"), ("lora",)] if ending else [("lora", "fsdp")])
+    assert outcomes(tested) == {("lora", 1): "pass", ("lora", 2): "pass", ("fsdp", 2): "skipped"}
+    assert (tested.row["status"], bool(tested.row.get("warnings"))) == ("good", bool(ending))
+
+
 def test_a_crash_gets_a_control_on_the_nearest_pass_and_then_a_repeat(world):
     world.ending = lambda release, part, ranks: (
         {"exit_code": -11} if (release, part) == ("5", "lora") else None

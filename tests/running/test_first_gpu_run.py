@@ -65,7 +65,7 @@ def test_a_part_whose_compiler_failed_shows_the_compilers_message():
     log = f"[compat] part sft\nmain.c:5:10: fatal error: Python.h: No such file or directory\n{raised}"
     report = Report(done={0}, parts={"sft": Report(done={0}, traceback=raised)})
     output = JobOutput(0, 1, 0, None, None, None, False, False, 0, (), log, "", (), report, None, own_log=log)
-    task = Task(Check("trl", (), (), TimeLimits(60, 0, 60)), (Slot("trl", "code", part="sft"),))
+    task = Task(Check("trl", command=(), limits=TimeLimits(60, 0, 60)), (Slot("trl", "code", part="sft"),))
     (judged,) = judge(output, task, Lock(""), Secrets({}, ())).values()
     assert judged.outcome == "error" and "Python.h" in judged.reason
 

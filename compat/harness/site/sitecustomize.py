@@ -1,11 +1,13 @@
 """Runs at the start of every Python process of a check, since its folder is on PYTHONPATH."""
 
+import atexit
+import gc
 import os
 import sys
 
 
 def _run_the_environments_own() -> None:
-    """This module hides any other of its name."""
+    """Run the environment's own sitecustomize, which this module hides."""
     from importlib.machinery import PathFinder
 
     here = os.path.dirname(__file__)
@@ -20,6 +22,10 @@ if os.environ.get("COMPAT_SHARES_FILES") == sys.prefix:
     __import__("compat_harness.write_guard").write_guard.install()
 if "COMPAT_TRACE" in os.environ:
     __import__("compat_harness.tracing.tracer").tracing.tracer.Tracer(os.environ["COMPAT_TRACE"]).start()
+if os.environ.pop("COMPAT_LAUNCHER", None):
+    # A third of torchrun's own time is garbage collection, while it imports torch and when it exits.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
 if "COMPAT_STACKS" in os.environ:
     __import__("compat_harness.stacks").stacks.keep(os.environ["COMPAT_STACKS"])
 _run_the_environments_own()

@@ -43,7 +43,7 @@ class Notes:
         self.file = os.path.join(folder, f"{self.pid}-{os.urandom(4).hex()}")
         self.lost_a_line = False
         self._seen: set[str] = set()
-        self._touched: set[str] = set()
+        self.touched: set[str] = set()
         self.prefixes = tuple(dict.fromkeys([self.real(sys.prefix) + "/", sys.prefix + "/"]))
 
     def note(self, line: str) -> None:
@@ -99,7 +99,7 @@ class Notes:
             return path
 
     def links_changed(self) -> None:
-        self._touched.clear()
+        self.touched.clear()
 
     def holds_everything(self, path: Any) -> bool:
         """Whether this is site-packages, or a folder of the environment above it."""
@@ -110,10 +110,10 @@ class Notes:
         if get_ident() in self.quiet:
             return
         if type(path) is str and path.startswith("/"):  # realpath asks about the same folders all the time
-            if path in self._touched:
+            if path in self.touched:
                 return
-            if len(self._touched) < _MOST_REMEMBERED and not path.startswith(("/proc/", "/dev/")):
-                self._touched.add(path)
+            if len(self.touched) < _MOST_REMEMBERED and not path.startswith(("/proc/", "/dev/")):
+                self.touched.add(path)
         relative = self.inside(path)
         if relative is None:
             relative = self.inside(self.reached(path))

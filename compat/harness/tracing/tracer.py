@@ -55,15 +55,15 @@ class Tracer:
         startup.note_all(notes)
         self._watch_imports()
         for name in ("stat", "lstat", "access", "readlink", "open"):
-            _Lookup(name, self._audit).install()
+            _Lookup(name, self._audit, notes.touched).install()
         self._watch_exit()
         spawns.watch_fork_exec(self._audit)
         sys.addaudithook(self._audit)
 
     def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
-        handler, busy = self._handlers.get(event), self.notes.busy
-        if handler is None or get_ident() in busy:
+        if event not in self._handlers or get_ident() in self.notes.busy:
             return
+        handler, busy = self._handlers[event], self.notes.busy
         busy.add(get_ident())
         try:
             handler(*arguments)
@@ -146,11 +146,11 @@ class Tracer:
     def _search(self, folder: str, module: str, found: str | None) -> None:
         notes = self.notes
         folder = notes.reached(folder)
-        if notes.inside(folder) in notes.sites:
+        if (relative := notes.inside(folder)) in notes.sites:
             # Finding a package tells only that it is there. Importing it opens its files, which is noted then.
             is_source_package = (found or "").endswith("/__init__.py")
             notes.note(probes.PRESENT + module if is_source_package else probes.of_entry(module))
-        elif notes.inside(folder):
+        elif relative:
             notes.touch(os.path.join(folder, module))
 
     @staticmethod
@@ -198,8 +198,8 @@ class _Lookup:
     Not a function: like the built-in that it replaces, it must not become a method when a class holds it.
     """
 
-    def __init__(self, name: str, audit: Callable[[str, tuple[Any, ...]], None]) -> None:
-        self._original, self._audit = getattr(os, name), audit
+    def __init__(self, name: str, audit: Callable[[str, tuple[Any, ...]], None], touched: set[str]) -> None:
+        self._original, self._audit, self._touched = getattr(os, name), audit, touched
         self.__name__ = self.__qualname__ = name
         self.__module__ = "os"
 
@@ -218,7 +218,7 @@ class _Lookup:
         meant = beside(options["dir_fd"], path) if "dir_fd" in options else path
         if self.__name__ == "open":
             self._audit("open", (meant, None, 0))
-        else:
+        elif type(meant) is not str or meant not in self._touched:  # imports repeat 50,000 of these calls
             self._audit("lookup", (meant,))
         return self._original(path, *arguments, **options)
 

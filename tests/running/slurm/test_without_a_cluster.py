@@ -27,7 +27,7 @@ short|v1|16|64000|gpu:v100:2,gpu:t4:1|idle~|30:00|1|v100
 
 
 def job(timeout=600, nodes=1, ranks=1, name="train", device="cpu", settings=None):
-    kind = Check(name, (name,), (), TimeLimits(timeout, 0, 120))
+    kind = Check(name, command=(name,), limits=TimeLimits(timeout, 0, 120))
     task = Task(kind, (Slot(name, "code", ranks, nodes),))
     return SimpleNamespace(task=task, device=device, settings=settings or {})
 
