@@ -66,8 +66,8 @@ def fetched_folder(contents: Json, plan: Path) -> None:
 
 
 def table(document: Json) -> None:
-    """Convert a table from before checks had parts and versions, which is one without `checks_digest`."""
-    if "checks_digest" in document:
+    """Convert the rows of a released table. Those have no `evidence`, so their reader must fit the model anew."""
+    if "evidence" in document:
         return
     for row in document["rows"]:
         if axes := row.get("axes"):

@@ -10,7 +10,7 @@ import pytest
 from compat.cli.main import main
 from tests.advice.world import CHECKS, World, fault, random_stack, specs_of, survey, true_faults
 
-RELEASED = Path(__file__).parent.parent / "released" / "format-1" / "built-in"
+RELEASED = Path(__file__).parent.parent / "released" / "1a9d67f" / "built-in"
 
 
 def users_table(rng, shared):
