@@ -1,5 +1,6 @@
 import pytest
 
+from tests.search.conftest import project as project
 from tests.search.toys import module
 
 

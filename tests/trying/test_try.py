@@ -74,7 +74,7 @@ def test_a_move_on_a_uv_lock_holds_every_other_pin_and_its_command_makes_that_lo
     assert (again["verdict"], changes(again)) == ("good", changes(answer))
 
 
-def test_a_break_names_the_culprit_and_the_newest_release_that_works(repository):
+def test_a_break_names_the_newest_release_that_works_and_the_culprit_that_bisect_finds(repository):
     answer = repository.json("try", "lib>=2", expect=1)
     assert changes(answer) == {"core": ("1.0", "1.2"), "lib": ("1.0", "2.1")}
     assert {(each["check"], each["part"]) for each in answer["regressions"]} == {
@@ -93,8 +93,7 @@ def test_a_break_names_the_culprit_and_the_newest_release_that_works(repository)
     assert len(lines) <= 12 and max(map(len, lines)) <= 100 and str(repository.cache) not in said.stdout
     assert answer["repair"]["command"] in summary.read_text()
 
-
-def test_bisect_takes_locks_with_the_project_and_its_git_and_path_dependencies(repository):
+    # bisect also takes locks with the project and its git and path dependencies.
     repository.write("old.lock", (repository.folder / "uv.lock").read_text())
     shell(repository, "uv add --frozen lib==2.1 && uv lock -P other")
     repository.write("compat.toml", 'checks = ["imports"]')
@@ -250,16 +249,13 @@ def workspace(project, index):
     return project
 
 
-def test_a_pin_in_a_workspace_member_gives_way_and_the_command_changes_it_there(workspace):
+def test_a_constraint_of_uv_is_named_and_a_pin_in_a_workspace_member_is_changed_there(workspace):
+    assert workspace.json("try", "other")["overstepped"] == ["other<2"]
     answer = workspace.json("try", "lib==1.1")
     assert answer["overstepped"] == ["lib==1.0"]
     shell(workspace, answer["command"])
     assert changes(workspace.json("try", "--base", "HEAD")) == {"lib": ("1.0", "1.1")}
     assert "lib" not in (workspace.folder / "pyproject.toml").read_text()
-
-
-def test_a_constraint_of_uv_that_forbids_the_move_is_named(workspace):
-    assert workspace.json("try", "other")["overstepped"] == ["other<2"]
 
 
 def test_the_repair_asks_for_a_package_that_the_move_takes_away(workspace):

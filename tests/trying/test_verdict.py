@@ -215,7 +215,7 @@ def test_the_break_is_printed_before_the_search_and_outlasts_an_interrupt(slow_s
 
 
 def test_the_search_ends_at_its_time_limit(slow_search):
-    answer = slow_search.json("try", "lib==2.0", "--search-time", "2s", expect=1)
+    answer = slow_search.json("try", "lib==2.0", "--search-time", "1s", expect=1)
     assert answer["culprits"] == [] and "--search-time" in answer["warnings"][0]
     wait_until(lambda: not slow_search.processes())
 
