@@ -17,7 +17,7 @@ class Git(NamedTuple):
 
     @classmethod
     def parse(cls, address: str) -> "Git":
-        """Raises ValueError. uv's locks write `git+URL?rev=main#COMMIT`, which is read too."""
+        """Read an address, or raise ValueError. uv's locks write `git+URL?rev=main#COMMIT`."""
         parts = urlsplit(shareable(address, keep_query=True).removeprefix("git+"))
         if parts.scheme not in ("https", "http", "ssh", "file", "git") or parts.netloc.startswith("-"):
             raise ValueError("a git address starts with git+https://, git+ssh:// or git+file://")
@@ -25,14 +25,9 @@ class Git(NamedTuple):
         options = parse_qs(f"{parts.query}&{parts.fragment}")
         ref = parts.fragment if _COMMIT.fullmatch(parts.fragment) else ref
         folder = options.get("subdirectory", [""])[0].strip("/")
-        if (
-            not re.fullmatch(r"(\w[\w./+-]*)?", ref)
-            or ".." in folder.split("/")
-            or re.search(r"\s", path + folder)
-        ):
-            raise ValueError(
-                "a git address ends in @BRANCH, @TAG or @COMMIT, and may add #subdirectory=FOLDER"
-            )
+        is_path = ".." not in folder.split("/") and not re.search(r"\s", path + folder)
+        if not (is_path and re.fullmatch(r"(\w[\w./+-]*)?", ref)):
+            raise ValueError("a git address ends in @BRANCH, @TAG or @COMMIT, and may add #subdirectory=DIR")
         return cls(f"{parts.scheme}://{parts.netloc}{path}", ref, folder)
 
     @property
@@ -49,7 +44,7 @@ def is_git(text: str) -> bool:
 
 
 def shareable(address: str, *, keep_query: bool = False) -> str:
-    """Without its login, and without the query that may sign it. An ssh address keeps its user's name."""
+    """Remove the login, and the query that may sign the address. An ssh address keeps its user's name."""
     if found := re.match(r"((?:git\+)?ssh://[^/:@]+)(?::[^/]*)?(@.*)", address):
         address = found[1] + found[2]
     else:
@@ -58,5 +53,5 @@ def shareable(address: str, *, keep_query: bool = False) -> str:
 
 
 def logins_in(text: str) -> tuple[str, ...]:
-    """The addresses of a file that hold a login. They are kept in memory, and never stored."""
+    """Find the addresses that hold a login. They are kept in memory, and never stored."""
     return tuple(dict.fromkeys(_WITH_LOGIN.findall(text)))

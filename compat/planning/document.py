@@ -2,7 +2,7 @@
 
 import difflib
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NoReturn
@@ -48,7 +48,7 @@ class TomlValue:
         raise InputError(without_credentials(f"{self.path}, line {self._line()}: {name}: {problem}"))
 
     def _line(self) -> int:
-        """tomllib keeps no positions, so each key is looked for from where its parent stands."""
+        """Find the value's line. tomllib keeps no positions, so look for each key from where its parent stands."""
         position, pattern = 0, ""
         for key in self.keys:
             if isinstance(key, int):
@@ -72,17 +72,8 @@ class TomlValue:
             seen.add(key)
             yield key, node
 
-    def fields(self, readers: Mapping[str, Callable[["TomlValue"], object]]) -> dict[str, Any]:
-        """Keyword arguments for a dataclass."""
-        found = {}
-        for key, node in self.entries():
-            if key not in readers:
-                node.refuse(f"unknown key. {suggestion(key, readers)}")
-            found[key.replace("-", "_")] = readers[key](node)
-        return found
-
     def items(self) -> list["TomlValue"]:
-        """A single value stands for a list of one."""
+        """Return a list's items. A single value stands for a list of one."""
         values = self.value if isinstance(self.value, list) else [self.value]
         return [self.child(position, value) for position, value in enumerate(values)]
 
@@ -93,6 +84,11 @@ class TomlValue:
 
     def texts(self) -> tuple[str, ...]:
         return tuple(item.text() for item in self.items())
+
+    def matching(self, pattern: str, problem: str) -> str:
+        if not re.fullmatch(pattern, text := self.text().strip()) or not text.isprintable():
+            self.refuse(problem)
+        return text
 
     def flag(self) -> bool:
         if not isinstance(self.value, bool):
@@ -117,21 +113,19 @@ class TomlValue:
 
 
 def _as_setting(line: str, keys: Collection[str]) -> str | None:
-    """How to write a line such as `asof: 2024-10-01` or `rank 8`. None if it reads as a title."""
+    """Say how to write a line such as `asof: 2024-10-01` or `rank 8`. Return None if it reads as a title."""
     found = _NAME_AND_VALUE.fullmatch(line.strip()[:200])
     if found is None:
         return None
     name, value = _spelling(found["name"].replace(" ", "-")), found["value"] or ""
     close = difflib.get_close_matches(name, keys, n=1, cutoff=0.75)
-    is_value = bool(_VALUE.fullmatch(value))
-    is_lower = found["name"].islower()
+    is_value, is_lower = _VALUE.fullmatch(value), found["name"].islower()
     if name in keys:
-        is_setting = is_value or is_lower or bool(found["colon"])
-    else:
-        # A title can be "Notes: draft", or "Matrix 2".
-        is_setting = (
-            is_value and bool(close or is_lower) and (value[0].isdigit() or (is_lower and bool(close)))
-        )
+        is_setting = bool(is_value or is_lower or found["colon"])
+    elif is_value and value[0].isdigit():  # a title can be "Matrix 2"
+        is_setting = bool(is_lower or close)
+    else:  # or "Notes: draft"
+        is_setting = bool(is_value and is_lower and close)
     if not is_setting:
         return None
     words = [word if word.isdecimal() else f'"{word}"' for word in re.findall(r"[^,\s]+", value)] or ["..."]
@@ -140,7 +134,7 @@ def _as_setting(line: str, keys: Collection[str]) -> str | None:
 
 
 def load(path: Path, *, limit: int, keys: Collection[str], encoding: str | None = None) -> TomlValue:
-    """`keys` are the top-level ones. A title above them is skipped, but not a mistyped setting."""
+    """Parse a file whose top-level keys are `keys`. Skip a title above them, but not a mistyped setting."""
     text = _CLOSING_FENCE.sub("", read_text(path, limit=limit, encoding=encoding))
     lines = _TEXT_OR_HARD_SPACE.sub(lambda found: found[1] or " ", text).split("\n")
     for number, line in enumerate(lines):

@@ -1,9 +1,9 @@
 """From a matrix to its stacks. Pure: the releases that a value stands for come from a `Chooser`."""
 
-import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 
 from compat.errors import InputError
 from compat.planning import forms
@@ -14,14 +14,13 @@ from compat.planning.space import Rule, Space
 from compat.planning.stack import Stack
 
 STACK_LIMIT = 10_000
-_STEP_LIMIT = 300_000  # of the search through excludes, which a matrix can make exponential
 
 # (axis, value, python, as-of) to versions; asked only about values that are not exact.
 Chooser = Callable[[str, str, str, str], Sequence[str]]
 
 
 def as_written(axis: str, value: str, python: str, as_of: str) -> Sequence[str]:
-    """The chooser that needs no index."""
+    """Choose nothing, so that no index is needed."""
     return [value]
 
 
@@ -38,33 +37,31 @@ class Grid:
     base: str = ""
 
     def stack(self, choice: Mapping[str, str]) -> Stack:
-        extras = [
-            each for each in self.axis_extras if choice.get(split_extras(each)[0], forms.NONE) != forms.NONE
-        ]
+        present = {axis for axis, value in choice.items() if value != forms.NONE}
+        extras = [each for each in self.axis_extras if split_extras(each)[0] in present]
         return Stack.of(choice, (*self.extra, *extras), self.as_of, self.required, self.base)
 
 
 def expand(matrix: Matrix, choose: Chooser, only: Selection) -> list[Stack]:
-    """The stacks of the grid, all in the order of the file or enough to cover its pairs; then the includes.
+    """Return the stacks of the grid, all in the order of the file or enough to cover its pairs; then the includes.
 
     A frontier chooses its stacks as it runs. Here it has one for each Python, with the last value of each axis.
     """
+    if matrix.strategy == "full" and all(forms.exact(*condition) for condition in only.conditions):
+        # Count with each range as one version first, so that a huge matrix never reaches the index.
+        _stacks(matrix, grids(matrix, as_written, only))
+    found = grids(matrix, choose, only)
     if matrix.strategy == "frontier":
-        last = [replace(g, axes={a: v[-1:] for a, v in g.axes.items()}) for g in grids(matrix, choose, only)]
-        return merge([*_stacks(matrix, last), *included(matrix, choose, only)], matrix, only)
-    if matrix.strategy == "pairwise" and (found := grids(matrix, choose, only)):
-        covering = map(found[0].stack, cover(space_of(matrix, found)))
-        return merge([*covering, *included(matrix, choose, only)], matrix, only)
-    # Counted first with ranges as one version each, so that a huge matrix never reaches the index.
-    if not any(forms.exact(a, value) is None for a, value in only.conditions):
-        _choices(matrix, grids(matrix, as_written, only))
-    return merge(
-        [*_stacks(matrix, grids(matrix, choose, only)), *included(matrix, choose, only)], matrix, only
-    )
+        found = [replace(grid, axes={axis: each[-1:] for axis, each in grid.axes.items()}) for grid in found]
+    if matrix.strategy == "pairwise" and found:
+        stacks = list(map(found[0].stack, cover(space_of(matrix, found))))
+    else:
+        stacks = _stacks(matrix, found)
+    return merge([*stacks, *included(matrix, choose, only)], matrix, only)
 
 
 def space_of(matrix: Matrix, found: Sequence[Grid]) -> Space:
-    """The grids as one, with Python as an axis like any other."""
+    """Join the grids, with Python as an axis like any other."""
     names = dict.fromkeys(axis for grid in found for axis in grid.axes)
     axes = {a: tuple(dict.fromkeys(v for grid in found for v in grid.axes.get(a, ()))) for a in names}
     if math.prod(sorted(map(len, axes.values()))[-2:]) > STACK_LIMIT:
@@ -81,19 +78,17 @@ def space_of(matrix: Matrix, found: Sequence[Grid]) -> Space:
 
 
 def included(matrix: Matrix, choose: Chooser, only: Selection) -> list[Stack]:
-    """With a base, that is one of them."""
-    includes = (*([base_include(matrix)] if matrix.base else []), *matrix.include)
-    found = [grid for include in includes for grid in _grids(matrix, include, (), choose, only)]
-    return _stacks(matrix, found)
-
-
-def base_include(matrix: Matrix) -> Include:
-    """The base itself, on each Python of the matrix."""
-    return Include({axis: values for axis, values in matrix.axes.items() if axis == "python"})
+    """Return the stacks of the includes. A base counts as one, on each Python of the matrix."""
+    includes = list(matrix.include)
+    if matrix.base:
+        includes.insert(
+            0, Include({axis: values for axis, values in matrix.axes.items() if axis == "python"})
+        )
+    return _stacks(matrix, [grid for each in includes for grid in _grids(matrix, each, (), choose, only)])
 
 
 def merge(stacks: Sequence[Stack], matrix: Matrix, only: Selection) -> list[Stack]:
-    """Without repeats; a stack is required if any of its mentions is."""
+    """Drop repeats. A stack is required if any of its mentions is."""
     unique: dict[str, Stack] = {}
     for stack in filter(only.has_id, stacks):
         known = unique.setdefault(stack.id, stack)
@@ -105,12 +100,11 @@ def merge(stacks: Sequence[Stack], matrix: Matrix, only: Selection) -> list[Stac
 
 
 def grids(matrix: Matrix, choose: Chooser, only: Selection) -> list[Grid]:
-    """The grids of [axes]: one for each Python, since the newest release depends on it."""
+    """Return the grids of [axes]: one for each Python, since the newest release depends on it."""
     if not matrix.axes and (matrix.include or not (matrix.extra or matrix.project)):
         return []
-    return list(
-        _grids(matrix, Include(matrix.axes, axis_extras=matrix.axis_extras), matrix.exclude, choose, only)
-    )
+    whole = Include(matrix.axes, axis_extras=matrix.axis_extras)
+    return list(_grids(matrix, whole, matrix.exclude, choose, only))
 
 
 def _grids(
@@ -147,41 +141,19 @@ def _grids(
 
 
 def _stacks(matrix: Matrix, found: Sequence[Grid]) -> list[Stack]:
-    return [grid.stack(choice) for grid, choice in _choices(matrix, found)]
-
-
-def _choices(matrix: Matrix, found: Sequence[Grid]) -> list[tuple[Grid, dict[str, str]]]:
-    choices: list[tuple[Grid, dict[str, str]]] = []
+    """List every allowed combination. Each partial one can be completed, so their count never passes the total."""
+    stacks: list[Stack] = []
     for grid in found:
-        free = {axis: v for axis, v in grid.axes.items() if not any(axis in rule for rule in grid.rules)}
-        size = math.prod(map(len, free.values()))
-        mine: list[dict[str, str]] = []
-        for head in _allowed(matrix, grid, [axis for axis in grid.axes if axis not in free]):
-            if len(choices) + len(mine) + size > STACK_LIMIT:
+        space = Space(grid.axes, grid.rules)
+        fixed = {axis: values[0] for axis, values in grid.axes.items() if len(values) == 1}
+        choices = [fixed] if space.can_complete(fixed) else []
+        for axis in (axis for axis in grid.axes if axis not in fixed):
+            longer = (choice | {axis: value} for choice in choices for value in grid.axes[axis])
+            choices = list(islice(filter(space.can_complete, longer), STACK_LIMIT + 1))
+            if len(stacks) + len(choices) > STACK_LIMIT:
                 raise _too_many(matrix)
-            mine += [head | dict(zip(free, tail, strict=True)) for tail in itertools.product(*free.values())]
-        places = {axis: {v: n for n, v in enumerate(values)} for axis, values in grid.axes.items()}
-        mine.sort(key=lambda choice: [place[choice[axis]] for axis, place in places.items()])
-        choices += [(grid, choice) for choice in mine]
-    return choices
-
-
-def _allowed(matrix: Matrix, grid: Grid, axes: Sequence[str]) -> Iterator[dict[str, str]]:
-    """The choices on `axes` that no rule excludes. A branch ends as soon as a rule covers it."""
-    pending: list[tuple[tuple[str, ...], Sequence[Rule]]] = [((), grid.rules)]
-    for _ in range(_STEP_LIMIT):
-        if not pending:
-            return
-        head, rules = pending.pop()
-        if len(head) == len(axes):
-            yield dict(zip(axes, head, strict=True))
-            continue
-        axis, decided = axes[len(head)], set(axes[: len(head) + 1])
-        for value in grid.axes[axis]:
-            alive = [rule for rule in rules if axis not in rule or value in rule[axis]]
-            if not any(rule.keys() <= decided for rule in alive):
-                pending.append(((*head, value), alive))
-    raise _too_many(matrix)
+        stacks += map(grid.stack, choices)
+    return stacks
 
 
 def _too_many(matrix: Matrix) -> InputError:

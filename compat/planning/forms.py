@@ -19,7 +19,7 @@ _SERIES = re.compile(r"\d+(\.\d+)?")
 
 
 def normalise(axis: str, written: str) -> str:
-    """One spelling for each meaning. Raises ValueError, with the fix, for what is not a version."""
+    """Return the one spelling of a value. Raise ValueError, with the fix, for what is not a version."""
     if is_git(written.strip()) and axis not in PSEUDO:
         return str(Git.parse(written.strip()))
     value = "".join(written.lower().split())
@@ -42,20 +42,15 @@ def normalise(axis: str, written: str) -> str:
             return f"=={plain}" if _SERIES.fullmatch(plain) else plain
         return str(specifiers)
     except (InvalidVersion, InvalidSpecifier):
-        last = (
-            f'"{DEFAULT}"' if axis == "nccl" else f'"{NONE}"; or "{PRE}", "{COMPATIBLE}" or "git+https://..."'
-        )
-        raise ValueError(
-            f'"{written}" is not a version. Write "2.6.0", a series such as "2.6", a range such as ">=2.4,<2.7", '
-            f'"latest" or {last}' + ('; or a channel, "nightly" or "test"' if axis == "torch" else "")
-        ) from None
+        words = [LATEST, DEFAULT] if axis == "nccl" else [LATEST, NONE, PRE, COMPATIBLE, "git+https://..."]
+        others = ", ".join(f'"{word}"' for word in (*words, *(CHANNELS if axis == "torch" else ())))
+        usual = '"2.6.0", a series such as "2.6", a range such as ">=2.4,<2.7"'
+        raise ValueError(f'"{written}" is not a version. Write {usual}, or one of {others}') from None
 
 
 def _plain(version: Version) -> str:
     if version.local:
-        raise ValueError(
-            f'"{version}" names a build. Write "{version.public}", and the build on the cuda axis'
-        )
+        raise ValueError(f'"{version}" names a build. Write "{version.public}", and use the cuda axis')
     return str(version)
 
 
@@ -79,7 +74,7 @@ def _cuda(value: str) -> str:
 
 
 def exact(axis: str, value: str) -> str | None:
-    """The one choice that a value stands for, or None if only the index can tell."""
+    """Return the one choice that a value stands for, or None if only the index can tell."""
     if axis in ("python", "cuda") or value in (NONE, DEFAULT, COMPATIBLE):
         return value
     if is_git(value):
@@ -98,7 +93,7 @@ def _specifier(value: str) -> SpecifierSet:
 
 
 def choose(value: str, releases: Iterable[Version]) -> list[str]:
-    """The newest release that fits; for a range, the newest of each series in it."""
+    """Return the newest release that fits; for a range, the newest of each series in it."""
     if value == PRE:
         return [str(version) for version in sorted(releases)[-1:]]
     fitting = sorted(_specifier(value).filter(releases))
@@ -108,23 +103,20 @@ def choose(value: str, releases: Iterable[Version]) -> list[str]:
 
 
 def condition(axis: str, written: str) -> str:
-    """Like `normalise`, for a value that selects among choices: python and cuda then take ranges too."""
+    """Normalise a value that selects among choices, where python and cuda take ranges too."""
     is_range = written.lstrip().startswith(("<", ">", "!", "~"))
     return normalise("" if is_range else axis, written)
 
 
 def matches(value: str, chosen: str) -> bool:
-    """Whether a choice meets a condition other than "latest" and "pre"."""
+    """Tell whether a choice meets a condition other than "latest" and "pre"."""
     if value == chosen:
         return True
     if value in CHANNELS:
         return ".dev" in chosen if value == "nightly" else chosen.endswith(CANDIDATE)
     if is_git(value):  # a branch stands for whichever of its repository's commits was chosen
-        return (
-            not exact("", value)
-            and is_git(chosen)
-            and Git.parse(value).repository == Git.parse(chosen).repository
-        )
+        is_same = is_git(chosen) and Git.parse(value).repository == Git.parse(chosen).repository
+        return is_same and not Git.parse(value).is_locked
     if value in (NONE, DEFAULT, LATEST, PRE, COMPATIBLE, "cpu"):
         return False
     try:

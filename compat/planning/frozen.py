@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from datetime import UTC, date, datetime
 from pathlib import Path
+from typing import Any
 
 from packaging.requirements import Requirement
 
@@ -27,7 +28,7 @@ class FrozenPlan:
     planned_at: str  # no upload after this moment enters a lock
 
     def document(self, held: Callable[[Stack], dict[str, str]] = lambda stack: {}) -> dict[str, object]:
-        """`held` gives the main versions that a stack takes from its base."""
+        """Return the plan as JSON values. `held` gives the main versions that a stack takes from its base."""
         stacks = [
             {
                 "id": stack.id,
@@ -44,7 +45,7 @@ class FrozenPlan:
 
 
 def read_plan(path: Path, matrix: Matrix | None = None) -> FrozenPlan:
-    """A plan may come from elsewhere, so only `matrix` can say from which addresses packages are built."""
+    """Read a plan. It may come from elsewhere, so only `matrix` can say from which addresses to build."""
     parts: list[Matrix | Include] = [matrix, *matrix.include] if matrix else []
     addresses = {Requirement(text).url or "" for part in parts for text in part.extra}
     values = (value for part in parts for values in part.axes.values() for value in values)
@@ -55,27 +56,18 @@ def read_plan(path: Path, matrix: Matrix | None = None) -> FrozenPlan:
             raise InputError(f"{path}: format {document['format']} is from a newer compat. Upgrade compat.")
         moment = datetime.fromisoformat(document["planned_at"])
         moment = moment.astimezone(UTC) if moment.tzinfo else moment
-        stacks = [_stack(addresses, **entry) for entry in document["stacks"]]
+        stacks = [_stack(entry, addresses) for entry in document["stacks"]]
         if len(stacks) > STACK_LIMIT:
             raise InputError(f"{path}: holds more stacks than the limit of {STACK_LIMIT:,}. Plan fewer.")
         return FrozenPlan(stacks, moment.strftime("%Y-%m-%dT%H:%M:%S.%fZ"))
     except (ValueError, KeyError, TypeError, AttributeError, OverflowError, RecursionError) as error:
         problem = f"{error} is missing" if isinstance(error, KeyError) else error
-        raise InputError(
-            f"{path}: not a plan ({problem}). Write one with: compat plan --json > {path.name}"
-        ) from None
+        fix = f"Write one with: compat plan --json > {path.name}"
+        raise InputError(f"{path}: not a plan ({problem}). {fix}") from None
 
 
-def _stack(
-    addresses: Collection[str],
-    /,
-    axes: dict[str, str],
-    extra: list[str],
-    as_of: str,
-    required: bool,
-    base: str = "",
-    **_: object,
-) -> Stack:
+def _stack(entry: dict[str, Any], addresses: Collection[str]) -> Stack:
+    axes, as_of = entry["axes"], entry["as_of"]
     for axis, value in axes.items():
         if not PACKAGE_NAME.fullmatch(axis):
             raise ValueError(f"{axis!r} is not an axis")
@@ -86,7 +78,7 @@ def _stack(
             raise ValueError(f"{axis} has an address that the matrix does not give")
     if as_of not in ("latest", "release"):
         as_of = date.fromisoformat(as_of).isoformat()
-    requirements = [Requirement(text) for text in extra]
+    requirements = [Requirement(text) for text in entry["extra"]]
     if any(requirement.url not in (None, *addresses) for requirement in requirements):
         raise ValueError("an extra requirement has an address that the matrix does not give")
-    return Stack.of(axes, map(str, requirements), as_of, bool(required), str(base))
+    return Stack.of(axes, map(str, requirements), as_of, bool(entry["required"]), str(entry.get("base", "")))

@@ -26,7 +26,7 @@ class StackNames:
         self.introduce(stacks)
 
     def introduce(self, stacks: Iterable[Stack]) -> None:
-        """The stacks that will be in view together."""
+        """Choose what to show of stacks that will be in view together."""
         described = [_described(stack) for stack in {stack.id: stack for stack in stacks}.values()]
         keys = in_order({key for each in described for key in each})
         keys.sort(key=lambda key: key in (_AS_OF, _EXTRA))
@@ -51,7 +51,7 @@ class StackNames:
         return f"{self._names[stack.id]} [lock {lock[:6]}]" if lock and is_other else self._names[stack.id]
 
     def _short(self, stack: Stack) -> str:
-        """In a survey, the packages that few stacks have are the ones being tried, so the name has them too."""
+        """Name a stack by what varies. Add rare packages too, since in a survey they are the ones being tried."""
         described, keys = _described(stack), list(self._shown)
         for key in self._rare:
             if key not in keys and len(_words(described, [*keys, key])) <= _LONGEST:
@@ -66,7 +66,7 @@ class StackNames:
 
 
 def _described(stack: Stack) -> dict[str, str]:
-    """The words for each thing that may tell it from another stack."""
+    """Return the words for each thing that may tell the stack from another."""
     words = {axis: f"{axis} {stack.versions.get(axis, value)}" for axis, value in stack.choices}
     words |= {axis: f"no {axis}" for axis, value in stack.choices if value == NONE}
     words[_AS_OF] = "" if stack.as_of == "release" else f"as of {stack.as_of}"

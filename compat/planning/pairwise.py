@@ -13,7 +13,7 @@ _TABU_MOVES = 3
 
 
 def cover(space: Space, wanted: Iterable[Pair] | None = None) -> list[Choice]:
-    """Allowed choices that hold every wanted pair that can occur (default: all), most informative first."""
+    """Return allowed choices that hold every wanted pair that can occur (default: all), the fullest first."""
     pairs = sorted(space.pairs if wanted is None else (p for p in wanted if space.can_complete(dict(p))))
     if len(space.axes) == 1:
         return [dict(pair) for pair in pairs]
@@ -27,7 +27,7 @@ def cover(space: Space, wanted: Iterable[Pair] | None = None) -> list[Choice]:
 
 
 def by_gain(choices: Sequence[Choice], wanted: Iterable[Pair]) -> list[tuple[int, int]]:
-    """The place of each choice, with the wanted pairs that it adds to those before it. The most comes first."""
+    """Order the choices by the wanted pairs that each adds to those before it. Return places and counts."""
     missing = set(wanted)
     heap = [(-len(pairs_of(choice) & missing), place) for place, choice in enumerate(choices)]
     heapq.heapify(heap)
@@ -44,7 +44,7 @@ def by_gain(choices: Sequence[Choice], wanted: Iterable[Pair]) -> list[tuple[int
 
 
 class _Array:
-    """Values are numbered across all axes. A row holds one number for each axis."""
+    """A covering array. Values are numbered across all axes, and a row holds one number for each axis."""
 
     def __init__(self, space: Space, pairs: Sequence[Pair]) -> None:
         self._space = space
@@ -55,11 +55,11 @@ class _Array:
         self._column_of = [place for place, column in enumerate(self._columns) for _ in column]
         # Rows that hold each pair. One that is not wanted starts at two, so it is never gained or lost.
         self._counts = [[2] * len(number) for _ in number]
-        self._open: dict[tuple[int, int], None] = {}  # a set that keeps its order
+        self._uncovered: dict[tuple[int, int], None] = {}  # a set that keeps its order
         for first, second in pairs:
             a, b = sorted((number[first], number[second]))
             self._counts[a][b] = self._counts[b][a] = 0
-            self._open[a, b] = None
+            self._uncovered[a, b] = None
         self._rows: list[list[int]] = []
         self._random = random.Random(0).random  # the one method whose sequence Python keeps stable
         self._work = 0
@@ -68,23 +68,24 @@ class _Array:
         return dict(self._values[value] for value in row)
 
     def fill(self) -> None:
-        for seed in sorted(self._open):
-            if seed not in self._open:
+        """Start a row from each pair that is still uncovered, and complete it greedily."""
+        for seed in sorted(self._uncovered):
+            if seed not in self._uncovered:
                 continue
             row = list(seed)
             for place, column in enumerate(self._columns):
                 if place not in (self._column_of[seed[0]], self._column_of[seed[1]]):
-                    ranked = sorted(column, key=lambda value: self._promise(value, row), reverse=True)
+                    ranked = sorted(column, key=lambda value: self._gain(value, row), reverse=True)
                     row.append(next(v for v in ranked if self._space.can_complete(self.choice([*row, v]))))
             self._rows.append(sorted(row))
             self._count_row(self._rows[-1], 1)
 
-    def _promise(self, value: int, row: Sequence[int]) -> tuple[int, int, float]:
+    def _gain(self, value: int, row: Sequence[int]) -> tuple[int, int, float]:
         counts = self._counts[value]
         return [counts[other] for other in row].count(0), counts.count(0), self._random()
 
     def shrunk(self, fewest: int) -> list[list[int]]:
-        """Drops the row that alone holds the fewest pairs, and moves those into the others, while it can."""
+        """Drop the row that alone holds the fewest pairs and move those into other rows, while that succeeds."""
         while True:
             best = [list(row) for row in self._rows]
             if len(best) <= fewest or self._work > _WORK_LIMIT:
@@ -95,16 +96,17 @@ class _Array:
             )
             self._rows.remove(least)
             self._count_row(least, -1)
-            if not self._mend():
+            if not self._cover_again():
                 return best
 
-    def _mend(self) -> bool:
+    def _cover_again(self) -> bool:
+        """Change single cells by tabu search, and tell whether every pair is covered again."""
         changed_at: dict[tuple[int, int], int] = {}
         for move in range(_MOVES_FOR_A_ROW):
-            if not self._open or self._work > _WORK_LIMIT:
+            if not self._uncovered or self._work > _WORK_LIMIT:
                 break
-            a, b = list(self._open)[int(self._random() * len(self._open))]
-            self._work += len(self._rows) + len(self._open) // 8
+            a, b = list(self._uncovered)[int(self._random() * len(self._uncovered))]
+            self._work += len(self._rows) + len(self._uncovered) // 8
             options = [
                 (self._cost(row, new), self._random(), place, new)
                 for kept, new in ((a, b), (b, a))
@@ -117,7 +119,7 @@ class _Array:
                 if self._change(self._rows[place], new):
                     changed_at[place, self._column_of[new]] = move
                     break
-        return not self._open
+        return not self._uncovered
 
     def _cost(self, row: Sequence[int], new: int) -> int:
         self._work += len(row)
@@ -126,7 +128,7 @@ class _Array:
 
     def _change(self, row: list[int], new: int) -> bool:
         column = self._column_of[new]
-        if self._space.rules and not self._space.allows_change(self.choice([*row, new]), self._axes[column]):
+        if self._space.rules and not self._space.allows(self.choice([*row, new]), self._axes[column]):
             return False
         old, row[column] = row[column], new
         for other in row:
@@ -144,6 +146,6 @@ class _Array:
         self._counts[a][b] = self._counts[b][a] = count = self._counts[a][b] + step
         pair = (a, b) if a < b else (b, a)
         if count:
-            self._open.pop(pair, None)
+            self._uncovered.pop(pair, None)
         else:
-            self._open[pair] = None
+            self._uncovered[pair] = None

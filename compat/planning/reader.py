@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from datetime import date, datetime
 from pathlib import Path
+from typing import Any
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
@@ -23,68 +24,75 @@ from compat.planning.matrix import (
     STRATEGIES,
     Axes,
     Include,
-    Limits,
     Matrix,
     OwnCheck,
-    SlurmOptions,
-    Sources,
-    WorkloadOptions,
+    keys_of,
     split_extras,
 )
 from compat.redact import is_address
 from compat.versions import PSEUDO
 
-Readers = dict[str, Callable[[TomlValue], object]]
-
+Reader = Callable[[TomlValue], object]
 SIZE_LIMIT = 1_000_000
 MOST_RANKS = 8
 PACKAGE_NAME = re.compile(r"[a-z0-9]([a-z0-9-]{0,98}[a-z0-9])?")
+_TOP, _INCLUDE = keys_of(Matrix), keys_of(Include)
 
 
 def read_matrix(path: Path, encoding: str | None = None) -> Matrix:
     root = load(path, limit=SIZE_LIMIT, keys=_TOP, encoding=encoding)
     if not root.value:
         raise InputError(f'{path}: holds no matrix. Start with [axes] and a line such as torch = ["2.6.0"].')
-    matrix = Matrix(path, **root.fields(_TOP))
-    nodes = dict(root.entries())
-    matrix = replace(
+    matrix, nodes = Matrix(path, **_fields(Matrix, root)), dict(root.entries())
+    _check_across_keys(matrix, nodes)
+    return replace(
         matrix,
         axis_extras=_axis_extras(nodes["axes"]) if "axes" in nodes else (),
         python=python_of(matrix.base_path, encoding) if matrix.base_path else None,
         sources=replace(matrix.sources, logins=logins_in(root.source)),
     )
-    for item in nodes["include"].items() if "include" in nodes and not matrix.base_label else ():
-        if not _include(item).axes:
+
+
+def _fields(table: type, node: TomlValue) -> dict[str, Any]:
+    """Read a table of the file into keyword arguments for its dataclass."""
+    keys, found = keys_of(table), {}
+    for key, value in node.entries():
+        if key not in keys:
+            value.refuse(f"unknown key. {suggestion(key, keys)}")
+        kind = keys[key].type
+        read = _BY_KEY.get(key) or _BY_TYPE.get(kind)
+        found[key.replace("-", "_")] = read(value) if read else kind(**_fields(kind, value))
+    return found
+
+
+def _check_across_keys(matrix: Matrix, nodes: Mapping[str, TomlValue]) -> None:
+    def items(key: str) -> list[TomlValue]:
+        return nodes[key].items() if key in nodes else []
+
+    for item, include in zip(items("include"), matrix.include, strict=True):
+        if not (include.axes or matrix.base_label):
             item.refuse('names no package. Add a line such as torch = "2.6.0"')
-    for rule in nodes["exclude"].items() if "exclude" in nodes else ():
+    for rule in items("exclude"):
         for axis, node in rule.entries():
             if split_extras(axis)[0] not in (*matrix.axes, "python"):
                 node.refuse(f"is not an axis. {suggestion(axis, [*matrix.axes, 'python'])}")
-    for item in nodes["checks"].items() if "checks" in nodes else ():
+    for item in items("checks"):
         if (name := item.word(selectors()).partition("/")[0]) in (check.name for check in matrix.check):
             item.refuse(f'"{name}" is also the name of one of your own checks. Rename that one')
-    if matrix.strategy == "frontier":
-        _check_frontier(matrix, nodes)
-    else:
+    if matrix.strategy != "frontier":
         for key in sorted(nodes.keys() & {"pairs", "metadata-only"}):
             nodes[key].refuse('has a meaning only with strategy = "frontier". Set that, or remove the line')
-    return matrix
+        return
 
-
-def _check_frontier(matrix: Matrix, nodes: Mapping[str, TomlValue]) -> None:
-    packages = [
-        axis for axis, values in matrix.axes.items() if axis not in PSEUDO and values != (forms.NONE,)
-    ]
+    packages = [axis for axis in matrix.axes if axis not in PSEUDO and matrix.axes[axis] != (forms.NONE,)]
     if len(packages) < 2:
         nodes["strategy"].refuse('"frontier" maps pairs of packages. Put at least two under [axes]')
     for axis, node in nodes["axes"].entries():
         if any(value == forms.COMPATIBLE or is_git(value) for value in matrix.axes[split_extras(axis)[0]]):
             node.refuse("a frontier is mapped over releases. Put this value in an [[include]]")
         if axis in ("cuda", "nccl") and len(matrix.axes[axis]) > 1:
-            node.refuse(
-                "a frontier is mapped on one build of torch. List one value, and [[include]] the others"
-            )
-    for item in nodes["pairs"].items() if "pairs" in nodes else ():
+            node.refuse("a frontier is mapped on one build of torch. List one value, and [[include]] others")
+    for item in items("pairs"):
         for name in (name for name in _pair(item) if name not in packages):
             item.refuse(f'"{name}" is not a package under [axes]. {suggestion(name, packages)}')
 
@@ -116,13 +124,10 @@ def _as_of(node: TomlValue) -> str:
         node.refuse(f'"{value}" is not a date. Write one as 2026-12-01, or "latest" or "release"')
 
 
-def _counts(most: int) -> Callable[[TomlValue], tuple[int, ...]]:
-    def read(node: TomlValue) -> tuple[int, ...]:
-        if not node.items():
-            node.refuse("is empty. List at least one count, as in [1]")
-        return tuple(sorted({item.count(most) for item in node.items()}))
-
-    return read
+def _counts(node: TomlValue, most: int = MOST_RANKS) -> tuple[int, ...]:
+    if not node.items():
+        node.refuse("is empty. List at least one count, as in [1]")
+    return tuple(sorted({item.count(most) for item in node.items()}))
 
 
 def _requirement(node: TomlValue) -> str:
@@ -135,7 +140,7 @@ def _requirement(node: TomlValue) -> str:
         )
     try:
         if (url := requirement.url) and "?" in url and not is_git(url):
-            raise ValueError(
+            node.refuse(
                 "its address has a query, which may be a credential. Save the file, and give its path"
             )
         requirement.url = url and (str(Git.parse(url)) if is_git(url) else shareable(url))
@@ -145,38 +150,29 @@ def _requirement(node: TomlValue) -> str:
     return str(requirement)
 
 
-def _requirements(node: TomlValue) -> tuple[str, ...]:
-    return tuple(_requirement(item) for item in node.items())
-
-
-def _values(
-    axis: str, node: TomlValue, spell: Callable[[str, str], str] = forms.normalise
-) -> tuple[str, ...]:
-    axis, extras = split_extras(axis)
-    if not PACKAGE_NAME.fullmatch(axis) or (extras and axis in PSEUDO):
-        node.refuse('is not a package name. Write one with extras in quotes, as in "lm-eval[ifeval]"')
-    if not node.items():
-        node.refuse("is empty. List at least one version, or remove the line")
-    try:
-        return tuple(dict.fromkeys(spell(axis, text) for text in node.texts()))
-    except ValueError as error:
-        close = difflib.get_close_matches(axis, [*_INCLUDE, "python", "cuda", "nccl"], n=1, cutoff=0.7)
-        node.refuse(f'{error}. Did you mean "{close[0]}"?' if close and close != [axis] else str(error))
-
-
 def _axes(node: TomlValue) -> Axes:
     for axis, values in node.entries():
         if axis in _TOP:
             values.refuse("is a setting, not an axis. Move it above the first [heading]")
-    return _by_package(dict(node.entries()))
+    return _versions(dict(node.entries()))
 
 
-def _by_package(entries: Mapping[str, TomlValue], spell: Callable[[str, str], str] = forms.normalise) -> Axes:
+def _versions(entries: Mapping[str, TomlValue], spell: Callable[[str, str], str] = forms.normalise) -> Axes:
+    """Read the lines that give the versions of packages, in [axes], an include or an exclude."""
     axes: dict[str, tuple[str, ...]] = {}
     for written, node in entries.items():
-        if (axis := split_extras(written)[0]) in axes:
+        axis, extras = split_extras(written)
+        if axis in axes:
             node.refuse(f"{axis} is given twice. Keep one line, with all its extras")
-        axes[axis] = _values(written, node, spell)
+        if not PACKAGE_NAME.fullmatch(axis) or (extras and axis in PSEUDO):
+            node.refuse('is not a package name. Write one with extras in quotes, as in "lm-eval[ifeval]"')
+        if not node.items():
+            node.refuse("is empty. List at least one version, or remove the line")
+        try:
+            axes[axis] = tuple(dict.fromkeys(spell(axis, text) for text in node.texts()))
+        except ValueError as error:
+            close = difflib.get_close_matches(axis, [*_INCLUDE, *PSEUDO], n=1, cutoff=0.7)
+            node.refuse(f'{error}. Did you mean "{close[0]}"?' if close and close != [axis] else str(error))
     return axes
 
 
@@ -188,7 +184,7 @@ def _axis_extras(node: TomlValue) -> tuple[str, ...]:
 def _exclude(node: TomlValue) -> Axes:
     if not node.value:
         node.refuse("is empty, so it would exclude every stack. Name an axis in it, or remove it")
-    return _by_package(dict(node.entries()), forms.condition)
+    return _versions(dict(node.entries()), forms.condition)
 
 
 def _include(node: TomlValue) -> Include:
@@ -199,7 +195,7 @@ def _include(node: TomlValue) -> Include:
         if key not in _INCLUDE and not isinstance(value.value, str | list) and type(value.value) is not int:
             value.refuse(f"unknown key, or not a version. {suggestion(key, _INCLUDE)}")
     settings = replace(node, value={key: entries.pop(key).value for key in _INCLUDE if key in entries})
-    return Include(_by_package(entries), axis_extras=_axis_extras(node), **settings.fields(_INCLUDE))
+    return Include(_versions(entries), axis_extras=_axis_extras(node), **_fields(Include, settings))
 
 
 def _base(node: TomlValue) -> str:
@@ -226,22 +222,21 @@ def _command(node: TomlValue) -> tuple[str, ...]:
 
 
 def _inputs(node: TomlValue) -> tuple[str, ...]:
-    folder = node.path.parent
     for item in node.items():
-        pattern = item.text()
+        pattern, folder = item.text(), node.path.parent
         if not pattern or Path(pattern).is_absolute():
             item.refuse(f'"{pattern}" must be a path relative to this file')
-        if not os.path.exists(folder / pattern) and any("**" in p and p != "**" for p in Path(pattern).parts):
-            item.refuse(
-                f'"{pattern}" is not a pattern. ** must stand alone between slashes, as in "src/**/*.py"'
-            )
-        if not os.path.exists(folder / pattern) and (len(pattern) > 255 or not any(folder.glob(pattern))):
+        if os.path.exists(folder / pattern):
+            continue
+        if any("**" in part and part != "**" for part in Path(pattern).parts):
+            item.refuse(f'"{pattern}" is not a pattern. Put ** alone between slashes, as in "src/**/*.py"')
+        if len(pattern) > 255 or not any(folder.glob(pattern)):
             item.refuse(f'"{pattern}" does not exist. Paths are relative to this file')
     return node.texts()
 
 
 def _env(node: TomlValue) -> tuple[tuple[str, str], ...]:
-    """Names keep their spelling, unlike other keys."""
+    """Read variables, whose names keep their spelling, unlike other keys."""
     if not isinstance(node.value, dict):
         node.refuse('must be a table of variables, as in env = { ATTN = "sdpa" }')
     variables = {}
@@ -255,11 +250,9 @@ def _env(node: TomlValue) -> tuple[tuple[str, str], ...]:
     return tuple(sorted(variables.items()))
 
 
-def _pass_env(node: TomlValue) -> tuple[str, ...]:
-    for item in node.items():
-        if not re.fullmatch(r"[\w*?]+", item.text(), re.ASCII):
-            item.refuse('must list names of variables, or patterns such as "OUR_*". To set one, use env')
-    return node.texts()
+def _variable_pattern(node: TomlValue) -> str:
+    problem = 'must list names of variables, or patterns such as "OUR_*". To set one, use env'
+    return node.matching(r"(?a)[\w*?]+", problem)
 
 
 def _own_checks(node: TomlValue) -> tuple[OwnCheck, ...]:
@@ -267,7 +260,7 @@ def _own_checks(node: TomlValue) -> tuple[OwnCheck, ...]:
     for item in node.items():
         if isinstance(item.value, str):
             item.refuse('is for your own checks, under [[check]]. Did you mean "checks"?')
-        fields = item.fields(_CHECK)
+        fields = _fields(OwnCheck, item)
         for key in ("name", "command"):
             if not fields.get(key):
                 item.refuse(f"needs a {key}")
@@ -282,89 +275,59 @@ def _own_checks(node: TomlValue) -> tuple[OwnCheck, ...]:
 
 
 def _slurm_name(node: TomlValue) -> str:
-    """It goes into a line of a batch script."""
-    name = node.text().strip()
-    if not name.isprintable() or set(name) & set("'\"\\"):
-        node.refuse("must be one line, with no quote or backslash in it")
-    return name
+    """Read a name that goes into a line of a batch script."""
+    return node.matching(r"""[^'"\\]*""", "must be one line, with no quote or backslash in it")
 
 
 def _gpu_type(node: TomlValue) -> str:
-    name = node.text().strip()
-    if not re.fullmatch(r"[\w.+-]+", name):
-        node.refuse('must be a type alone, such as "a100". `sinfo -o %G` lists them')
-    return name
+    return node.matching(r"[\w.+-]+", 'must be a type alone, such as "a100". `sinfo -o %G` lists them')
 
 
 def _location(node: TomlValue) -> str:
-    """An address as it is; a path as a file address."""
+    """Read an address as it is, and a path as a file address."""
     text = node.text().strip()
     if is_address(text):
         return text
     path = (node.path.absolute().parent / os.path.expanduser(text)).resolve()
     if not os.path.exists(path):
         if "://" in text or "@" in text:  # not shown, since it may hold a password
-            node.refuse(
-                "is not an address that can be read. Use http, https or a path, and escape any password"
-            )
+            node.refuse("cannot be read as an address. Use http, https or a path, and escape any password")
         node.refuse(f'"{text}" does not exist. Paths are relative to this file')
     return path.as_uri()
 
 
-_INCLUDE: Readers = {"as-of": _as_of, "extra": _requirements, "required": TomlValue.flag}
-_CHECK: Readers = {
-    "name": TomlValue.text,
-    "command": _command,
-    "timeout": TomlValue.seconds,
-    "no-progress": TomlValue.seconds,
-    "distributed": TomlValue.flag,
-    "needs": lambda node: tuple(canonicalize_name(name) for name in node.texts()),
-    "inputs": _inputs,
-    "env": _env,
-    "pass-env": _pass_env,
-    "workload": TomlValue.flag,
+def _each(read: Reader) -> Reader:
+    return lambda node: tuple(map(read, node.items()))
+
+
+_BY_TYPE: dict[object, Reader] = {
+    str: TomlValue.text,
+    tuple[str, ...]: TomlValue.texts,
+    bool: TomlValue.flag,
+    int: TomlValue.count,
+    float: TomlValue.seconds,
+    tuple[int, ...]: _counts,
 }
-_WORKLOAD: Readers = {"model": TomlValue.text, "tasks": TomlValue.texts, "steps": TomlValue.count}
-_SOURCES: Readers = {
-    "index": _location,
-    "torch-index": _location,
-    "find-links": lambda node: tuple(_location(item) for item in node.items()),
-    "no-index": TomlValue.flag,
-}
-_LIMITS: Readers = dict.fromkeys(("timeout", "no-progress", "collective-timeout"), TomlValue.seconds)
-_SLURM: Readers = dict.fromkeys(("partition", "account", "constraint", "qos"), _slurm_name)
-_SLURM["gpu-type"] = _gpu_type
-_SLURM |= dict.fromkeys(
-    ("minutes", "memory-gb", "cpus-per-rank", "max-jobs", "max-array", "attempts"), TomlValue.count
-)
-_TOP: Readers = {
+_BY_KEY: dict[str, Reader] = {
     "as-of": _as_of,
-    "ranks": _counts(MOST_RANKS),
-    "cpu-ranks": _counts(MOST_RANKS),
-    "nodes": _counts(64),
+    "nodes": lambda node: _counts(node, 64),
     "checks": lambda node: tuple(dict.fromkeys(item.word(selectors()) for item in node.items())),
     "strategy": lambda node: node.word(STRATEGIES),
     "pairs": _pairs,
     "base": _base,
     "project": _project,
-    "metadata-only": _requirements,
-    "extra": _requirements,
+    **dict.fromkeys(("extra", "metadata-only"), _each(_requirement)),
     "axes": _axes,
-    "exclude": lambda node: tuple(_exclude(item) for item in node.items()),
-    "include": lambda node: tuple(_include(item) for item in node.items()),
-    "workload": lambda node: WorkloadOptions(**node.fields(_WORKLOAD)),
+    "exclude": _each(_exclude),
+    "include": _each(_include),
     "check": _own_checks,
-    "sources": lambda node: Sources(**node.fields(_SOURCES)),
-    "limits": lambda node: Limits(**node.fields(_LIMITS)),
-    "slurm": lambda node: SlurmOptions(**node.fields(_SLURM)),
-}
-# The keys that each table of the file takes.
-KEYS: Mapping[type, Readers] = {
-    Matrix: _TOP,
-    Include: _INCLUDE,
-    OwnCheck: _CHECK,
-    WorkloadOptions: _WORKLOAD,
-    Sources: _SOURCES,
-    Limits: _LIMITS,
-    SlurmOptions: _SLURM,
+    "command": _command,
+    "needs": _each(lambda node: canonicalize_name(node.text())),
+    "inputs": _inputs,
+    "env": _env,
+    "pass-env": _each(_variable_pattern),
+    **dict.fromkeys(("index", "torch-index"), _location),
+    "find-links": _each(_location),
+    **dict.fromkeys(("partition", "account", "constraint", "qos"), _slurm_name),
+    "gpu-type": _gpu_type,
 }

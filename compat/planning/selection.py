@@ -16,7 +16,7 @@ _TERM = re.compile(r"([A-Za-z0-9][\w.-]*)(===?|=|(?=[<>!~]))(.+)")
 
 
 def split_terms(text: str) -> list[str]:
-    """`torch >= 2.4, <2.7 peft==0.1` is two terms."""
+    """Split `torch >= 2.4, <2.7 peft==0.1` into two terms."""
     text = re.sub(r"\s*([<>=!~]+)\s*", r"\1", text.strip())
     return [term for term in re.split(r"[\s,]+(?=[A-Za-z])", text) if term]
 
@@ -24,7 +24,7 @@ def split_terms(text: str) -> list[str]:
 def parse_term(
     term: str, flag: str, spell: Callable[[str, str], str] = forms.normalise
 ) -> tuple[str, str] | None:
-    """The axis and value of `torch==2.6.0`, `torch=2.6` or `torchtune=none`; None for a bare word."""
+    """Return the axis and value of `torch==2.6.0`, `torch=2.6` or `torchtune=none`; None for a bare word."""
     found = _TERM.fullmatch(term)
     if not found:
         return None
@@ -45,20 +45,19 @@ class Selection:
 
     @classmethod
     def parse(cls, specs: Iterable[str]) -> "Selection":
-        terms = {
-            term: parse_term(term, "--only", forms.condition) for spec in specs for term in split_terms(spec)
-        }
+        written = [term for spec in specs for term in split_terms(spec)]
+        terms = {term: parse_term(term, "--only", forms.condition) for term in written}
         conditions = tuple(parsed for parsed in terms.values() if parsed)
         return cls(conditions, tuple(term for term, parsed in terms.items() if not parsed))
 
     def holds(self, stack: Stack) -> bool:
-        """For a stack that is already planned, where "latest" can no longer be told."""
+        """Test a stack that is already planned, where "latest" can no longer be told."""
         chosen = {"cuda": forms.DEFAULT, "nccl": forms.DEFAULT} | stack.axes
         met = (forms.matches(value, chosen.get(axis, forms.NONE)) for axis, value in self.conditions)
         return all(met) and self.has_id(stack)
 
     def has_id(self, stack: Stack) -> bool:
-        """The word "required" stands for the id of each required stack."""
+        """Test a stack's id. The word "required" stands for the id of each required stack."""
         if not self.ids or (stack.required and "required" in self.ids):
             return True
         return stack.id.startswith(self.ids)
@@ -72,7 +71,7 @@ def parse_shard(text: str) -> tuple[int, int]:
 
 
 def shard(stacks: Sequence[Stack], index: int, count: int) -> list[Stack]:
-    """Shard `index`, from 1. A torch build is split only to fill an idle shard, or if it is over twice a fair share."""
+    """Return shard `index`, from 1. A torch build is split only to fill an idle shard, or above twice a fair share."""
     builds: dict[tuple[str, ...], list[str]] = defaultdict(list)
     for stack in sorted(stacks, key=lambda stack: stack.id):
         builds[tuple(stack.axes.get(axis, "") for axis in ("python", "torch", "cuda"))].append(stack.id)

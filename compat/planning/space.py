@@ -16,7 +16,7 @@ Rule = Mapping[str, frozenset[str]]
 
 
 def pairs_of(choice: Choice) -> set[Pair]:
-    """A lone axis pairs with itself, so that each of its values is still wanted."""
+    """Return a choice's pairs. A lone axis pairs with itself, so that each of its values is still wanted."""
     values = sorted(choice.items())
     return set(itertools.combinations(values * 2 if len(values) == 1 else values, 2))
 
@@ -47,12 +47,14 @@ class Space:
         is_on_axes = choice.keys() == self.axes.keys() and all(v in self.axes[a] for a, v in choice.items())
         return is_on_axes and not any(breaks(choice, rule) for rule in self.rules)
 
-    def allows_change(self, changed: Choice, axis: str) -> bool:
-        """For a choice that was allowed before `axis` changed."""
-        return not any(breaks(changed, rule) for rule in self._against.get((axis, changed[axis]), ()))
+    def allows(self, choice: Choice, axis: str) -> bool:
+        """Tell whether a choice breaks none of the rules that name its value on `axis`."""
+        return not any(breaks(choice, rule) for rule in self._against.get((axis, choice[axis]), ()))
 
     def can_complete(self, partial: Choice) -> bool:
         fixed = frozenset(value for value in partial.items() if value[0] in self._bound)
+        if len(fixed) == len(self._bound) and all(self.axes.values()):  # nothing is left to search
+            return all(self.allows(partial, axis) for axis in self._bound)
         if fixed not in self._answers:
             domains = {axis: frozenset(versions) for axis, versions in self.axes.items()}
             self._answers[fixed] = _is_solvable(domains | dict(rule_against(fixed)), self.rules)
@@ -60,7 +62,7 @@ class Space:
 
     @cached_property
     def pairs(self) -> frozenset[Pair]:
-        """Without those that several rules together make impossible."""
+        """The pairs that can occur. Several rules together may make one impossible."""
         values = [[(axis, version) for version in self.axes[axis]] for axis in sorted(self.axes)]
         found = (pair for two in itertools.combinations(values, 2) for pair in itertools.product(*two))
         if len(values) == 1:
@@ -69,7 +71,7 @@ class Space:
 
 
 def _is_solvable(domains: dict[str, frozenset[str]], rules: Sequence[Rule]) -> bool:
-    """Branches on the shortest rule: one of its axes must take a value that it does not name."""
+    """Search for an allowed choice. Branch on the shortest rule: one of its axes must take another value."""
     pending = [(domains, rules)] if all(domains.values()) else []
     for _ in range(_STEP_LIMIT):
         if not pending:
@@ -82,4 +84,4 @@ def _is_solvable(domains: dict[str, frozenset[str]], rules: Sequence[Rule]) -> b
         for axis, versions in min(exits, key=len):
             pending.append((domains | {axis: domains[axis] - versions}, alive))
             domains = domains | {axis: domains[axis] & versions}
-    raise InputError("the [[exclude]] entries are too entangled to plan pairs under. Write fewer of them.")
+    raise InputError("the [[exclude]] entries are too entangled to plan under. Write fewer of them.")

@@ -31,7 +31,7 @@ _LONGEST_ID = 72  # without its digest
 
 
 def in_order(packages: Iterable[str]) -> list[str]:
-    """The main packages, and then the others by name."""
+    """Sort the main packages first, and then the others by name."""
     return sorted(packages, key=lambda name: (_POSITION.get(name, len(_POSITION)), name))
 
 
@@ -52,7 +52,7 @@ class Stack:
         required: bool = False,
         base: str = "",
     ) -> "Stack":
-        """Spelling out a default, or writing axes in another order, gives the same stack."""
+        """Make a stack. Spelling out a default, or writing axes in another order, gives the same one."""
         chosen = {"python": RUNNING_PYTHON} | {axis: v for axis, v in axes.items() if v != DEFAULT}
         choices = tuple((axis, chosen[axis]) for axis in in_order(chosen))
         return cls(choices, tuple(sorted(set(extra))), as_of, required, base)
@@ -93,11 +93,8 @@ class Stack:
         """Return a name that is safe as a file name and as an image tag. It is stored, so it must never change."""
         ahead = [choice for choice in self.choices if choice[0] in _MAIN.keys() - {"peft", "trl"}]
         choices = [*ahead, *sorted(set(self.choices).difference(ahead))]
-        readable, identity = (
-            _words(choices),
-            digest([choices, self.extra, self.as_of, *filter(None, [self.base])]),
-        )
-        readable += "-base" * bool(self.base and len(choices) == 1)
+        identity = digest([choices, self.extra, self.as_of, *filter(None, [self.base])])
+        readable = _words(choices) + ("-base" if self.base and len(choices) == 1 else "")
         if len(readable) > _LONGEST_ID:
             shortened = f"{readable[: _LONGEST_ID - 6].rstrip('.-_')}-{identity[:12]}"
             return showing_peft_and_trl(shortened, self.choices)
@@ -121,5 +118,7 @@ def _words(choices: Iterable[tuple[str, str]]) -> str:
     for axis, version in choices:
         short, version = _MAIN.get(axis, axis), _shown(version)
         if version != NONE:
-            words.append(version if version == "cpu" else f"{short}{'_' * short[-1].isdigit()}{version}")
+            words.append(
+                version if version == "cpu" else short + ("_" if short[-1].isdigit() else "") + version
+            )
     return re.sub(r"[^a-z0-9._-]", "_", "-".join(words))
