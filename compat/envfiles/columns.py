@@ -1,9 +1,9 @@
-"""Listings for the eye: pip list, conda list, poetry show, dependency trees and pip show."""
+"""Reads listings that are laid out for the eye: pip list, conda list, poetry show, dependency trees and pip show."""
 
 import re
 
 from compat.envfiles.conda import add_conda_package
-from compat.envfiles.listing import Claims, Trust
+from compat.envfiles.listing import Claims, Trust, is_unfiltered
 
 _HEADER = re.compile(r"^[# |\t]*(?:package|name)[ |\t]+version\b(.*)$", re.MULTILINE)
 _ROW = re.compile(r"[ |\t]*([a-z0-9_][\w.-]*)(?: +\(!\))?([ |\t]+)(\d[\w.!+]*)(?:[ |\t]+(.*))?")
@@ -17,20 +17,19 @@ _SHOWN = re.compile(r"^name: ([\w.-]+) *\n+version: (\d\S*)", re.MULTILINE)
 
 
 def read_columns(text: str) -> Claims:
-    """A table under its header."""
+    """Read a table under its header."""
     claims = Claims(Trust.INSTALLED)
     text = text.lower()
     header = _HEADER.search(text)
     if header:
         _add_rows(claims, text[header.end() :].splitlines(), headed=True)
         # `pip list --outdated` and `conda list torch` have the header too.
-        whole = "pip" in claims.pins or len(claims.pins) >= 10 or claims.shows_everything
-        claims.complete = whole and "latest" not in header[1]
+        claims.complete = is_unfiltered(claims.pins) and "latest" not in header[1]
     return claims
 
 
 def read_bare_rows(text: str) -> Claims:
-    """Rows without a header, as grep leaves them."""
+    """Read rows without a header, as grep leaves them."""
     claims = Claims(Trust.INSTALLED)
     _add_rows(claims, text.lower().splitlines(), headed=False)
     claims.complete = claims.shows_everything
@@ -57,7 +56,7 @@ def _add_rows(claims: Claims, lines: list[str], *, headed: bool) -> None:
 
 
 def read_tree(text: str) -> Claims:
-    """uv tree, uv pip tree and pipdeptree."""
+    """Read uv tree, uv pip tree and pipdeptree."""
     claims = Claims(Trust.INSTALLED)
     branches = _BRANCH.findall(text.lower())
     if any(installed for _, _, installed, _ in branches) or ("──" in text and any(b[1] for b in branches)):

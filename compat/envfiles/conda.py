@@ -1,4 +1,4 @@
-"""conda's packages: environment YAML, `conda list --export` and `--explicit`, and single rows."""
+"""Reads conda's packages: environment YAML, `conda list --export` and `--explicit`, and single rows."""
 
 import re
 import textwrap
@@ -21,15 +21,18 @@ _DEPENDENCIES = re.compile(
 )
 
 
+def build_in(label: str) -> str | None:
+    """Return the build of torch that a conda build or an image's tag names: "cu124" for py3.10_cuda12.4_0."""
+    cuda = re.search(r"cu(?:da)?(\d\d)\.?(\d)", label)
+    return f"cu{cuda[1]}{cuda[2]}" if cuda else "cpu" if "cpu" in label else None
+
+
 def add_conda_package(claims: Claims, name: str, version: str, build: str = "") -> None:
     claims.pin(_RENAMED.get(name, name), version)
     if name == "pytorch":
         # conda-forge's builds are named cuda128_..., and the pytorch channel's, with NCCL linked in, py3.10_...
         claims.loads_conda_nccl = bool(re.match(r"(gpu_)?cuda\d", build))
-        if cuda := re.search(r"cuda(\d\d)\.?(\d)", build):
-            claims.build = f"cu{cuda[1]}{cuda[2]}"
-        elif "cpu" in build:
-            claims.build = "cpu"
+        claims.build = build_in(build) or claims.build
     elif name == "pytorch-cuda":
         claims.build = claims.build or "cu" + "".join(version.split(".")[:2])
     elif name == "cpuonly":
@@ -37,7 +40,7 @@ def add_conda_package(claims: Claims, name: str, version: str, build: str = "") 
 
 
 def settle_nccl(claims: Claims) -> Claims:
-    """Once every package is read. An NCCL wheel shows that pip put another torch over conda's."""
+    """Take conda's NCCL for torch's, unless an NCCL wheel shows that pip put another torch over conda's."""
     if claims.loads_conda_nccl and not any(map(NCCL_PACKAGE.fullmatch, claims.pins)):
         for version in claims.pins.get("conda-nccl", ()):
             claims.pin("nccl", version)
@@ -58,7 +61,7 @@ def read_export(text: str) -> Claims:
 
 
 def read_environment_yaml(text: str, folder: Folder) -> Claims:
-    claims = Claims(Trust.WANTED)
+    claims = Claims()
     section = _DEPENDENCIES.search(textwrap.dedent(text))
     if not section:
         return claims
@@ -74,11 +77,9 @@ def read_environment_yaml(text: str, folder: Folder) -> Claims:
         if isinstance(entry, str):
             add_spec(claims, entry.lower())
         elif isinstance(entry, dict):
-            python = min(claims.pins.get("python", ()), default=None)
             for lines in (value for key, value in entry.items() if key.lower() == "pip"):
-                from_pip = requirements_claims(
-                    "\n".join(x for x in lines if isinstance(x, str)), folder, python, certain=True
-                )
+                listed = "\n".join(line for line in lines if isinstance(line, str))
+                from_pip = requirements_claims(listed, folder, claims.python, certain=True)
                 if "torch" in from_pip.pins:  # pip runs last and replaces conda's
                     claims.build, claims.loads_conda_nccl = None, False
                 for name in from_pip.pins:
@@ -104,7 +105,6 @@ def add_spec(claims: Claims, spec: str) -> None:
     if name == "cpuonly":
         claims.build = "cpu"
     try:
-        specifier = str(SpecifierSet(f"=={series}.*" if version else bounds))
+        claims.allow(_RENAMED.get(name, name), str(SpecifierSet(f"=={series}.*" if version else bounds)))
     except InvalidSpecifier:
-        specifier = ""
-    claims.allow(_RENAMED.get(name, name), specifier)
+        claims.allow(_RENAMED.get(name, name))

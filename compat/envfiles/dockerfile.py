@@ -1,13 +1,14 @@
-"""What a Dockerfile's last stage installs, with each build argument at its default."""
+"""Reads what a Dockerfile's last stage installs, with each build argument at its default."""
 
 import json
 import posixpath
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
+from itertools import pairwise
 from pathlib import Path
 
 from packaging.specifiers import SpecifierSet
@@ -15,14 +16,15 @@ from packaging.version import InvalidVersion
 
 from compat.envfiles import conda, documents, shell
 from compat.envfiles.folders import Folder, why_unread
-from compat.envfiles.listing import Claims, Trust, normalise, refuse_long_program
+from compat.envfiles.listing import Claims, normalise, refuse_long_program
 from compat.envfiles.shell import UNKNOWN
-from compat.envfiles.wanted import add_requirement, build_of_index, requirements_claims
+from compat.envfiles.wanted import INSTALLS_A_PROJECT, add_requirement, build_of_index, requirements_claims
 from compat.errors import InputError
 from compat.locking.target import Target
 
 _PLATFORM = {"TARGETPLATFORM": "linux/amd64", "TARGETARCH": "amd64", "TARGETOS": "linux"}
 _PROJECT = re.compile(r"\.(/?$|/?\[)")
+_CONDA = "conda|mamba|micromamba"
 _HEREDOC = re.compile(r"(?<!<)<<-?[\"']?([A-Za-z_]\w*)[\"']?")
 _HOLDS_PACKAGES = re.compile(
     r"env\b|conda|forge|mamba|-packages|\.local|^/(usr(/local(/lib)?)?|install|opt)?/?$"
@@ -46,14 +48,11 @@ _TAKES_VALUE = re.compile(
 
 @dataclass
 class _Stage:
-    installed: Claims = field(default_factory=lambda: Claims(Trust.WANTED))
+    installed: Claims = field(default_factory=Claims)
     environment: dict[str, str] = field(default_factory=dict)
     workdir: str = "/"
     copies: list[tuple[str, str]] = field(default_factory=list)  # from the build's folder, to the image
     written: dict[str, str] = field(default_factory=dict)  # files that the Dockerfile holds, by path
-
-    def note(self, text: str) -> None:
-        self.installed.notes.append(text)
 
     def remove(self, name: str) -> None:
         self.installed.remove(name)
@@ -62,14 +61,16 @@ class _Stage:
             self.installed.notes = [note for note in self.installed.notes if note not in _FROM_IMAGE.values()]
 
     def install(self, wanted: Claims, *, upgrade: bool = False, certain: bool = True) -> None:
-        """As pip does, it leaves a package alone that is already as wanted."""
+        """Install as pip does, which leaves a package alone that is already as wanted."""
         installed = self.installed
         names = [n for n in wanted.pins | wanted.ranges if upgrade or not _satisfied(installed, wanted, n)]
         for name in names:
             self.remove(name)
             if not certain:
                 installed.allow(name)
-                self.note(f"Whether {name} is installed depends on a condition, so it is not pinned.")
+                installed.notes.append(
+                    f"Whether {name} is installed depends on a condition, so it is not pinned."
+                )
             elif name == "torch":
                 installed.build = wanted.build
         installed.absorb(wanted, names if certain else ())
@@ -94,47 +95,41 @@ def read_dockerfile(text: str, folder: Folder) -> Claims:
     refuse_long_program(text, "a Dockerfile")
     if folder.paths:  # the build's context is often above, as in `docker build -f docker/Dockerfile .`
         here = folder.paths[0].resolve()
-        above = [
-            here.parent,
-            *(each for each in here.parents if each == Path.cwd() or (each / ".git").exists()),
-        ]
-        folder = replace(folder, paths=(*folder.paths, *above))
+        roots = (each for each in here.parents if each == Path.cwd() or (each / ".git").exists())
+        folder = replace(folder, paths=(*folder.paths, here.parent, *roots))
     defaults = dict(_PLATFORM)  # the arguments above the first FROM
     stages: dict[str, _Stage] = {}
     stage, arguments, count = _Stage(), defaults, 0
-    try:
-        for line, keyword, rest, body in _instructions(text):
-            variables = arguments | stage.environment
-            words = shell.split_words(rest, defaults if keyword == "from" else variables)
-            operands = [word for word in words if not word.startswith("--")]
-            if keyword == "from" and operands:
-                parent = stages.get(operands[0].lower())
-                stage = deepcopy(parent) if parent else _Stage(_read_image(operands[0].lower()))
-                arguments = dict(arguments if parent else _PLATFORM)
-                stages |= dict.fromkeys([str(count), *(name.lower() for name in operands[2:3])], stage)
-                count += 1
-            elif keyword == "arg":
-                for name, equals, value in (word.partition("=") for word in words):
-                    arguments[name] = value if equals else defaults.get(name, "")
-            elif keyword == "env" and words:
-                pairs = words if "=" in words[0] else [f"{words[0]}={' '.join(words[1:])}"]
-                stage.environment.update(pair.partition("=")[::2] for pair in pairs)
-            elif keyword == "workdir" and words:
-                stage.workdir = _absolute(stage.workdir, words[0])
-            elif keyword in ("copy", "add"):
-                _copy(stage, stages, words, _json_words(rest) or operands, body)
-            elif keyword == "run":
-                _Run(stage, folder, line).read(rest, body, variables)
-    except RecursionError:
-        raise InputError("this Dockerfile is nested too deeply to read. Give a pip freeze instead.") from None
+    for line, keyword, rest, body in _instructions(text):
+        variables = arguments | stage.environment
+        words = shell.split_words(rest, defaults if keyword == "from" else variables)
+        operands = [word for word in words if not word.startswith("--")]
+        if keyword == "from" and operands:
+            parent = stages.get(operands[0].lower())
+            stage = deepcopy(parent) if parent else _Stage(_read_image(operands[0].lower()))
+            arguments = dict(arguments if parent else _PLATFORM)
+            stages |= dict.fromkeys([str(count), *(name.lower() for name in operands[2:3])], stage)
+            count += 1
+        elif keyword == "arg":
+            for name, equals, value in (word.partition("=") for word in words):
+                arguments[name] = value if equals else defaults.get(name, "")
+        elif keyword == "env" and words:
+            pairs = words if "=" in words[0] else [f"{words[0]}={' '.join(words[1:])}"]
+            stage.environment.update(pair.partition("=")[::2] for pair in pairs)
+        elif keyword == "workdir" and words:
+            stage.workdir = _absolute(stage.workdir, words[0])
+        elif keyword in ("copy", "add"):
+            _copy(stage, stages, words, _json_words(rest) or operands, body)
+        elif keyword == "run":
+            _Run(stage, folder, line).read(rest, body, variables)
     if not stage.installed and any(other.installed for other in stages.values()):
-        stage.note("Only the last stage counts, and it takes no Python environment from the others.")
+        stage.installed.notes.append("Only the last stage counts, and it takes no packages from the others.")
     return stage.installed
 
 
 def _instructions(text: str) -> Iterator[tuple[int, str, str, str]]:
-    """The line, keyword, arguments and here-document of each."""
-    lines = enumerate(text.splitlines(), 1)
+    """Yield the line, keyword, arguments and here-document of each instruction."""
+    lines = enumerate([*text.splitlines(), ";"], 1)  # the last ends an instruction that was left open
     pending, start = "", 0
     for number, line in lines:
         if not line.strip() or line.lstrip().startswith("#"):
@@ -152,34 +147,27 @@ def _instructions(text: str) -> Iterator[tuple[int, str, str, str]]:
                 body += f"{inner}\n"
         yield start, keyword.lower(), rest, body
         pending = ""
-    if pending.strip():  # the file ends with a backslash
-        keyword, rest, *_ = *pending.split(None, 1), ""
-        yield start, keyword.lower(), rest, ""
 
 
 def _read_image(image: str) -> Claims:
-    """Only what the tag states. The CUDA of nvidia/cuda is a toolkit, and says nothing of torch's build."""
-    claims = Claims(Trust.WANTED)
+    """Read what the tag states. The CUDA of nvidia/cuda is a toolkit, and says nothing of torch's build."""
+    claims = Claims()
     name, _, tag = image.partition("@")[0].rpartition("/")[2].partition(":")
     repository = f"{image.rpartition('/')[0].rpartition('/')[2]}/{name}"
-    if python := re.search(
-        r"(?:^|[-_])py(?:thon)?(3)\.?(\d\d?)(?!\d)", f"py{tag}" if name == "python" else tag
-    ):
+    python_tag = f"py{tag}" if name == "python" else tag
+    if python := re.search(r"(?:^|[-_])py(?:thon)?(3)\.?(\d\d?)(?!\d)", python_tag):
         claims.pin("python", f"{python[1]}.{python[2]}")
     release = re.match(r"v?(\d\.\d+\.\d+(?:\.post\d+)?)(?:-|$)", tag)
     if release and (repository == "pytorch/pytorch" or name in ("pytorch-training", "pytorch-inference")):
         claims.pin("torch", release[1])
-        if cuda := re.search(r"-cu(?:da)?(\d\d)\.?(\d)", tag):
-            claims.build = f"cu{cuda[1]}{cuda[2]}"
-        elif "-cpu" in tag:
-            claims.build = "cpu"
+        claims.build = conda.build_in(tag)
     elif release and name == "vllm-openai":
         claims.pin("vllm", release[1])
     for package, version in re.findall(r"(torch|transformers|vllm)(?:_release)?[-_]?(\d\.\d+\.\d+)", tag):
         claims.pin(package, version)
     if "torch" in name and "torch" not in claims.pins:
         claims.allow("torch")
-    if "torch" in claims.pins | claims.ranges:
+    if "torch" in claims.names:
         claims.notes.append(_FROM_IMAGE["torch" in claims.pins])
     if UNKNOWN in image or image.endswith(":"):
         claims.notes.append("The base image depends on a build argument that has no default.")
@@ -232,65 +220,53 @@ class _Run:
         if words := _json_words(text):
             self._command(shell.Command(words, variables, certain=True))
         elif body and re.fullmatch(r"\s*(\S*sh\b.*|-\S+\s*)?", _HEREDOC.sub("", text)):
-            self._script(body, variables, certain=True)
+            self._script(shell.commands(body, variables))
         else:
             if written := body and re.search(r"\bcat\b.*> *([^\s<]+)", text):
                 self._stage.written[_absolute(self._folder, written[1])] = body
-            self._script(text, variables, certain=True)
+            self._script(shell.commands(text, variables))
 
-    def _script(self, script: str, variables: dict[str, str], *, certain: bool) -> None:
-        for command in shell.commands(script, variables):
-            self._command(shell.Command(command.words, command.variables, certain and command.certain))
+    def _script(self, commands: Iterable[shell.Command]) -> None:
+        for command in commands:
+            self._command(command)
 
     def _command(self, command: shell.Command) -> None:
-        lowered = [word.lower() for word in command.words]
-        program = posixpath.basename(lowered[0])
+        program = posixpath.basename(command.words[0].lower())
         options, operands = _options(command.words[1:])
         verbs = [word.lower() for word in operands]
-        conda_like = program in ("conda", "mamba", "micromamba")
-        # `$PIP install` and `$PYTHON -m pip install` are pip too.
-        pip = re.fullmatch(r"pip[\d.]*", program) or (
-            re.match(f"python|uv$|{UNKNOWN}", program) and "pip" in verbs[:1]
-        )
+        start = " ".join([program, *verbs[:2]])
+        scripts = [after for flag, after in pairwise(command.words) if re.fullmatch(r"-\w*[cC]", flag)]
         if program == "cd" and operands:
             self._folder = _absolute(self._folder, operands[0])
-        elif program in ("sh", "bash") and (
-            at := [i for i, w in enumerate(lowered[:-1]) if re.fullmatch(r"-\w*c", w)]
-        ):
-            self._script(command.words[at[0] + 1], command.variables, certain=command.certain)
-        elif (conda_like or program in ("uv", "poetry")) and verbs[:1] == ["run"] and len(operands) > 1:
-            inner = command.words[command.words.index(operands[1], 2) :]
-            self._command(shell.Command(inner, command.variables, command.certain))
-        elif pip:
+        elif program in ("sh", "bash") and scripts:
+            self._script(shell.commands(scripts[0], command.variables, certain=command.certain))
+        elif re.match(rf"({_CONDA}|uv|poetry) run .", start) and operands[1] in command.words[2:]:
+            self._command(command._replace(words=command.words[command.words.index(operands[1], 2) :]))
+        elif re.match(rf"(pip[\d.]*|(python\S*|uv|{UNKNOWN}\S*) pip) ", start):  # or `$PYTHON -m pip`
             self._python(program)
-            self._pip(command, options, operands[1:] if verbs[:1] == ["pip"] else operands)
-        elif conda_like:
+            self._pip(command, options, operands[1:] if verbs[0] == "pip" else operands)
+        elif re.fullmatch(_CONDA, program):
             self._conda(command, options, verbs)
-        elif program == "virtualenv" or (re.match("python|uv$", program) and verbs[:1] == ["venv"]):
+        elif re.match(r"(virtualenv|(python\S*|uv) venv)( |$)", start):
             if "--system-site-packages" not in options:
                 self._start_environment()
             self._python(program, *options.get("--python", ()), *options.get("-p", ()))
-        elif program == "uv" and verbs[:2] == ["python", "pin"]:
+        elif start == "uv python pin":
             self._python(*verbs[2:])
-        elif lock := {"uv sync": "uv.lock", "poetry install": "poetry.lock"}.get(
-            " ".join([program, *verbs[:1]])
-        ):
-            self._stage.install(self._file(lock), certain=command.certain)
-        elif program == "sed" and "-i" in lowered and lowered[-1].endswith(".txt"):
+        elif re.match(r"(uv sync|poetry install)( |$)", start):
+            self._stage.install(self._file(f"{program}.lock"), certain=command.certain)
+        elif program == "sed" and "-i" in options and command.words[-1].endswith(".txt"):
             self._say(f"edits {posixpath.basename(command.words[-1])}, and that edit was not followed")
-        elif any(
-            re.search(r"(install|setup)[\w-]*\.sh$", word)
-            for word in lowered[: 1 + (program in ("sh", "bash"))]
-        ):
+        elif re.match(r"((ba)?sh )?\S*(install|setup)[\w-]*\.sh( |$)", start):
             self._say("runs a script, which was not read")
 
     def _say(self, what: str, *, unread: bool = True) -> None:
-        say = self._stage.installed.unread.append if unread else self._stage.note
-        say(f"The RUN at line {self._line} {what}.".replace(UNKNOWN, "*"))
+        notes = self._stage.installed.unread if unread else self._stage.installed.notes
+        notes.append(f"The RUN at line {self._line} {what}.".replace(UNKNOWN, "*"))
 
     @property
     def _target(self) -> Target:
-        return self._context.target("", min(self._stage.installed.pins.get("python", ()), default=None))
+        return self._context.target("", self._stage.installed.python)
 
     def _python(self, *names: str) -> None:
         for name in names:
@@ -301,7 +277,7 @@ class _Run:
         installed = self._stage.installed
         if "torch" in installed.pins:
             self._say("makes a new environment, so what was installed before it does not count", unread=False)
-        for name in {*installed.pins, *installed.ranges} - {"python"}:
+        for name in installed.names - {"python"}:
             self._stage.remove(name)
 
     def _pip(self, command: shell.Command, options: dict[str, list[str]], operands: list[str]) -> None:
@@ -317,7 +293,7 @@ class _Run:
         files = given("-r", "--requirement", "--requirements")
         if verb.lower() == "sync":
             files, specs = specs, []
-        wanted = Claims(Trust.WANTED)
+        wanted = Claims()
         for spec in specs + given("-e", "--editable"):
             if not ("--no-deps" in options and _PROJECT.match(spec)):  # that brings no other package
                 self._want(wanted, spec)
@@ -332,7 +308,7 @@ class _Run:
         self._stage.install(wanted, upgrade=any(name in options for name in again), certain=command.certain)
 
     def _want(self, wanted: Claims, spec: str) -> None:
-        """Notes name only the package: a URL may hold a login."""
+        """Add one of pip's operands. Notes name only the package, since a URL may hold a login."""
         if UNKNOWN not in spec and add_requirement(wanted, spec, self._target):
             return
         if "git+" in spec and add_requirement(wanted, spec.partition(UNKNOWN)[0], self._target):
@@ -341,7 +317,7 @@ class _Run:
             wanted.allow(named[1])
             self._say(f"takes the version of {named[1]} from a value that is not in the file")
         elif _PROJECT.match(spec):
-            self._say("installs a project, whose requirements were not read: give its own file with --from")
+            self._say(INSTALLS_A_PROJECT)
         else:
             self._say("installs a folder, a wheel or a computed name, whose packages were not read")
 
@@ -351,7 +327,7 @@ class _Run:
             return
         if verb == "create":
             self._start_environment()
-        wanted = Claims(Trust.WANTED)
+        wanted = Claims()
         for name in (*options.get("-f", ()), *options.get("--file", ())):
             wanted.absorb(self._file(name))
         for spec in specs:
@@ -362,7 +338,7 @@ class _Run:
         self._stage.install(wanted, upgrade=verb == "update", certain=command.certain)
 
     def _file(self, name: str) -> Claims:
-        """Follows a path in the image back to the file that was copied there."""
+        """Follow a path in the image back to the file that was copied there."""
         path = _absolute(self._folder, name)
         if path in self._stage.written:
             return requirements_claims(self._stage.written[path], Folder(), self._target.python, certain=True)
@@ -375,7 +351,7 @@ class _Run:
             sources = [found for copy in reversed(self._copies) if (found := _source_of(path, *copy))]
         if not sources or UNKNOWN in name:
             self._say(f"reads {posixpath.basename(name)}, which is not copied from beside the Dockerfile")
-            return Claims(Trust.WANTED)
+            return Claims()
         read = [self._copied(source) for source in dict.fromkeys(sources)]
         return next(filter(None, read), read[0])
 
@@ -384,12 +360,10 @@ class _Run:
             text, folder = self._context.open(name)
             if name.endswith((".yml", ".yaml")):
                 return conda.read_environment_yaml(text, folder)
-            is_toml = name.endswith((".lock", ".toml"))
-            return (is_toml and documents.read_toml(text, folder)) or requirements_claims(
-                text, folder, self._target.python, certain=True
-            )
+            as_toml = name.endswith((".lock", ".toml")) and documents.read_toml(text, folder)
+            return as_toml or requirements_claims(text, folder, self._target.python, certain=True)
         except InputError as error:
-            return Claims(Trust.WANTED, unread=[why_unread(name, error)])
+            return Claims(unread=[why_unread(name, error)])
 
 
 def _source_of(path: str, source: str, target: str) -> str | None:

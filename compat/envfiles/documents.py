@@ -1,4 +1,4 @@
-"""JSON and TOML: pip's and conda's JSON, Pipfile.lock, uv, Poetry and PDM locks, pylock and pyproject."""
+"""Reads JSON and TOML: pip's and conda's JSON, Pipfile.lock, uv, Poetry and PDM locks, pylock and pyproject."""
 
 import json
 import re
@@ -7,7 +7,7 @@ from typing import Any
 
 from compat.envfiles.conda import add_conda_package
 from compat.envfiles.folders import Folder
-from compat.envfiles.listing import Claims, Trust, normalise
+from compat.envfiles.listing import Claims, Trust, is_unfiltered, normalise, without_title
 from compat.envfiles.wanted import add_python, add_requirement, claims_of
 from compat.errors import InputError
 from compat.files import parse_toml
@@ -19,7 +19,7 @@ _TOML_KIND = re.compile(
     r"^[ \t]*(\[\[packages?\]\]|\[(project|dependency-groups|build-system|tool\.(?:poetry|uv))[\w.-]*\])",
     re.MULTILINE,
 )
-_TOML_START = re.compile(r"^[ \t]*(\[[\w.\[\]\"-]+\]\s*(#.*)?$|[\w.\"-]+ *= *\S)", re.MULTILINE)
+_TOML_START = r"^[ \t]*(\[[\w.\[\]\"-]+\]\s*(#.*)?$|[\w.\"-]+ *= *\S)"
 _LOCK = re.compile(r"(?im)^[ \t]*\[\[packages?\]\]")
 # Most of a lock is lists of files, one on each line. Only an install needs more than the first.
 _FILE = r'    +\{ ?(?:url|file|name) = "[^"\n]*\.whl", .*\bhash.*\},\n'
@@ -29,77 +29,83 @@ _WRONG_SHAPE = (AttributeError, KeyError, TypeError, IndexError)
 
 
 def read_json(text: str, folder: Folder) -> Claims:
-    claims = Claims(Trust.INSTALLED)
     text = text.lower()
     start = _JSON_START.search(text)
     if not start or '"version"' not in text:
-        return claims
+        return Claims()
     try:
         document, _ = json.JSONDecoder().raw_decode(text, start.end())
+        if len(document) > _MOST_ENTRIES:
+            raise InputError(f"it lists more than {_MOST_ENTRIES:,} packages. Give those of one environment.")
+        claims = Claims(Trust.INSTALLED, complete=True)
+        add = (
+            _add_list
+            if isinstance(document, list)
+            else _add_pipfile
+            if "_meta" in document
+            else _add_inspected
+        )
+        add(claims, document, folder)
+        return claims
     except json.JSONDecodeError as error:
         if text.count("\n", 0, start.start()) > 5:
-            return claims  # some JSON inside another kind of file
-        raise InputError(
-            f"line {error.lineno}: not valid JSON ({error.msg}). Save it again, whole."
-        ) from None
-    except RecursionError:
-        return claims
-    if len(document) > _MOST_ENTRIES:
-        raise InputError(f"it lists more than {_MOST_ENTRIES:,} packages. Give those of one environment.")
+            return Claims()  # some JSON inside another kind of file
+        raise InputError(f"line {error.lineno}: not valid JSON ({error.msg}). Save it again.") from None
+    except (RecursionError, *_WRONG_SHAPE):
+        return Claims()
+
+
+def _add_list(claims: Claims, entries: Any, folder: Folder) -> None:
+    """Read `pip list --format json` or `conda list --json`."""
     target = folder.target("")
-    try:
-        if isinstance(document, list):
-            for entry in document:
-                if "build_string" in entry:
-                    add_conda_package(claims, entry["name"], entry["version"], entry["build_string"])
-                elif entry.get("name"):
-                    add_requirement(
-                        claims, "==".join(filter(None, [entry["name"], entry.get("version")])), target
-                    )
-            whole = "pip" in claims.pins or len(claims.pins) >= 10 or claims.shows_everything
-            claims.complete = whole and "latest_version" not in document[0]
-        elif "_meta" in document:
-            if python := document["_meta"].get("requires", {}).get("python_version"):
-                claims.pin("python", python)
-                target = folder.target("", min(claims.pins["python"]))
-            for name, entry in (document.get("develop", {}) | document["default"]).items():
-                place = f"git+{entry['git']}" if "git" in entry else entry.get("file") or entry.get("path")
-                extras = ",".join(entry.get("extras", ()))
-                version = f" @ {place}" if place else entry.get("version", "")
-                if place != ".":
-                    add_requirement(claims, f"{name}[{extras}]{version} ; {entry.get('markers', '')}", target)
-            claims.complete = True
-        else:  # pip inspect
-            for entry in document["installed"]:
-                claims.pin(entry["metadata"]["name"], entry["metadata"]["version"])
-                add_direct_url(claims, entry["metadata"]["name"], entry.get("direct_url", {}))
-            claims.pin("python", document["environment"]["python_version"])
-            claims.complete = True
-    except _WRONG_SHAPE:
-        return Claims(Trust.INSTALLED)
-    return claims
+    for entry in entries:
+        if "build_string" in entry:
+            add_conda_package(claims, entry["name"], entry["version"], entry["build_string"])
+        elif entry.get("name"):
+            add_requirement(claims, "==".join(filter(None, [entry["name"], entry.get("version")])), target)
+    claims.complete = is_unfiltered(claims.pins) and "latest_version" not in entries[0]
 
 
-def add_direct_url(claims: Claims, name: str, record: dict[str, Any]) -> None:
+def _add_pipfile(claims: Claims, lock: Any, folder: Folder) -> None:
+    if python := lock["_meta"].get("requires", {}).get("python_version"):
+        claims.pin("python", python)
+    target = folder.target("", claims.python)
+    for name, entry in (lock.get("develop", {}) | lock["default"]).items():
+        place = f"git+{entry['git']}" if "git" in entry else entry.get("file") or entry.get("path")
+        extras = ",".join(entry.get("extras", ()))
+        version = f" @ {place}" if place else entry.get("version", "")
+        if place != ".":
+            add_requirement(claims, f"{name}[{extras}]{version} ; {entry.get('markers', '')}", target)
+
+
+def _add_inspected(claims: Claims, report: Any, folder: Folder) -> None:
+    """Read `pip inspect`."""
+    for entry in report["installed"]:
+        claims.pin(entry["metadata"]["name"], entry["metadata"]["version"])
+        add_direct_url(claims, entry["metadata"]["name"], entry.get("direct_url", {}))
+    claims.pin("python", report["environment"]["python_version"])
+
+
+def add_direct_url(claims: Claims, name: str, origin: dict[str, Any]) -> None:
     """Mark an installed package that is a checkout, by the record that its installer left (PEP 610)."""
-    if "vcs_info" in record or record.get("dir_info", {}).get(
+    if "vcs_info" in origin:
+        claims.unreleased[normalise(name)] = "commit"
+    elif origin.get("dir_info", {}).get(
         "editable"
-    ):  # conda's too are built from folders
-        claims.unreleased[normalise(name)] = "commit" if "vcs_info" in record else "folder"
+    ):  # not any folder: conda's releases are built from folders
+        claims.unreleased[normalise(name)] = "folder"
 
 
 def read_toml(text: str, folder: Folder) -> Claims:
     """Read a lock or a pyproject.toml."""
     if not _TOML_KIND.search(text.lower()):
-        return Claims(Trust.WANTED)
+        return Claims()
     from compat.envfiles import pyproject  # here, so that other formats do not pay for it
 
     target = folder.target(text)
     if _LOCK.search(text):
         project = OwnProject()
-        with suppress(
-            InputError, ValueError, *_WRONG_SHAPE
-        ):  # Poetry's lock leaves out what the project asks for
+        with suppress(InputError, ValueError, *_WRONG_SHAPE):  # Poetry's lock omits what was asked for
             project = pyproject.read_pyproject(parse_toml(folder.open("pyproject.toml")[0]), target)
         contents, python = parse_lock(text, target, project)
         contents.packages = [each for each in contents.packages if each.place != "."]
@@ -109,9 +115,7 @@ def read_toml(text: str, folder: Folder) -> Claims:
     try:
         return pyproject.project_claims(pyproject.read_pyproject(_parse(text)[1], target), target, folder)
     except (ValueError, *_WRONG_SHAPE):
-        raise InputError(
-            "valid TOML, but not laid out as a lock or a pyproject.toml. Make it again."
-        ) from None
+        raise InputError("valid TOML, but neither a lock nor a pyproject.toml. Make it again.") from None
 
 
 def without_further_files(text: str) -> str:
@@ -137,10 +141,8 @@ def parse_lock(text: str, target: Target, project: OwnProject) -> tuple[Contents
 
 
 def _parse(text: str) -> tuple[str, dict[str, Any]]:
-    """Return the TOML in a text, and its document. What stands above the first key is a title or a prompt."""
-    text = text if _TOML_KIND.search(text) else text.lower()
-    start = found.start() if (found := _TOML_START.search(text)) else 0
-    text = "\n" * text.count("\n", 0, start) + text[start:]
+    """Return the TOML in a text, and its document."""
+    text = without_title(text if _TOML_KIND.search(text) else text.lower(), _TOML_START)
     try:
         return text, parse_toml(text)
     except (ValueError, RecursionError) as error:

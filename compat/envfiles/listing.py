@@ -1,6 +1,7 @@
 """What a file says about an environment, and how the claims of its lines and blocks add up."""
 
 import re
+import textwrap
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
@@ -14,6 +15,11 @@ from compat.versions import NCCL_PACKAGE, PSEUDO, derived
 _PARTS = {"python": 2, "cuda": 2, "nccl": 3}
 _MOST_LINES = 100_000
 _LONGEST_PROGRAM = 500_000  # characters
+# The packages of this field. Only these count as packages where a line could as well be prose.
+STACK = {"torch", "torchvision", "torchaudio", "torchtune", "torchao", "triton", "numpy", "transformers"}
+STACK |= {"tokenizers", "accelerate", "datasets", "peft", "trl", "bitsandbytes", "deepspeed", "vllm"}
+STACK |= {"unsloth", "xformers", "flash-attn", "liger-kernel", "lm-eval", "sglang", "safetensors"}
+STACK |= {"huggingface-hub", "axolotl", "llamafactory"}
 # Nobody asks for these by hand, so a list that has several of them is a list of everything.
 _INCIDENTAL = frozenset(
     {"certifi", "charset-normalizer", "filelock", "idna", "markupsafe", "mpmath", "typing-extensions"}
@@ -55,8 +61,19 @@ def is_everything(names: Iterable[str]) -> bool:
     return len(_INCIDENTAL.intersection(names)) >= 3
 
 
+def is_unfiltered(names: Collection[str]) -> bool:
+    """Tell the whole of `pip list` or `conda list` from the few rows that a filter leaves."""
+    return "pip" in names or len(names) >= 10 or is_everything(names)
+
+
+def without_title(text: str, start: str) -> str:
+    """Blank what stands above the first line that matches `start`: a title or a prompt. Lines keep their numbers."""
+    offset = found.start() if (found := re.search(start, text, re.MULTILINE)) else 0
+    return "\n" * text.count("\n", 0, offset) + textwrap.dedent(text[offset:])
+
+
 def refuse_endless_numbers(text: str) -> str:
-    """Python's int() raises on thousands of digits, wherever a parser of versions, TOML or JSON meets them."""
+    """Refuse thousands of digits, on which Python's int() raises in any parser of versions, TOML or JSON."""
     if found := re.search(r"\d(?<!\d\d)\d{999}", text):
         line = text.count("\n", 0, found.start()) + 1
         raise InputError(f"line {line} holds a number of 1,000 digits or more. Correct that version.")
@@ -72,16 +89,14 @@ def within_limits(text: str) -> str:
 
 def refuse_long_program(text: str, kind: str) -> None:
     if len(text) > _LONGEST_PROGRAM:
-        raise InputError(
-            f"{kind} of more than {_LONGEST_PROGRAM / 1e6} MB is not read. Give a pip freeze instead."
-        )
+        raise InputError(f"{kind} of more than {_LONGEST_PROGRAM / 1e6} MB is not read. Give a pip freeze.")
 
 
 @dataclass
 class Claims:
     """What one block of text says, gathered line by line."""
 
-    trust: Trust
+    trust: Trust = Trust.WANTED
     pins: dict[str, set[str]] = field(default_factory=dict)  # with their local parts
     ranges: dict[str, str] = field(default_factory=dict)
     complete: bool = False
@@ -97,8 +112,16 @@ class Claims:
         return bool(self.pins or self.ranges)
 
     @property
+    def names(self) -> set[str]:
+        return {*self.pins, *self.ranges}
+
+    @property
+    def python(self) -> str | None:
+        return min(self.pins.get("python", ()), default=None)
+
+    @property
     def shows_everything(self) -> bool:
-        return is_everything([*self.pins, *self.ranges])
+        return is_everything(self.names)
 
     def pin(self, name: str, version: str) -> None:
         name = normalise(name)
@@ -117,15 +140,12 @@ class Claims:
     def require(self, name: str, specifier: SpecifierSet) -> None:
         for clause in specifier:
             release = clause.version.removesuffix(".*")
+            is_exact = clause.operator in ("==", "===") and release == clause.version
             if normalise(name) in ("python", "cuda"):  # only major.minor is asked of these
-                exact = clause.operator in ("==", "===") and "." in release
-                exact = exact or (clause.operator == "~=" and release.count(".") == 2)
-            else:
-                exact = clause.operator in ("==", "===") and release == clause.version
-            if exact:
-                self.pin(name, release)
-                return
-        self.allow(name, str(specifier))
+                is_exact = release.count(".") >= {"==": 1, "===": 1, "~=": 2}.get(clause.operator, 9)
+            if is_exact:
+                return self.pin(name, release)
+        return self.allow(name, str(specifier))
 
     def remove(self, name: str) -> None:
         for table in (self.pins, self.ranges, self.unreleased, self.extras):
@@ -155,9 +175,10 @@ class Claims:
 
     def add_optional(self, extras: Sequence["Claims"]) -> None:
         """Add a project's extras. Nobody need install one, so it cannot overrule the project, or another extra."""
+        taken = self.names
         wishes: dict[str, set[tuple[frozenset[str], str]]] = {}
         for extra in extras:
-            for name in {*extra.pins, *extra.ranges} - self.pins.keys() - self.ranges.keys():
+            for name in extra.names - taken:
                 wish = frozenset(extra.pins.get(name, ())), extra.ranges.get(name, "")
                 wishes.setdefault(name, set()).update([wish] if any(wish) else [])
         for name in sorted(name for name in wishes if len(wishes[name]) > 1):
@@ -171,6 +192,7 @@ class Claims:
 
 
 def combine(blocks: Iterable[Claims]) -> Listing:
+    """Add up the blocks of one file. Of each package, only the most trusted blocks that name it count."""
     ordered = sorted(blocks, key=lambda block: block.trust, reverse=True)
     candidates: dict[str, set[str]] = {}
     ranges: dict[str, str] = {}
@@ -190,7 +212,10 @@ def combine(blocks: Iterable[Claims]) -> Listing:
             ranges = block.ranges | ranges
             closed = block.trust if block.complete else closed
 
-    notes = [note for block in ordered for note in (*block.notes, *block.unread)]
+    whole = Claims()
+    for block in ordered:
+        whole.absorb(block)
+    notes = [*whole.notes, *whole.unread]
     pins = {}
     ranges |= dict.fromkeys(unreleased, "")
     for name in sorted(candidates.keys() - unreleased.keys()):
@@ -203,27 +228,23 @@ def combine(blocks: Iterable[Claims]) -> Listing:
             notes.append(f"{name} is listed as {' and '.join(public)}, so it is not pinned.")
             ranges[name] = f">={public[0]},<={public[-1]}"
 
-    build = pins.get("torch", "").partition("+")[2] or next((b.build for b in ordered if b.build), None)
+    build = pins.get("torch", "").partition("+")[2] or whole.build
     found = derived({**pins, "torch": f"0+{build}"} if build else pins)
     if build and "cuda" not in found and re.match(r"cpu|rocm|xpu", build):
         found = {}  # NVIDIA libraries that another package brought
     found |= {name: version.partition("+")[0] for name, version in pins.items()}
     for name in filter(NCCL_PACKAGE.fullmatch, list(ranges)):
         ranges.setdefault("nccl", ranges[name])
-    extras: dict[str, set[str]] = {}
-    for name, asked in (item for block in ordered for item in block.extras.items()):
-        extras.setdefault(name, set()).update(asked)
+    with_extras = sorted(whole.extras.keys() & {*found, *ranges})
     return Listing(
         versions=dict(sorted(found.items())),
         ranges={name: ranges[name] for name in sorted(ranges) if name not in found},
         complete=closed is not None,
         build=build,
         notes=tuple(dict.fromkeys(notes)),
-        unread=tuple(dict.fromkeys(sentence for block in ordered for sentence in block.unread)),
+        unread=tuple(dict.fromkeys(whole.unread)),
         unreleased=unreleased,
-        extras={
-            name: tuple(sorted(extras[name])) for name in sorted(extras) if name in found or name in ranges
-        },
-        overridden=frozenset(name for block in ordered for name in block.overridden),
+        extras={name: tuple(sorted(whole.extras[name])) for name in with_extras},
+        overridden=frozenset(whole.overridden),
         labels={name: version.partition("+")[2] for name, version in pins.items() if "+" in version},
     )

@@ -19,7 +19,7 @@ from packaging.version import Version
 from compat import processes
 from compat.envfiles.folders import Folder
 from compat.envfiles.listing import normalise
-from compat.envfiles.pyproject import Table, add_uv_settings, git_address
+from compat.envfiles.pyproject import Table, add_uv_settings, git_address, tables_of
 from compat.envfiles.requirements import read_requirements
 from compat.locking import metadata
 from compat.locking.target import Target
@@ -30,11 +30,11 @@ from compat.redact import without_credentials
 # Given what a lock offers, what it takes by default, and the sets that exclude each other, returns what to take.
 Choose = Callable[[Collection[str], Collection[str], Sequence[Sequence[str]]], tuple[str, ...]]
 _FOLDERS = ("editable", "directory", "virtual")
-_MOST_RIVALS = 8
+_MOST_EXCLUSIVE = 8
 
 
 def read_lock(text: str, document: Table, target: Target, project: OwnProject) -> Contents:
-    """Raise ValueError, KeyError, TypeError or AttributeError for a file that is laid out otherwise."""
+    """Read a lock. Raise ValueError, KeyError, TypeError or AttributeError for a file that is laid out otherwise."""
     written = document.get("package") or document["packages"]
     entries = [{**each, "name": canonicalize_name(each["name"], validate=True)} for each in written]
     about = document.get("metadata", {})
@@ -46,20 +46,16 @@ def read_lock(text: str, document: Table, target: Target, project: OwnProject) -
         read = _flat
 
     # Of extras that exclude each other, the one with a CUDA build of torch serves both a CPU and a GPU.
-    turns = min(max(map(len, document.get("conflicts") or _rivals(entries))), _MOST_RIVALS)
-    readings = (
-        read(document, entries, target, project, partial(_choose, project, n)) for n in range(turns or 1)
-    )
+    turns = min(max(map(len, document.get("conflicts") or _exclusive_extras(entries))), _MOST_EXCLUSIVE)
+    choices = (partial(_choose, project, turn) for turn in range(turns or 1))
+    readings = (read(document, entries, target, project, choose) for choose in choices)
     first = next(readings)
     contents = next(filter(_runs_on_cuda, chain([first], readings)), first)
 
     taken = {(each.name, each.version) for each in contents.packages}
     placed = {project.name, *(each.name for each in contents.packages if each.place)}
-    contents.elsewhere = [
-        _package(each)
-        for each in entries
-        if each["name"] not in placed and (each["name"], _package(each).version) not in taken
-    ]
+    others = (_package(each) for each in entries if each["name"] not in placed)
+    contents.elsewhere = [each for each in others if (each.name, each.version) not in taken]
     return contents
 
 
@@ -89,12 +85,8 @@ def _runs_on_cuda(contents: Contents) -> bool:
 
 
 def _package(entry: Table, place: str | None = None, index: str | None = None) -> Package:
-    files = [
-        *entry.get("wheels", ()),
-        *entry.get("files", ()),
-        entry.get("sdist", {}),
-        entry.get("archive", {}),
-    ]
+    single = [entry.get("sdist", {}), entry.get("archive", {})]
+    files = [*entry.get("wheels", ()), *entry.get("files", ()), *single]
     stated = (file.get("hash") or f"sha256:{file.get('hashes', {}).get('sha256', '')}" for file in files)
     hashes = tuple(sorted({value[7:] for value in stated if re.fullmatch(r"sha256:\w+", value)}))
     specifier = f"=={Version(entry['version'])}" if "version" in entry and not place else ""
@@ -131,12 +123,8 @@ def _uv(
     chosen = choose([*whole, *offered, *loose_groups], whole, conflicts)
     starts = [name for name in starts if f"@{name}" in chosen]
     tables = [(kind, edges(kind, name)) for name in starts for kind in ("extra", "group")]
-    taken = [
-        (kind, c, table[c])
-        for kind, table in (*tables, ("group", loose_groups))
-        for c in chosen
-        if c in table
-    ]
+    tables.append(("group", loose_groups))
+    taken = [(kind, choice, table[choice]) for kind, table in tables for choice in chosen if choice in table]
     options = [f"--package={name}" for name in starts] if len(starts) < len(members) else ["--all-packages"]
     options += sorted({f"--{kind}={choice}" for kind, choice, _ in taken})
     done = _export(text, members, root, options)
@@ -154,8 +142,8 @@ def _uv(
     found = defaultdict(list)
     for entry in entries:
         path = _folder(entry) or entry.get("source", {}).get("path")
-        found[os.path.normpath(path) if path else entry["name"]].append(entry)
-        found[entry["name"]] += [entry] if path else []
+        for key in {entry["name"], path and os.path.normpath(path)}:
+            found[key].append(entry)
 
     contents = Contents("uv", choices=tuple(sorted({choice for _, choice, _ in taken})))
     for package in read_requirements(done.stdout, target, Folder()).packages:
@@ -199,8 +187,8 @@ def _export(
         return processes.run(command, env={"NO_COLOR": "1", "UV_NO_WRAP": "1"}, cwd=top)
 
 
-def _rivals(entries: list[Any]) -> list[list[str]]:
-    """Markers such as `extra != "cpu"` show the extras that exclude each other."""
+def _exclusive_extras(entries: list[Any]) -> list[list[str]]:
+    """Return the extras that exclude each other, as markers such as `extra != "cpu"` show them."""
     markers = " ".join(str(each.get("markers") or each.get("marker")) for each in entries)
     found = re.findall(r"""extra != \\?["']([\w.-]+)|([\w.-]++)\\?["'] not in extras""", markers)
     return [sorted({"".join(rival) for rival in found})]
@@ -220,7 +208,7 @@ def _poetry(
 ) -> Contents:
     """Walk from the project, since before Poetry 2 markers stood only on the edges."""
     offered = {*map(normalise, document.get("extras", ())), *project.all_extras, *project.groups}
-    contents = Contents("poetry", choices=choose(offered, (), _rivals(entries)))
+    contents = Contents("poetry", choices=choose(offered, (), _exclusive_extras(entries)))
     here: dict[str, Table] = {}
     for entry in sorted(entries, key=lambda entry: Version(entry["version"])):
         marker = entry.get("markers", "")
@@ -232,17 +220,15 @@ def _poetry(
             here[entry["name"]] = entry
 
     def edges(entry: Table) -> Iterator[str]:
+        extras = list(map(normalise, entry.get("extras", ())))
         for name, written in entry.get("dependencies", {}).items():
-            for each in written if isinstance(written, list) else [written]:
-                marker = each.get("markers", "") if isinstance(each, dict) else ""
-                if target.meets(marker, list(map(normalise, entry.get("extras", ())))):
-                    yield normalise(name)
+            if any(target.meets(each.get("markers", ""), extras) for each in tables_of(written)):
+                yield normalise(name)
 
     required = {normalise(name) for each in entries for name in each.get("dependencies", ())}
     known = {each.name for group in (project.requirements, *project.groups.values()) for each in group}
-    unknown = (
-        n for n in here.keys() - required - known if project.extras is None or not here[n].get("optional")
-    )
+    unknown = here.keys() - required - known  # without its pyproject.toml, what nothing requires is asked for
+    unknown = {name for name in unknown if project.extras is None or not here[name].get("optional")}
     declared = _declared(project, contents.choices, target)
     contents.asked = {*declared, *unknown} & here.keys()
     reached = sorted(contents.asked)
@@ -264,12 +250,10 @@ def _flat(
     """Read pylock.toml, pdm.lock, or an excerpt of uv.lock, where each package has its own marker."""
     about = document.get("metadata", {})
     contents = Contents("pylock" if "packages" in document else "pdm" if "lock_version" in about else "uv")
-    defaults = [*document.get("default-groups", ()), "default"]
-    offered = [
-        name for key in ("extras", "dependency-groups", "default-groups") for name in document.get(key, ())
-    ]
-    choices = choose([*offered, *about.get("groups", ())], defaults, _rivals(entries))
-    contents.choices = tuple(choice for choice in choices if choice not in defaults)
+    defaults = document.get("default-groups", [])
+    offered = [*document.get("extras", ()), *document.get("dependency-groups", ()), *defaults]
+    choices = choose([*offered, *about.get("groups", ())], [*defaults, "default"], _exclusive_extras(entries))
+    contents.choices = tuple(choice for choice in choices if choice not in (*defaults, "default"))
     declared = _declared(project, [*contents.choices, *project.all_extras, *project.groups], target)
     for entry in entries:
         is_chosen = "groups" not in entry or not set(choices).isdisjoint(entry["groups"])
@@ -287,8 +271,7 @@ def _flat(
         files = [*entry.get("wheels", ()), entry.get("sdist", {})]
         paths = [f.get("path") or f["url"] for f in files if "path" in f or "file:" in f.get("url", "")]
         index = source.get("registry") or (os.path.dirname(paths[0]) or "." if paths else entry.get("index"))
-        contents.packages.append(
-            replace(_package(entry, place, index), extras=declared.get(entry["name"], ()))
-        )
+        extras = declared.get(entry["name"], ())
+        contents.packages.append(replace(_package(entry, place, index), extras=extras))
     contents.asked = declared.keys() & {each.name for each in contents.packages}
     return contents

@@ -5,18 +5,12 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
+from packaging.markers import Marker
 from packaging.requirements import InvalidRequirement, Requirement
 
+from compat.envfiles import wanted
 from compat.envfiles.folders import Folder
-from compat.envfiles.listing import Claims, Trust, normalise
-from compat.envfiles.requirements import package_of
-from compat.envfiles.wanted import (
-    add_package,
-    add_python,
-    build_of_index,
-    included_requirements,
-    poetry_specifier,
-)
+from compat.envfiles.listing import Claims, normalise
 from compat.locking import metadata
 from compat.locking.target import Target
 from compat.locking.user_lock import Contents, OwnProject, Package, Rewrite
@@ -25,7 +19,7 @@ Table = Mapping[str, Any]
 
 
 def read_pyproject(document: dict[str, Any], target: Target) -> OwnProject:
-    """Raise ValueError, KeyError, TypeError or AttributeError for a file that is laid out otherwise."""
+    """Read a project. Raise ValueError, KeyError, TypeError or AttributeError for a file that is laid out otherwise."""
     project, tool = document.get("project", {}), document.get("tool", {})
     uv, poetry = tool.get("uv", {}), tool.get("poetry", {})
     optional = _by_name(project.get("optional-dependencies", {}))
@@ -46,12 +40,12 @@ def read_pyproject(document: dict[str, Any], target: Target) -> OwnProject:
     groups.setdefault("dev", []).extend([*uv.get("dev-dependencies", ()), *_poetry_lines(old_style)])
     for name, group in _by_name(poetry.get("group", {})).items():
         groups.setdefault(name, []).extend(_poetry_lines(group.get("dependencies", {})))
-        defaults += [] if group.get("optional") else [name]
+        if not group.get("optional"):
+            defaults.append(name)
         of_poetry |= _by_name(group.get("dependencies", {}))
     own = project.get("name") or poetry.get("name")
-    indexes = {
-        each.get("name"): each.get("url", "") for each in (*uv.get("index", ()), *poetry.get("source", ()))
-    }
+    named = [*uv.get("index", ()), *poetry.get("source", ())]
+    indexes = {each.get("name"): each.get("url", "") for each in named}
     return OwnProject(
         name=own and normalise(own),
         requirements=tuple(requirements),
@@ -72,21 +66,28 @@ def _requirements(lines: Iterable[str], extra: str = "") -> list[Requirement]:
     for line in lines:
         with suppress(InvalidRequirement):  # such as PDM's "-e file:///..."
             each = Requirement(line)
-            conditions = filter(
-                None, [f"({each.marker})" if each.marker else "", extra and f"extra == '{extra}'"]
-            )
-            each.name, each.marker = normalise(each.name), None
-            found.append(Requirement(" ; ".join(filter(None, [str(each), " and ".join(conditions)]))))
+            each.name = normalise(each.name)
+            if extra:
+                each.marker = Marker(_all_of(str(each.marker or ""), f"extra == '{extra}'"))
+            found.append(each)
     return found
+
+
+def _all_of(*markers: str) -> str:
+    return " and ".join(f"({marker})" for marker in markers if marker)
+
+
+def tables_of(written: Any) -> list[Table]:
+    """Return a package's entries. Poetry and uv take a version, a table, or a list of tables."""
+    entries = written if isinstance(written, list) else [written]
+    return [each if isinstance(each, dict) else {"version": each} for each in entries]
 
 
 def _group(declared: Table, name: str) -> list[str]:
     """Return a dependency group's lines, with those of the groups that it includes."""
     names = [name]
     for each in names:  # it grows
-        included = {
-            normalise(entry["include-group"]) for entry in declared[each] if not isinstance(entry, str)
-        }
+        included = {normalise(e["include-group"]) for e in declared[each] if not isinstance(e, str)}
         names += sorted(included.intersection(declared).difference(names))
     return [entry for each in names for entry in declared[each] if isinstance(entry, str)]
 
@@ -94,27 +95,23 @@ def _group(declared: Table, name: str) -> list[str]:
 def _poetry_lines(table: Table, only: Collection[str] | None = None) -> Iterator[str]:
     """Yield the requirements that are not optional, or else those of `only`."""
     for name, written in table.items():
-        for each in written if isinstance(written, list) else [written]:
-            entry = each if isinstance(each, dict) else {"version": each}
+        for entry in tables_of(written):
             if name != "python" and (not entry.get("optional") if only is None else name in only):
-                line = f"{name}[{','.join(entry.get('extras', ()))}]{poetry_specifier(entry.get('version', '*'))}"
+                extras, versions = ",".join(entry.get("extras", ())), entry.get("version", "*")
+                line = f"{name}[{extras}]{wanted.poetry_specifier(versions)}"
                 yield " ; ".join(filter(None, [line, _poetry_marker(entry)]))
 
 
 def _poetry_marker(entry: Table) -> str:
-    pythons = re.findall(r"([<>=!]+)([^,]+)", poetry_specifier(entry.get("python", "*")))
+    pythons = re.findall(r"([<>=!]+)([^,]+)", wanted.poetry_specifier(entry.get("python", "*")))
     conditions = [f"python_full_version {operator} '{version}'" for operator, version in pythons]
-    conditions += [f"sys_platform == '{entry['platform']}'"] if "platform" in entry else []
-    conditions += [f"({entry['markers']})"] if "markers" in entry else []
-    return " and ".join(conditions)
+    platform = entry.get("platform", "")
+    return _all_of(*conditions, platform and f"sys_platform == '{platform}'", entry.get("markers", ""))
 
 
 def _sources(table: Table, indexes: Table, target: Target) -> Iterator[tuple[str, Package]]:
     for name, written in table.items():
-        entries = [
-            each for each in (written if isinstance(written, list) else [written]) if isinstance(each, dict)
-        ]
-        entries = [each for each in entries if target.meets(each.get("marker") or _poetry_marker(each))]
+        entries = [e for e in tables_of(written) if target.meets(e.get("marker") or _poetry_marker(e))]
         for entry in entries[:1]:
             place = entry.get("path") or entry.get("url") or ""
             if "git" in entry:
@@ -128,9 +125,8 @@ def git_address(repository: str, ref: str | None, subdirectory: str | None) -> s
     """Write a repository as pip takes it. Poetry also takes git@host:path."""
     repository = re.sub(r"^([\w.-]+@[\w.-]+):(?!//)/?", r"ssh://\1/", repository.removeprefix("git+"))
     repository = f"file://{repository}" if repository.startswith("/") else repository
-    return (
-        f"git+{repository}{f'@{ref}' if ref else ''}{f'#subdirectory={subdirectory}' if subdirectory else ''}"
-    )
+    address = f"git+{repository}@{ref}" if ref else f"git+{repository}"
+    return f"{address}#subdirectory={subdirectory}" if subdirectory else address
 
 
 def add_uv_settings(contents: Contents, settings: Table, target: Target) -> None:
@@ -140,7 +136,7 @@ def add_uv_settings(contents: Contents, settings: Table, target: Target) -> None
         return [entry for key in keys for entry in settings.get(key, ())]
 
     def parsed(written: Iterable[Any]) -> list[Requirement]:
-        """A lock spells each requirement as a table."""
+        """Parse requirements, which a lock spells as tables."""
         return _requirements(
             " ; ".join(filter(None, [each["name"] + each.get("specifier", ""), each.get("marker")]))
             if isinstance(each, dict)
@@ -177,10 +173,7 @@ def project_claims(project: OwnProject, target: Target, folder: Folder) -> Claim
     replaced = settings.overridden | {each.name for each in settings.rewrites if not each.package}
 
     def claimed(requirements: Collection[Requirement], *extras: str) -> Claims:
-        claims = Claims(Trust.WANTED)
-        for each in metadata.needed(project.name, requirements, extras, target):
-            add_package(claims, package_of(each))
-        return claims
+        return wanted.claims_on(metadata.needed(project.name, requirements, extras, target))
 
     claims = claimed(project.requirements)
     optional = [claimed(project.requirements, extra) for extra in project.all_extras]
@@ -190,17 +183,20 @@ def project_claims(project: OwnProject, target: Target, folder: Folder) -> Claim
     for name in replaced:
         claims.pins.pop(name, None)
         claims.ranges.pop(name, None)
-    for text in settings.constraints:  # a project limits only packages that it gets
-        add_package(claims, package_of(Requirement(text)))
-    for name in project.sources.keys() & {*claims.pins, *claims.ranges}:
+    claims.absorb(
+        wanted.claims_on(map(Requirement, settings.constraints))
+    )  # a project limits only what it gets
+    for name in project.sources.keys() & claims.names:
         if project.sources[name].place:
-            add_package(claims, project.sources[name])
+            wanted.add_package(claims, project.sources[name])
         elif name == "torch":
-            claims.build = build_of_index(project.sources[name].index)
+            claims.build = wanted.build_of_index(project.sources[name].index)
     claims.overridden = settings.overridden
     poetry = project.settings("poetry").get("dependencies", {})
     if claims:
-        add_python(claims, project.document.get("project", {}).get("requires-python") or poetry.get("python"))
+        wanted.add_python(
+            claims, project.document.get("project", {}).get("requires-python") or poetry.get("python")
+        )
     return claims
 
 
@@ -210,9 +206,9 @@ def _add_dynamic(
     """Read the requirements that a build backend would take from other files."""
 
     def from_files(names: str | list[str]) -> Claims:
-        found = Claims(Trust.WANTED)
+        found = Claims()
         for name in [names] if isinstance(names, str) else names:
-            found.absorb(included_requirements(folder, name, target.python))
+            found.absorb(wanted.included_requirements(folder, name, target.python))
         return found
 
     setuptools = project.settings("setuptools").get("dynamic", {})

@@ -36,7 +36,7 @@ _ASK_PATHS = "import json, sys; print(json.dumps([sys.version, sys.path[1:]]))"
 
 
 def read_environment(path: Path) -> Listing:
-    """`-` is standard input."""
+    """Read a file, or standard input for `-`."""
     if str(path) == "-":
         data = sys.stdin.buffer.read(LIMIT + 1)
         if len(data) > LIMIT:
@@ -53,6 +53,8 @@ def parse_environment(text: str, name: str, folder: Folder | None = None) -> Lis
         blocks = _read_blocks(text, folder or Folder())
     except InputError as error:
         raise InputError(f"{name}: {error}") from None
+    except RecursionError:
+        raise InputError(f"{name}: it is nested too deeply to read. Give a pip freeze instead.") from None
     gpu = find_gpu(text if len(text) < 2 * _REPORT else f"{text[:_REPORT]}\n{text[-_REPORT:]}")
     if not any(blocks) and not gpu:
         notes = "".join(f"{note} " for note in combine(blocks).notes)
@@ -105,7 +107,7 @@ def _read_block(text: str, folder: Folder, *, among_prose: bool) -> Claims:
 
 
 def _read_recipe(text: str, folder: Folder) -> Claims:
-    """Files that say how to install. Their readers are imported here, so that other formats do not pay."""
+    """Read a file that says how to install. The readers are imported here, so that other formats do not pay."""
     lowered = text.lower()
     if "setup" in lowered and _SETUP_PY.search(lowered):
         from compat.envfiles.setup_files import read_setup_py
@@ -119,11 +121,11 @@ def _read_recipe(text: str, folder: Folder) -> Claims:
         from compat.envfiles.dockerfile import read_dockerfile
 
         return read_dockerfile(text, folder)
-    return Claims(Trust.WANTED)
+    return Claims()
 
 
 def _read_list(text: str, folder: Folder, *, among_prose: bool) -> Claims:
-    """The formats that cannot be mistaken come first."""
+    """Read a list of packages. The formats that cannot be mistaken are tried first."""
     claims = (
         documents.read_toml(text, folder)
         or documents.read_json(text, folder)
@@ -140,16 +142,14 @@ def _read_list(text: str, folder: Folder, *, among_prose: bool) -> Claims:
     if len(rows.pins) > len(required.pins) and (rows.complete or not among_prose):
         return rows
     if among_prose:  # a heading of one word looks like a requirement
-        required.ranges = {
-            name: specifier
-            for name, specifier in required.ranges.items()
-            if specifier or name in required.unreleased
-        }
+        for name in required.ranges.keys() - required.unreleased.keys():
+            if not required.ranges[name]:
+                del required.ranges[name]
     return required
 
 
 def current_environment(python: str | None = None) -> Listing:
-    """What is installed for the running interpreter, or for another one. Nothing is imported."""
+    """List what is installed for the running interpreter, or for another one. Nothing is imported."""
     version, paths = _ask(python) if python else (sys.version, sys.path)
     claims = Claims(Trust.INSTALLED, complete=True)
     claims.pin("python", version)

@@ -1,9 +1,9 @@
-"""What bug reports hold: collect_env, `transformers env` and their like, ds_report, and banners."""
+"""Reads what bug reports hold: collect_env, `transformers env` and their like, ds_report, and banners."""
 
 import re
 
 from compat.envfiles.conda import add_conda_package, settle_nccl
-from compat.envfiles.listing import Claims, Trust, normalise
+from compat.envfiles.listing import STACK, Claims, Trust, normalise
 
 _VERSION = r"v?(\d[\w.!+]*)"
 _LABEL = re.compile(
@@ -20,11 +20,13 @@ _BUILT_WITH = re.compile(
 )
 _PIP = re.compile(r"^[ \t]*\[(?:pip3?|uv)\] +([\w.-]+)(?:==| +)(\d[\w.!+]*)", re.MULTILINE)
 _CONDA = re.compile(r"^[ \t]*\[conda\] +([\w.-]+) +(\d\S*)[ \t]*(\S*)", re.MULTILINE)
-# Some releases of vLLM's report run this line into the one before.
-_VLLM = re.compile(rf"vllm version *: *{_VERSION}")
-_DS_REPORT = re.compile(rf"^[ \t]*(torch|deepspeed) (?:version|info) \.{{3,}} *{_VERSION}", re.MULTILINE)
-_DS_PYTHON = re.compile(r"^[ \t]*torch install path \.{3,} .*?/python(3\.\d+)/", re.MULTILINE)
-_NGC = re.compile(r"^[ \t]*pytorch version (\d\.\d+\.\d[\w.+]*)[ \t]*$", re.MULTILINE)
+# Lines that give a package and its version, each after words that its report always holds.
+_REPORT_LINES = (
+    ("deepspeed", rf"^[ \t]*(torch|deepspeed) (?:version|info) \.{{3,}} *{_VERSION}"),  # ds_report
+    ("deepspeed", r"^[ \t]*torch install path \.{3,} .*?/(python)(3\.\d+)/"),
+    ("vllm build flags", rf"(vllm) version *: *{_VERSION}"),  # some releases run it into the line before
+    ("pytorch version ", r"^[ \t]*(pytorch) version (\d\.\d+\.\d[\w.+]*)[ \t]*$"),  # NGC's banner
+)
 _UNSLOTH_LINE = re.compile(
     r"(?:==\(\(====\)\)==|o\^o/|bfloat16 = (?:true|false)\.).*|unsloth 20[\d.]+: fast .*"
 )
@@ -37,22 +39,7 @@ _RENAMED = {"pytorch": "torch", "hf hub": "huggingface-hub", "cuda toolkit": "cu
 _SYSTEM = frozenset(
     {"cuda", "cudnn", "nccl", "driver", "gcc", "clang", "cmake", "libc", "os", "rocm", "cann", "hip", "nvcc"}
 )
-# Outside a report's list, only these names are taken for packages.
-_STACK = frozenset(
-    {
-        "python",
-        "torch",
-        "torchvision",
-        "torchaudio",
-        "torchtune",
-        "torchao",
-        "triton",
-        "numpy",
-        "transformers",
-    }
-    | {"tokenizers", "accelerate", "datasets", "peft", "trl", "bitsandbytes", "deepspeed", "vllm", "unsloth"}
-    | {"xformers", "flash-attn", "liger-kernel", "lm-eval", "sglang", "safetensors", "huggingface-hub"}
-)
+_UNLISTED = {"python", *STACK}  # outside a report's list, only these are taken for packages
 
 
 def read_report(text: str) -> Claims:
@@ -64,19 +51,12 @@ def read_report(text: str) -> Claims:
         pip.pin(name, version)
     for bullet, label, version, rest in _LABEL.findall(text):
         name = _package(label)
-        if name not in _SYSTEM and not _is_series(version) and rest != "*" and (bullet or name in _STACK):
+        if name not in _SYSTEM and not _is_series(version) and rest != "*" and (bullet or name in _UNLISTED):
             claims.pin(name, version)
-    if "deepspeed" in text:
-        for name, version in _DS_REPORT.findall(text):
-            claims.pin(name, version)
-        for version in _DS_PYTHON.findall(text):
-            claims.pin("python", version)
-    if "vllm build flags" in text:
-        for version in _VLLM.findall(text):
-            claims.pin("vllm", version)
-    if "pytorch version " in text:
-        for version in _NGC.findall(text):
-            claims.pin("torch", version)
+    for sign, line in _REPORT_LINES:
+        if sign in text:
+            for label, version in re.findall(line, text, re.MULTILINE):
+                claims.pin(_package(label), version)
     if "unsloth" in text or "o^o/" in text:
         for label, version in _UNSLOTH_FIELD.findall("\n".join(_UNSLOTH_LINE.findall(text))):
             claims.pin(_package(label), version.rstrip("."))
@@ -92,10 +72,10 @@ def read_report(text: str) -> Claims:
 
 
 def read_short_labels(text: str) -> Claims:
-    """Lines such as `PyTorch: 2.7.0`. A `CUDA:` among them may be the driver's or the toolkit's."""
+    """Read lines such as `PyTorch: 2.7.0`. A `CUDA:` among them may be the driver's or the toolkit's."""
     claims = Claims(Trust.LABELLED)
     for label, version in _SHORT_LABEL.findall(text.lower()):
-        if _package(label) in _STACK and "." in version and not _is_series(version):
+        if _package(label) in _UNLISTED and "." in version and not _is_series(version):
             claims.pin(_package(label), version)
     return claims if claims.pins.keys() - {"python"} else Claims(Trust.LABELLED)
 

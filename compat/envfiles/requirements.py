@@ -35,9 +35,7 @@ def read_requirements(text: str, target: Target, folder: Folder) -> Contents:
     size = 0
     for line in _read(contents, text, target, folder, as_constraints=False):
         if (size := size + len(line.partition(" --")[0])) > _MOST_TEXT:
-            raise InputError(
-                f"it has more than {_MOST_TEXT / 1e6:.0f} MB of requirements. Give a pip freeze instead."
-            )
+            raise InputError(f"it has more than {_MOST_TEXT / 1e6:.0f} MB of requirements. Give fewer.")
     return contents
 
 
@@ -56,9 +54,7 @@ def _read(
             except NotAtHand as why:
                 contents.unread.append(str(why))
                 continue
-            yield from _read(
-                contents, included, target, beside, as_constraints=name in ("-c", "--constraint")
-            )
+            yield from _read(contents, included, target, beside, as_constraints=name.strip("-")[0] == "c")
         elif name in ("-i", "--index-url", "--extra-index-url", "-f", "--find-links"):
             urls = contents.find_links if name in ("-f", "--find-links") else contents.indexes
             urls.insert(0 if name == "--extra-index-url" else len(urls), value)
@@ -67,18 +63,16 @@ def _read(
             continue
         elif not (parsed := parse_requirement(value)):
             contents.stray.append(line[:200])
-        elif not target.meets(parsed[1]):
-            contents.elsewhere += () if as_constraints else (parsed[0],)
         elif as_constraints:
-            contents.constraints += [parsed[0].name + parsed[0].specifier] if parsed[0].name else []
+            if parsed[0].name and target.meets(parsed[1]):
+                contents.constraints.append(parsed[0].name + parsed[0].specifier)
+        elif not target.meets(parsed[1]):
+            contents.elsewhere.append(parsed[0])
         else:
             where = ", ".join([*map(str, folder.files[-1:]), f"line {number}"])
             contents.packages.append(replace(parsed[0], where=where))
-        if (
-            option
-            or _LIKE_A_REQUIREMENT.match(line)
-            or _LOCATION.fullmatch(line[:200].partition(";")[0].strip())
-        ):
+        start = line[:200].partition(";")[0].strip()
+        if option or _LIKE_A_REQUIREMENT.match(line) or _LOCATION.fullmatch(start):
             yield line[:_LONGEST_LINE]
 
 

@@ -1,9 +1,8 @@
-"""What a setuptools project requires: setup.py, which is never run, and setup.cfg."""
+"""Reads what a setuptools project requires: setup.py, which is never run, and setup.cfg."""
 
 import ast
 import configparser
 import re
-import textwrap
 import warnings
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -11,16 +10,14 @@ from pathlib import Path
 from typing import Any
 
 from compat.envfiles.folders import Folder
-from compat.envfiles.listing import Claims, Trust, refuse_long_program
+from compat.envfiles.listing import Claims, refuse_long_program, without_title
 from compat.envfiles.requirements import logical_lines
 from compat.envfiles.static_python import Computed, setup_arguments
 from compat.envfiles.wanted import add_python, add_requirement, included_requirements
 from compat.errors import InputError
 from compat.locking.target import Target
 
-_FIRST_STATEMENT = re.compile(
-    r"^[ \t]*(?:import \w|from [\w.]+ import |\w+ *= *[\[({\"']|setup\()", re.MULTILINE
-)
+_FIRST_STATEMENT = r"^[ \t]*(?:import \w|from [\w.]+ import |\w+ *= *[\[({\"']|setup\()"
 
 
 def read_setup_files(folder: Folder) -> Claims:
@@ -28,16 +25,16 @@ def read_setup_files(folder: Folder) -> Claims:
     for name, read in (("setup.py", read_setup_py), ("setup.cfg", read_setup_cfg)):
         with suppress(InputError):
             claims = read(*folder.open(name))
-            if {*claims.pins, *claims.ranges} - {"python"}:
+            if claims.names - {"python"}:
                 return claims
-    return Claims(Trust.WANTED)
+    return Claims()
 
 
 def read_setup_py(text: str, folder: Folder) -> Claims:
     refuse_long_program(text, "a setup.py")
     arguments = setup_arguments(_parse(text.lower() if text.isupper() else text), folder)
     if arguments is None:
-        return Claims(Trust.WANTED, notes=["The call of setup() cannot be found without running setup.py."])
+        return Claims(notes=["The call of setup() cannot be found without running setup.py."])
     claims = _read_arguments({"install_requires": arguments.get("**")} | arguments, folder)
     if not arguments.keys() & {"install_requires", "**"}:
         claims.unread.append("setup.py has no install_requires: see setup.cfg or pyproject.toml.")
@@ -45,10 +42,7 @@ def read_setup_py(text: str, folder: Folder) -> Claims:
 
 
 def _parse(text: str) -> ast.Module:
-    start = _FIRST_STATEMENT.search(text)
-    offset = start.start() if start else 0
-    without_title = "\n" * text.count("\n", 0, offset) + textwrap.dedent(text[offset:])
-    for source in (text, without_title):
+    for source in (text, without_title(text, _FIRST_STATEMENT)):
         try:
             with warnings.catch_warnings(action="ignore"):  # invalid escapes in the user's strings
                 return ast.parse(source)
@@ -60,13 +54,8 @@ def _parse(text: str) -> ast.Module:
 
 
 def read_setup_cfg(text: str, folder: Folder) -> Claims:
-    parser = configparser.ConfigParser(
-        interpolation=None, strict=False, delimiters=("=",), allow_no_value=True
-    )
-    text = textwrap.dedent(text)
-    start = re.search(r"^\[", text, re.MULTILINE)
-    offset = start.start() if start else 0  # what stands above is a title or a prompt
-    text = re.sub(r"(?m)^([\w.-]+) *:", r"\1 =", "\n" * text.count("\n", 0, offset) + text[offset:])
+    parser = configparser.RawConfigParser(strict=False, delimiters=("=",), allow_no_value=True)
+    text = re.sub(r"(?m)^([\w.-]+) *:", r"\1 =", without_title(text, r"^[ \t]*\[[\w.:-]+\]"))
     try:
         parser.read_string(text)
     except (configparser.Error, AttributeError):  # the latter, for an indented line under a key without "="
@@ -91,7 +80,7 @@ def _listed(value: str) -> list[str | Path]:
 
 
 def _read_arguments(arguments: Mapping[str, Any], folder: Folder) -> Claims:
-    claims = Claims(Trust.WANTED)
+    claims = Claims()
     if isinstance(supported := arguments.get("python_requires"), str) and supported.strip():
         add_python(claims, supported)
     target = folder.target(f"requires-python = '{supported}'")
@@ -105,7 +94,7 @@ def _read_arguments(arguments: Mapping[str, Any], folder: Folder) -> Claims:
 
 def _required(value: Any, folder: Folder, target: Target) -> Claims:
     """Read what setuptools takes for requirements: a text of several lines, or anything that holds such texts."""
-    claims = Claims(Trust.WANTED)
+    claims = Claims()
     if isinstance(value, Computed):
         claims.unread.append(value.why)
     elif isinstance(value, Path):
@@ -116,9 +105,7 @@ def _required(value: Any, folder: Folder, target: Target) -> Claims:
                 claims.allow(named[1])
                 claims.notes.append(f"The requirement for {named[1]} is not valid, so it is not pinned.")
             elif re.match("-[rc]|--(requirement|constraint)", line):
-                claims.unread.append(
-                    "setup.py hands on a line that includes another file, which was not read."
-                )
+                claims.unread.append("A requirement in setup.py names another file, which was not read.")
     elif isinstance(value, Iterable):
         for item in (item for item in value if isinstance(item, str | Path | Computed)):
             claims.absorb(_required(item, folder, target))

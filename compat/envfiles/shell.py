@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from typing import NamedTuple
 
 UNKNOWN = "\ue000"  # stands in a word for what only running the script would give
 
@@ -18,40 +19,38 @@ _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
 _SEPARATORS = frozenset({"&&", "||", ";", ";;", "&", "|", "(", ")", "\n"})
 _KEYWORDS = frozenset({"if", "then", "elif", "else", "fi", "do", "done", "esac", "{", "}"})
 _LONGEST = 10_000
+_NO, _MAYBE, _YES = 0, 0.5, 1  # so that "and" is min(), "or" is max(), and "not" is 1 - x
 
 
-@dataclass(frozen=True)
-class Command:
+class Command(NamedTuple):
     words: list[str]
     variables: dict[str, str]
     certain: bool  # False under a condition that cannot be decided
 
 
 def split_words(text: str, variables: dict[str, str]) -> list[str]:
-    """The words of a Dockerfile's instruction, in which a variable's value stays one word."""
-    return [expand(word, variables) for word in re.findall(rf"(?:{_PART.pattern}|\S)+", text)]
+    """Return the words of a Dockerfile's instruction, in which a variable's value stays one word."""
+    return [_expand(word, variables) for word in re.findall(rf"(?:{_PART.pattern}|\S)+", text)]
 
 
-def expand(word: str, variables: dict[str, str]) -> str:
-    return "".join(text for text, _ in _parts(word, variables))
+def _expand(word: str, variables: dict[str, str], *, splitting: bool = False) -> str:
+    """Remove a word's quotes and fill in its variables. With `splitting`, NUL marks where the shell splits it."""
 
+    def expanded(found: re.Match[str]) -> str:
+        part = found[0]
+        if len(part) == 1 or part[0] in "\\'":
+            return part[1:-1] if len(part) > 1 and part[0] == "'" else part[-1]
+        is_quoted = part[0] == '"'
+        text = _EXPANDED.sub(lambda each: _substitute(each[0], variables), part[1:-1] if is_quoted else part)
+        return re.sub(r"\s+", "\0", text) if splitting and not is_quoted else text
 
-def _parts(word: str, variables: dict[str, str]) -> Iterator[tuple[str, bool]]:
-    """Each piece of a word, and whether the shell splits it at spaces."""
-    for part in re.findall(rf"{_PART.pattern}|.", word, re.DOTALL):
-        if len(part) == 1 or part[0] == "\\":
-            yield part[-1], False
-        elif part[0] == "'":
-            yield part[1:-1], False
-        else:
-            inner = part[1:-1] if part[0] == '"' else part
-            yield _EXPANDED.sub(lambda found: _substitute(found[0], variables), inner), part[0] != '"'
+    return _PART.sub(expanded, word)
 
 
 def _fields(word: str, variables: dict[str, str]) -> list[str]:
-    parts = list(_parts(word, variables))
-    joined = "".join(re.sub(r"\s+", "\0", text) if splits else text for text, splits in parts)
-    return [field for field in joined.split("\0") if field or not any(splits for _, splits in parts)]
+    """Return the words that one word becomes. An empty variable leaves none, unless it is quoted."""
+    fields = _expand(word, variables, splitting=True).split("\0")
+    return [field for field in fields if field or word[0] in "\"'"]
 
 
 def _substitute(text: str, variables: dict[str, str]) -> str:
@@ -61,21 +60,18 @@ def _substitute(text: str, variables: dict[str, str]) -> str:
     if text[0] == "`" or not parameter:
         return UNKNOWN
     length, name, operator, rest = parameter.groups("")
-    operand = expand(rest, variables)
+    operand = _expand(rest, variables)
     if operator.endswith(("-", "=")):
         return variables.get(name) or operand
     if operator.endswith("+"):
         return operand if variables.get(name) else ""
     value = variables.get(name, UNKNOWN)  # the base image may set it
-    if UNKNOWN in value + operand and (length or rest):
-        return UNKNOWN
-    if len(value) > _LONGEST or (rest and not operator):
+    old, _, new = operand.partition("/")
+    is_unknown = UNKNOWN in value + operand and (length or rest)
+    if is_unknown or len(value) > _LONGEST or (rest and not operator):
         return UNKNOWN
     if operator.startswith("/"):
-        old, _, new = operand.partition("/")
-        return (
-            UNKNOWN if re.search(r"[*?\[]", old) else value.replace(old, new, -1 if operator == "//" else 1)
-        )
+        return UNKNOWN if re.search(r"[*?\[]", old) else value.replace(old, new, -1 if operator[1:] else 1)
     if operator.startswith(("%", "#")):
         cuts = range(len(value) + 1)
         for cut in reversed(cuts) if operator in ("%", "##") else cuts:
@@ -85,36 +81,26 @@ def _substitute(text: str, variables: dict[str, str]) -> str:
     return str(len(value)) if length else value
 
 
-def _both(first: bool | None, second: bool | None) -> bool | None:
-    """None is "cannot be told", here and below."""
-    return False if False in (first, second) else first and second
-
-
-def _negated(value: bool | None) -> bool | None:
-    return None if value is None else not value
-
-
-def _test(words: list[str]) -> bool | None:
-    if any(UNKNOWN in word for word in words):
-        return None
+def _test(words: list[str]) -> float:
+    """Return the result of `[ ... ]`, for the words between the brackets."""
     match words:
+        case _ if UNKNOWN in "".join(words):
+            return _MAYBE
         case ["!", *rest]:
-            return _negated(_test(rest))
-        case [] | ["-z"]:
-            return bool(words)
-        case [value] | ["-n", value]:
-            return bool(value)
+            return 1 - _test(rest)
+        case [] | [_] | ["-n", _]:
+            return any(words[-1:])
         case ["-z", value]:
             return not value
         case [left, "=" | "==" | "!=" as operator, right]:
             return fnmatchcase(left, right) == (operator != "!=")
         case [left, "-gt" | "-eq" as operator, right] if left.isdecimal() and right.isdecimal():
             return int(left) > int(right) if operator == "-gt" else int(left) == int(right)
-    return None
+    return _MAYBE
 
 
 def _simple_commands(script: str) -> Iterator[tuple[str, list[str], str]]:
-    """Unexpanded words without redirections, between the separators before and after. A keyword stands alone."""
+    """Yield each command's raw words, between the separators before and after it. A keyword stands alone."""
     before, redirected = ";", False
     words: list[str] = []
     for token in (*_TOKEN.findall(script.replace("\\\n", "")), ";"):
@@ -139,71 +125,65 @@ def _simple_commands(script: str) -> Iterator[tuple[str, list[str], str]]:
 class _Block:
     """An `if`, a `case`, a loop or a group."""
 
-    entered: bool | None
-    runs: bool | None  # the present branch
-    untaken: bool | None = True  # no earlier branch was taken
+    untaken: float  # it is entered, and no earlier branch was taken
+    runs: float  # the present branch
     subject: str | None = None  # of a `case`
 
+    def branch(self, holds: float) -> None:
+        self.runs, self.untaken = min(self.untaken, holds), min(self.untaken, 1 - holds)
 
-def commands(script: str, variables: dict[str, str]) -> Iterator[Command]:
-    """Commands are taken to succeed, as they must for an image to be built, unless they are a condition."""
+
+def commands(script: str, variables: dict[str, str], *, certain: bool = True) -> Iterator[Command]:
+    """Yield the commands that may run. Each succeeds, as it must for an image to build, unless it is a condition."""
     variables = dict(variables)
-    blocks = [_Block(True, True)]
-    status: bool | None = True
+    blocks = [_Block(_YES, _YES)]
+    status: float = _YES
     in_condition = False
     patterns: list[str] = []
     for before, raw, after in _simple_commands(script):
-        block = blocks[-1]
-        reached = status if before == "&&" else _negated(status) if before == "||" else True
-        runs = _both(block.runs, reached)
-        first = raw[0] if raw else "do"
-        if first in ("if", "case", "for", "while", "until", "{"):
-            subject = expand(raw[-1], variables) if first == "case" else None
-            loops = first in ("for", "while", "until")
-            blocks.append(_Block(runs, _both(runs, None) if loops else runs, subject=subject))
+        block, first = blocks[-1], raw[0] if raw else "do"
+        runs = min(block.runs, {"&&": status, "||": 1 - status}.get(before, _YES))
+        if first in ("if", "case", "{"):
+            blocks.append(_Block(runs, runs, _expand(raw[-1], variables) if first == "case" else None))
             in_condition = first == "if"
+        elif first in ("for", "while", "until"):
+            blocks.append(_Block(runs, min(runs, _MAYBE)))
         elif first in ("fi", "esac", "done", "}"):
-            blocks, status = blocks[:-1] or blocks, True
+            blocks, status = blocks[:-1] or blocks, _YES
         elif first in ("elif", "else"):
-            block.runs, in_condition = _both(block.entered, block.untaken), first == "elif"
+            block.runs, in_condition = block.untaken, first == "elif"
         elif block.subject is not None and before in (";", ";;", "|") and after in ("|", ")"):
-            patterns.append(expand(first, variables))
+            patterns.append(_expand(first, variables))
             if after == ")":
                 matches = any(fnmatchcase(block.subject, pattern) for pattern in patterns)
-                _choose(block, None if UNKNOWN in block.subject else matches)
+                block.branch(_MAYBE if UNKNOWN in block.subject else matches)
                 patterns = []
         elif first == "then":
-            _choose(block, status)
+            block.branch(status)
             in_condition = False
-        elif first != "do" and runs is not False:
-            words, own = _assign(raw, variables, certain=bool(runs))
-            if words[:1] in (["["], ["[["], ["test"]):
-                result = _test([word for word in words[1:] if word not in ("]", "]]")])
-            else:
-                asks = in_condition or (
-                    words[:1] in (["grep"], ["command"], ["which"], ["python"]) and after == "||"
-                )
-                result = None if asks and "install" not in words else words != ["false"]
-                if words:
-                    yield Command(words, own, certain=bool(runs))
-            if before == "&&":
-                status = _both(status, result)
-            else:
-                status = _negated(_both(_negated(status), _negated(result))) if before == "||" else result
+        elif first != "do" and runs != _NO:
+            words, own = _assign(raw, variables, certain=runs == _YES)
+            if words:
+                yield Command(words, own, certain and runs == _YES)
+            result = _result(words, is_asked=in_condition, has_fallback=after == "||")
+            status = {"&&": min(status, result), "||": max(status, result)}.get(before, result)
 
 
-def _choose(block: _Block, holds: bool | None) -> None:
-    block.runs = _both(_both(block.entered, block.untaken), holds)
-    block.untaken = _both(block.untaken, _negated(holds))
+def _result(words: list[str], *, is_asked: bool, has_fallback: bool) -> float:
+    program = "".join(words[:1])
+    if program in ("[", "[[", "test"):
+        return _test([word for word in words[1:] if word not in ("]", "]]")])
+    is_asked |= has_fallback and program in ("grep", "command", "which", "python")
+    return _MAYBE if is_asked and "install" not in words else words != ["false"]
 
 
 def _assign(raw: list[str], variables: dict[str, str], *, certain: bool) -> tuple[list[str], dict[str, str]]:
-    """Takes the assignments off a command. Where nothing follows them, they last."""
+    """Take the assignments off a command. Where nothing follows them, they last."""
     own = dict(variables)
     while raw and (raw[0] in ("export", "env", "sudo") or _ASSIGNMENT.match(raw[0])):
         name, equals, value = raw[0].partition("=")
         if equals:
-            own[name] = expand(value, own) if certain else UNKNOWN
+            own[name] = _expand(value, own) if certain else UNKNOWN
         raw = raw[1:]
     words = [field for word in raw for field in _fields(word, variables)]
     if not words:

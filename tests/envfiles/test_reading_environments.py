@@ -94,6 +94,11 @@ FORMS = {
         '{"_meta": {"requires": {"python_version": "3.12"}}, "default": {"torch": {"version": "==2.6.0"}}}',
         "python=3.12 torch=2.6.0",
     ),
+    "pip inspect": (
+        '{"installed": [{"metadata": {"name": "torch", "version": "2.6.0"}}, {"direct_url": {"vcs_info": {}}, '
+        '"metadata": {"name": "trl", "version": "1.0"}}], "environment": {"python_version": "3.12"}}',
+        "python=3.12 torch=2.6.0",
+    ),
     "pylock": (
         'lock-version = "1.0"\nrequires-python = "==3.12.*"\n'
         '[[packages]]\nname = "torch"\nversion = "2.6.0"\n'
@@ -137,6 +142,11 @@ def test_a_range_is_not_a_pin():
     listing = parse("torch==2.6.*\ntransformers>=4.50\npeft\ntorchtune @ git+https://example.org/t@v0.6.1")
     assert listing.versions == {}
     assert listing.ranges == {"torch": "==2.6.*", "transformers": ">=4.50", "peft": "", "torchtune": ""}
+
+
+@pytest.mark.parametrize("name", ["unsloth", "vllm", "trl"])
+def test_one_bare_name_of_the_field_is_a_requirement(name):
+    assert parse(name).ranges == {name: ""}
 
 
 def test_poetry_ranges_are_translated():
