@@ -27,6 +27,8 @@ class Executor(Protocol):
     def width(self) -> int:
         """How many jobs it is worth handing over at once. Each holds an environment."""
 
+    async def start(self) -> None: ...
+
     def cannot_run(self, ranks: int, nodes: int) -> str | None: ...
 
     def run(self, job: Job, *, label: str, alone: bool = False) -> AbstractAsyncContextManager[Path]:
@@ -47,6 +49,8 @@ class LocalExecutor:
         self._area = area
         self._pool = Pool(machine, jobs, progress.say)
         self._progress = progress
+
+    async def start(self) -> None:
         self._sweep()
 
     def cannot_run(self, ranks: int, nodes: int) -> str | None:

@@ -76,6 +76,7 @@ async def open_run(
         ending.enter_context(progress.shown())
         executor = EXECUTORS[options.executor](matrix, options, progress)
         ending.push_async_callback(executor.close)
+        await executor.start()
         manifests = Manifests(cache.area("manifests"))
         runner = runner or RUNNERS[options.runner](packages, options, manifests, progress)
         ending.callback(runner.close)

@@ -55,6 +55,9 @@ class Scripted:
     def cannot_run(self, ranks, nodes):
         return None
 
+    async def start(self):
+        pass
+
     def close(self):
         return asyncio.ensure_future(asyncio.sleep(0))
 

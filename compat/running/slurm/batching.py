@@ -20,7 +20,7 @@ _SHORTEST = 1  # caps a batch's length, and so what one lost job takes with it
 
 
 def pack(seconds: Sequence[float]) -> list[list[int]]:
-    """The positions of each batch's checks. First fit, so the batches keep the order of arrival."""
+    """Return the positions of each batch's checks. It packs by first fit, so the batches keep the order of arrival."""
     batches: list[list[int]] = []
     room: list[float] = []
     for position, needed in enumerate(seconds):
@@ -43,7 +43,7 @@ class Durations:
             self._seconds = json.loads(path.read_bytes())
 
     def expected(self, jobs: Sequence[Job]) -> list[float]:
-        """Many of a kind never seen are taken for short. If they are not, their batches hand them back."""
+        """Guess each job's seconds. Many of a new kind are taken for short; if they are not, batches hand them back."""
         kinds = [_kind(job) for job in jobs]
         counts = Counter(kinds)
 
@@ -58,7 +58,7 @@ class Durations:
         ]
 
     def add(self, job: Job, seconds: float) -> None:
-        """Slow to fall: a stack that fails at once says little of the next one."""
+        """Let the estimate fall slowly, since a stack that fails at once says little of the next one."""
         self._seconds[_kind(job)] = max(seconds, 0.8 * self._seconds.get(_kind(job), 0))
 
     def save(self) -> None:

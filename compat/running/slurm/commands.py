@@ -30,12 +30,6 @@ _OF_AN_ALLOCATION = re.compile(r"(SLURMD?|SRUN)_(?!CONF|JWT|CLUSTERS)\w+|PMIX?_\
 
 
 @dataclass(frozen=True)
-class SlurmConfig:
-    cluster: str
-    max_array: int
-
-
-@dataclass(frozen=True)
 class Entry:
     """A job, or one element of an array."""
 
@@ -46,6 +40,11 @@ class Entry:
     @property
     def has_ended(self) -> bool:
         return self.state in _ENDED
+
+    @property
+    def must_wait(self) -> bool:
+        """Say whether Slurm has looked at the job and could not start it."""
+        return self.state == "PENDING" and self.reason != "None"
 
     @property
     def can_never_start(self) -> bool:
@@ -66,7 +65,7 @@ def require() -> None:
 
 
 def drop_misleading_variables(chosen: Mapping[str, object]) -> None:
-    """From this process, whose variables submitit passes on. SBATCH_* would outrank the `chosen` options."""
+    """Remove them from this process, as submitit passes them on. SBATCH_* would outrank the `chosen` options."""
     outranking = {f"SBATCH_{name.upper()}" for name in chosen}
     if "mem" in chosen:
         outranking |= {f"SBATCH_MEM_PER_{unit}" for unit in ("NODE", "CPU", "GPU")}
@@ -92,13 +91,23 @@ def complaint(text: str) -> str:
     return "; ".join(dict.fromkeys(filter(None, lines)))[:300]
 
 
-def site() -> SlurmConfig:
+def site() -> tuple[str, int]:
+    """Return the cluster's name, and the most jobs that an array may hold."""
     config = dict(re.findall(r"(?m)^(\w+) *= (.*)", ask("scontrol", "show", "config")))
-    return SlurmConfig(config["ClusterName"], max(1, int(config.get("MaxArraySize", 1))))
+    return config["ClusterName"], max(1, int(config.get("MaxArraySize", 1)))
+
+
+def show(kind: str, name: str) -> dict[str, str]:
+    return fields_of(ask("scontrol", "show", kind, name))
+
+
+def fields_of(text: str) -> dict[str, str]:
+    """Read the first NAME=VALUE of each name. A QOS repeats its limits for each user and account."""
+    return dict(reversed(re.findall(r"(?<!\S)(\w+)=(\S*)", text)))
 
 
 def queue(names: Collection[str]) -> dict[Address, Entry]:
-    """This user's jobs of these names, with those that have ended while the controller remembers them."""
+    """List this user's jobs of these names, with those that have ended while the controller remembers them."""
     if not names:
         return {}
     named = [f"--name={','.join(sorted(names))}"] if len(names) <= _MOST_NAMES else []

@@ -6,7 +6,7 @@ import re
 import shutil
 import time
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import astuple, replace
 from pathlib import Path
 
@@ -23,7 +23,7 @@ from compat.running.slurm.commands import Address
 from compat.running.slurm.layout import JobFolder, NodeResult, listing
 from compat.running.slurm.probe import Probe
 from compat.running.slurm.request import SbatchRequest, request_for, site_options
-from compat.running.slurm.submitter import Application, Submitter
+from compat.running.slurm.submitter import Submitter, WaitingCheck
 from compat.running.slurm.tickets import Ticket, Tickets
 from compat.running.slurm.watcher import Watcher
 
@@ -32,9 +32,12 @@ _MOST_CHECKS = 1000
 _ORPHAN_SECONDS = 7 * 24 * 3600  # that a killed run's checks wait for its matrix to be run again
 _CLOSING_SECONDS = 10
 
+_Finished = tuple[JobFolder, NodeResult]
+
 
 class SlurmExecutor:
     name = "slurm"
+    machine: Machine  # known after `start`
 
     def __init__(
         self, matrix: Matrix, cache: Cache, device: DeviceChoice, jobs: int | None, progress: Progress
@@ -46,51 +49,57 @@ class SlurmExecutor:
                 f"{cache.root}: Slurm misreads %, \\ and quotes in a path. Set COMPAT_CACHE to another folder."
             )
         commands.drop_misleading_variables(site_options(options))
-        site = commands.site()
-        # Clusters and users may share a cache, and none sees another's jobs.
-        area = cache.area("slurm") / f"{digest(site.cluster, 8)}-{os.getuid()}"
+        cluster, self._max_array = commands.site()
+        if not options.partition and os.environ.get("SBATCH_PARTITION"):
+            self._options = replace(options, partition=os.environ["SBATCH_PARTITION"])
+        try:
+            self._partition = partition.look(self._options)
+        except InputError as error:
+            raise InputError(f"{matrix.path}: {error}") from None
+        self._device = device
+        self._wants_gpu = device != "cpu" and bool(self._partition.fitting(1, 1))
         self._progress = progress
-        self._partition = self._look_at_partition(matrix)
-        wants_gpu = device != "cpu" and bool(self._partition.fitting(1, 1))
-        self._probe = Probe(area / "probes", cache.root, matrix, self._partition, wants_gpu=wants_gpu)
-        self.machine = self._machine(device, wants_gpu)
-        most_jobs = min(jobs or options.max_jobs, options.max_jobs)
-        self.width = min(_CHECKS_PER_JOB * most_jobs, _MOST_CHECKS)
+        self._most_jobs = min(jobs or options.max_jobs, options.max_jobs)
+        self.width = min(_CHECKS_PER_JOB * self._most_jobs, _MOST_CHECKS)
 
+        # Clusters and users may share a cache, and none sees another's jobs.
+        area = cache.area("slurm") / f"{digest(cluster, 8)}-{os.getuid()}"
+        most_minutes = self._partition.most_minutes
+        self._probe = Probe(area / "probes", cache.root, matrix, most_minutes, gpus=int(self._wants_gpu))
         self._matrix = digest(matrix.path.resolve())
         self._submissions = area / "jobs"
         self._touched: set[Address] = set()
         self._durations = Durations(area / "durations.json")
-        self._watcher = Watcher(options, self._needed, progress.say)
+        self._watcher = Watcher(self._options, self._needed, progress.say)
         self._tickets = Tickets(area / "tickets", self._submissions, self._withdrawn)
+        self._ending = AsyncExitStack()
+
+    async def start(self) -> None:
+        self.machine = await self._find_machine()
         self._submitter = Submitter(
             self._submissions,
-            options,
+            self._options,
             self.machine,
             self._durations,
-            self._watcher.is_any_queued,
-            most_jobs=most_jobs,
-            max_array=min(options.max_array or site.max_array, site.max_array),
+            self._watcher,
+            self._most_jobs,
+            max_array=min(self._options.max_array or self._max_array, self._max_array),
         )
         self._tickets.sweep(lambda ticket: not ticket.can_be_picked_up or ticket.age > _ORPHAN_SECONDS)
+        self._ending.callback(self._tickets.sweep, lambda ticket: ticket.matrix == self._matrix)
+        self._ending.push_async_callback(self._submitter.close)
 
-    def _look_at_partition(self, matrix: Matrix) -> partition.Partition:
-        if not self._options.partition and os.environ.get("SBATCH_PARTITION"):
-            self._options = replace(self._options, partition=os.environ["SBATCH_PARTITION"])
-        try:
-            return partition.look(self._options)
-        except InputError as error:
-            raise InputError(f"{matrix.path}: {error}") from None
-
-    def _machine(self, device: DeviceChoice, wants_gpu: bool) -> Machine:
-        machine = self._probe.machine(self._progress.say) if wants_gpu or device != "cuda" else None
-        if machine is None or (device == "cuda" and not machine.gpus):
+    async def _find_machine(self) -> Machine:
+        machine = None
+        if self._wants_gpu or self._device != "cuda":
+            machine = await self._probe.machine(self._watcher, self._progress.say)
+        if machine is None or (self._device == "cuda" and not machine.gpus):
             self._probe.forget()
             raise MachineError(
                 f"--device cuda needs a GPU: {machine.why_no_gpus if machine else 'the partition has none'}. "
                 "Set partition under [slurm], or pass --device cpu for CPU rows."
             )
-        if wants_gpu and not machine.gpus:
+        if self._wants_gpu and not machine.gpus:
             self._progress.say(
                 f"the rows will be for CPU, as the node's GPU is unusable: {machine.why_no_gpus}"
             )
@@ -109,20 +118,27 @@ class SlurmExecutor:
         request = request_for(job, self._options, self._partition.most_minutes, alone=alone)
         async with self._tickets.owning(job.name):
             with self._progress.doing(label):
-                place = await self._pick_up(job, request, label) or await self._attempt(job, request, label)
+                place, result = await self._pick_up(job, request, label) or await self._attempt(
+                    job, request, label
+                )
+            self._durations.add(job, result.seconds)
             yield place.work
 
-    async def _pick_up(self, job: Job, request: SbatchRequest, label: str) -> JobFolder | None:
-        """What went wrong for another run costs this one no attempt."""
+    async def _pick_up(self, job: Job, request: SbatchRequest, label: str) -> _Finished | None:
+        """Follow another run's job for the same check. What went wrong there costs this run no attempt."""
         ticket = self._tickets.read(job.name)
         if not ticket or ticket.terms != self._terms(job, request) or not ticket.place.work.exists():
             return None
         self._progress.say(f"picking up another run's job: {label}")
-        ending = await self._follow(job, ticket.place, request, label)
-        return ticket.place if ending.kind == "done" else None
+        self._watcher.follow(ticket.place, request, ended := asyncio.Future[NodeResult]())
+        result = await ended
+        return (ticket.place, result) if result.kind == "done" else None
 
-    async def _attempt(self, job: Job, request: SbatchRequest, label: str) -> JobFolder:
-        def note(place: JobFolder) -> None:
+    async def _attempt(self, job: Job, request: SbatchRequest, label: str) -> _Finished:
+        places = []
+
+        def write_ticket(place: JobFolder) -> None:
+            places.append(place)
             can_be_picked_up = job.task.check.inputs is not None  # or its name differs in every run
             ticket = Ticket(place, self._terms(job, request), self._matrix, can_be_picked_up, time.time())
             self._tickets.withdraw(job.name)
@@ -134,33 +150,21 @@ class SlurmExecutor:
             # After a loss it goes alone, in case it was one of its batch that killed the job.
             may_share = request.start_seconds > 0 and not lost
             try:
-                place = await self._submitter.submit(Application(job, request, may_share, note))
+                result = await self._submitter.run(WaitingCheck(job, request, may_share, write_ticket))
             except MachineError as error:
-                ending = NodeResult("lost", str(error).rstrip("."))
-            else:
-                ending = await self._follow(job, place, request, label)
-            if ending.kind == "done":
-                return place
-            if ending.kind == "unlike":
+                result = NodeResult("lost", str(error).rstrip("."))
+            if result.kind == "done":
+                return places[-1], result
+            if result.kind == "other-hardware":
                 self._probe.forget()  # it may be that every node has changed
-            if ending.kind in ("refused", "unlike"):
-                raise MachineError(ending.reason, ending.cause)
-            if ending.kind == "lost":
+            if result.kind in ("refused", "other-hardware"):
+                raise MachineError(result.reason, result.cause)
+            if result.kind == "lost":
                 lost += 1
                 count = f"attempt {lost} of {self._options.attempts}"
                 if lost >= self._options.attempts:
-                    raise MachineError(f"{ending.reason}, at {count}.", ending.cause)
-                self._progress.say(f"{ending.reason}, at {count}: {label}")
-
-    async def _follow(self, job: Job, place: JobFolder, request: SbatchRequest, label: str) -> NodeResult:
-        self._submitter.under_way.add(place)
-        try:
-            ending = await self._watcher.ending(place, request, label)
-        finally:
-            self._submitter.under_way.discard(place)
-        if ending.kind == "done":
-            self._durations.add(job, ending.seconds)
-        return ending
+                    raise MachineError(f"{result.reason}, at {count}.", result.cause)
+                self._progress.say(f"{result.reason}, at {count}: {label}")
 
     def _terms(self, job: Job, request: SbatchRequest) -> str:
         return digest([astuple(request), site_options(self._options), job.programs])
@@ -171,12 +175,11 @@ class SlurmExecutor:
     def _withdrawn(self, place: JobFolder) -> None:
         self._touched.add(place.address)
         if not place.has_ended():
-            self._watcher.abandon(place)
+            self._watcher.abandoned.add(place.address)
         shutil.rmtree(place.work, ignore_errors=True)
 
     async def close(self) -> None:
-        await self._submitter.close()
-        self._tickets.sweep(lambda ticket: ticket.matrix == self._matrix)
+        await self._ending.aclose()
         try:
             await self._clear_up()
         except MachineError as error:
@@ -184,12 +187,12 @@ class SlurmExecutor:
         self._durations.save()
 
     async def _clear_up(self) -> None:
-        """Sees our jobs out of the queue, and removes the folders of those that have left it."""
+        """See our jobs out of the queue, and remove the folders of those that have left it."""
         names = listing(self._submissions)  # first: a submission's tickets are written before its folder
         names -= {ticket.place.submission.name for ticket in self._tickets}
         ours, deadline = self._touched - self._needed(), time.monotonic() + _CLOSING_SECONDS
         while True:
-            jobs = await self._watcher.cancel_abandoned(also=names | {name for name, _ in ours})
+            jobs = await asyncio.to_thread(self._watcher.cancel_abandoned, names | {n for n, _ in ours})
             live = {address for address, entry in jobs.items() if not entry.has_ended}
             if not live & ours or time.monotonic() > deadline:
                 break

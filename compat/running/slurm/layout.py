@@ -18,9 +18,9 @@ from compat.running.slurm.commands import Address
 
 @dataclass(frozen=True)
 class NodeResult:
-    # returned: its batch had no time left to start it. unlike: its node has other hardware than the probe's.
+    # returned: its batch had no time left to start it. other-hardware: its node differs from the probe's.
     # refused: another attempt would fare no better. lost: another attempt may
-    kind: Literal["done", "returned", "refused", "unlike", "lost"]
+    kind: Literal["done", "returned", "refused", "other-hardware", "lost"]
     reason: str = ""
     cause: str | None = None
     seconds: float = 0
@@ -29,7 +29,7 @@ class NodeResult:
 
 @dataclass(frozen=True)
 class JobFolder:
-    """Of one attempt at a check."""
+    """Where one attempt at a check keeps its files."""
 
     submission: Path
     index: int
@@ -51,7 +51,7 @@ class JobFolder:
         write_atomic(self.submission / f"ending-{self.number}-{node}", json.dumps(asdict(ending)))
 
     def endings(self, present: set[str] | None = None) -> list[NodeResult]:
-        """Those written so far. `present` is a recent listing of the submission's folder."""
+        """Read the results written so far. `present` is a recent listing of the submission's folder."""
         present = listing(self.submission) if present is None else present
         found = []
         for name in present.intersection(f"ending-{self.number}-{node}" for node in range(self.nodes)):
@@ -59,12 +59,19 @@ class JobFolder:
                 found.append(NodeResult(**json.loads((self.submission / name).read_bytes())))
         return found
 
+    def result(self, present: set[str]) -> NodeResult | None:
+        """Combine the nodes' results, once all have finished the check or one has not run it."""
+        endings = self.endings(present)
+        if unrun := [ending for ending in endings if ending.kind != "done"]:
+            return unrun[0]
+        return max(endings, key=lambda ending: ending.seconds) if len(endings) == self.nodes else None
+
     def has_ended(self) -> bool:
         return len(self.endings()) == self.nodes
 
 
 def listing(folder: Path) -> set[str]:
-    """The way to wait for another machine's file: NFS remembers for a while that a name was not found."""
+    """List a folder, to wait for another machine's file: NFS remembers for a while that a name was not found."""
     try:
         return set(os.listdir(folder))
     except FileNotFoundError:

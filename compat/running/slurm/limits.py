@@ -17,14 +17,14 @@ _MEGABYTES = {"K": 2**-10, "G": 2**10, "T": 2**20}
 
 
 def never_starts(entry: commands.Entry) -> str | None:
-    """Why, if the job waits for a shared limit that it alone exceeds. A site may hide its limits; then it waits."""
-    if entry.state != "PENDING" or not _REASON.fullmatch(entry.reason):
+    """Name the shared limit that a waiting job alone exceeds. A site may hide its limits; then the job waits."""
+    if not _REASON.fullmatch(entry.reason):
         return None
     with suppress(MachineError):
-        job = _fields(commands.ask("scontrol", "show", "job", entry.id))
+        job = commands.show("job", entry.id)
         partitions = job.get("Partition", "").split(",")
         if len(partitions) == 1:  # in another partition it may fit
-            partition = _fields(commands.ask("scontrol", "show", "partition", partitions[0]))
+            partition = commands.show("partition", partitions[0])
             limits = commands.ask("scontrol", "show", "assoc_mgr", "flags=assoc,qos")
             return exceeded(entry.reason, job, partition.get("QoS", ""), limits)
     return None
@@ -40,7 +40,7 @@ def exceeded(reason: str, job: Mapping[str, str], partition_qos: str, assoc_mgr:
     else:  # which of the two QOS wins depends on a flag, so the job must exceed both
         names = (f"QOS={job.get('QOS')}(", f"QOS={partition_qos}(")
         holders, strictest = [record for record in records if record.startswith(names)], max
-    limits = [_amounts(_fields(record).get(_FIELDS[found[4]], "")) for record in holders]
+    limits = [_amounts(commands.fields_of(record).get(_FIELDS[found[4]], "")) for record in holders]
     for resource, asked in _amounts(job.get("ReqTRES") or job.get("TRES", "")).items():
         known = [limit[resource] for limit in limits if resource in limit]
         if resource.startswith(found[3][:3].lower()) and known and asked > strictest(known):
@@ -49,8 +49,10 @@ def exceeded(reason: str, job: Mapping[str, str], partition_qos: str, assoc_mgr:
 
 
 def _associations(records: list[str], job: Mapping[str, str]) -> Iterator[str]:
-    """This user's in the job's account, the account's own, and those of the accounts above it."""
-    described = [(_fields(record), record) for record in records if record.startswith("ClusterName=")]
+    """Find this user's in the job's account, the account's own, and those of the accounts above it."""
+    described = [
+        (commands.fields_of(record), record) for record in records if record.startswith("ClusterName=")
+    ]
     accounts = {
         fields.get("Account"): (fields, record) for fields, record in described if not fields.get("UserName")
     }
@@ -69,12 +71,7 @@ def _associations(records: list[str], job: Mapping[str, str]) -> Iterator[str]:
         account = fields.get("ParentAccount", "").partition("(")[0]
 
 
-def _fields(text: str) -> dict[str, str]:
-    """The first of each name. A QOS repeats its limits for each user and account."""
-    return dict(reversed(re.findall(r"(?<!\S)(\w+)=(\S*)", text)))
-
-
 def _amounts(tres: str) -> dict[str, float]:
-    """From "cpu=2,mem=8G" or "cpu=N(4),gres/gpu=2(1)", where N is no limit and the brackets hold the use."""
+    """Read "cpu=2,mem=8G" or "cpu=N(4),gres/gpu=2(1)", where N is no limit and the brackets hold the use."""
     found = re.findall(r"([^,=]+)=([\d.]+)([KGT]?)", tres)
     return {name: float(number) * _MEGABYTES.get(unit, 1) for name, number, unit in found}

@@ -84,7 +84,7 @@ class NodeJob:
                 f"the job's node has {_described(machine.hardware)}, and this run's rows are for "
                 f"{_described(self._probed.hardware)}. Set constraint under [slurm] to keep to one kind of node."
             )
-            return NodeResult("unlike", reason)
+            return NodeResult("other-hardware", reason)
         try:
             _require_fit(job, place.work, machine)
             ending = self._run(job, place, machine)
@@ -111,7 +111,10 @@ class NodeJob:
         has_failed = bool(seen.get("exit_code") or seen.get("stopped_for"))
         # Slurm sends SIGCONT to every process of the job and then SIGTERM, in no order: ours may come last.
         # SIGCONT alone ends a suspension, which the check's clocks took for a hang.
-        time.sleep(2 if signal.SIGCONT in self._signals else _TICK if has_failed else 0)
+        if signal.SIGCONT in self._signals:
+            time.sleep(2)
+        elif has_failed:
+            time.sleep(_TICK)
         self._stop_if_told()
         if seen.get("stopped_for") == "outside":
             raise Interrupted("the check was stopped from outside")
@@ -126,7 +129,7 @@ class NodeJob:
         return NodeResult("done", seconds=seen["seconds"], has_failed=has_failed)
 
     def _meet(self, place: JobFolder, held: ExitStack) -> tuple[str, int]:
-        """The address of the rendezvous, once every node is ready, so that none spends its time waiting."""
+        """Return the rendezvous address once every node is ready, so that none spends its time waiting."""
         master, port = socket.gethostname() if place.nodes > 1 else "127.0.0.1", 0
         if self.number == 0:
             port, claim = claim_port()
@@ -142,7 +145,7 @@ class NodeJob:
         return master, port
 
     def _launch(self, job: Job, place: JobFolder, placement: Placement) -> None:
-        """Ends this node's part after another's has failed, as torchrun does among the ranks of one node."""
+        """Run this node's part, and end it after another's has failed, as torchrun does among the ranks of one node."""
         give_up_at = math.inf
         # In memory, so that it needs no locks of the shared file system and goes with this process.
         with open(os.memfd_create("lifeline")) as lifeline, ThreadPoolExecutor(1) as pool:
@@ -160,7 +163,7 @@ class NodeJob:
 
 
 def _forget_our_stop(folder: Path) -> None:
-    """The other node's failure is the result; our signal, and the noise that it made, would hide it."""
+    """Erase our signal and the noise that it made, which would hide the other node's failure."""
     seen = json.loads((folder / "observation.json").read_bytes())
     if seen.get("stopped_for") == "outside" and not seen.get("signalled_by"):
         write_atomic(folder / "observation.json", json.dumps(seen | {"stopped_for": None, "exit_code": 0}))

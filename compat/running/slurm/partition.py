@@ -31,7 +31,7 @@ class Partition:
         return [node for node in self.nodes if node.cpus >= cpus and node.gpus >= gpus]
 
     def cannot_give(self, nodes: int, cpus: int, gpus: int) -> str | None:
-        """`cpus` and `gpus` are for each node. One that is down counts: that passes, and a skip would stay."""
+        """Say why no job can have `cpus` and `gpus` on each of `nodes`. A node that is down counts: it will be back."""
         if gpus > (most := max(node.gpus for node in self.nodes)):
             return f"needs {gpus} GPUs on a node; the partition's nodes have at most {most}"
         if cpus > (most := max(node.cpus for node in self.fitting(0, gpus))):
@@ -111,7 +111,7 @@ def _number(text: str) -> int:
 
 
 def _gpus(gres: str, gpu_type: str | None) -> int:
-    """From the likes of "gpu:a100:4(S:0,1),mps:400"."""
+    """Count the cards in the likes of "gpu:a100:4(S:0,1),mps:400"."""
     kinds = (kind.split(":") for kind in re.sub(r"\(.*?\)", "", gres).split(","))
     wanted = ["gpu", gpu_type] if gpu_type else ["gpu"]
     return sum(int(kind[-1]) if kind[-1].isdigit() else 1 for kind in kinds if kind[: len(wanted)] == wanted)

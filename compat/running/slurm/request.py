@@ -47,7 +47,7 @@ def site_options(options: SlurmOptions) -> dict[str, str]:
 
 
 def sbatch_options(request: SbatchRequest, options: SlurmOptions) -> dict[str, str | int | bool]:
-    """True stands for a flag."""
+    """Return sbatch's options by name. True stands for a flag."""
     asked: dict[str, str | int | bool] = {
         "nodes": request.nodes,
         "ntasks-per-node": 1,

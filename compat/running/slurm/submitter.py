@@ -6,7 +6,6 @@ import os
 import re
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -16,102 +15,82 @@ from compat.planning.matrix import SlurmOptions
 from compat.running.job import Job
 from compat.running.slurm import commands, node
 from compat.running.slurm.batching import Durations, pack
-from compat.running.slurm.layout import JobFolder
+from compat.running.slurm.layout import JobFolder, NodeResult
 from compat.running.slurm.request import SbatchRequest, sbatch_options
+from compat.running.slurm.watcher import Watcher
 
 _TICK = 0.1
 _QUIET_SECONDS = 0.5  # with no new check, before those that wait are submitted
 _GATHER_SECONDS = 3  # at most, while they keep coming
-_SECONDS_PER_RECENT = (
-    0.4  # for each submission of the last minute, so that a trickle of checks is batched too
-)
+_SECONDS_PER_RECENT = 0.4  # for each submission of the last minute, so that a trickle is batched too
 _QUEUED_GATHER_SECONDS = 20  # while Slurm keeps earlier jobs waiting, so that there is no hurry
 _PAUSE_SECONDS = 2  # after a refusal
 _SUBMIT_LIMIT = re.compile(r"(Max|Grp)Submit")
 
 
 @dataclass(eq=False)
-class Application:
+class WaitingCheck:
     job: Job
     request: SbatchRequest
     may_share: bool
     on_placed: Callable[[JobFolder], None]  # called before Slurm hears of it
     since: float = field(default_factory=time.monotonic)
-    submitted: "asyncio.Future[JobFolder]" = field(default_factory=asyncio.Future)
+    result: "asyncio.Future[NodeResult]" = field(default_factory=asyncio.Future)
 
 
+@dataclass
 class Submitter:
-    def __init__(
-        self,
-        folder: Path,
-        options: SlurmOptions,
-        machine: Machine,
-        durations: Durations,
-        is_queued: Callable[[], bool],
-        *,
-        most_jobs: int,
-        max_array: int,
-    ) -> None:
-        self._folder = folder
-        self._options = options
-        self._machine = machine
-        self._durations = durations
-        self._is_queued = is_queued
-        self._most_jobs = most_jobs
-        self._max_array = max_array
-        self._waiting: list[Application] = []
-        self._recent: list[float] = []
-        self._worker: asyncio.Task[None] | None = None
-        self.under_way: set[JobFolder] = set()  # whoever watches one takes it out when it ends
+    folder: Path
+    options: SlurmOptions
+    machine: Machine
+    durations: Durations
+    watcher: Watcher
+    most_jobs: int
+    max_array: int
+    _waiting: list[WaitingCheck] = field(default_factory=list)
+    _recent: list[float] = field(default_factory=list)
+    _worker: asyncio.Task[None] | None = None
 
-    async def submit(self, application: Application) -> JobFolder:
-        """Raises MachineError if Slurm refuses it."""
-        self._waiting.append(application)
+    async def run(self, check: WaitingCheck) -> NodeResult:
+        self._waiting.append(check)
         if self._worker is None or self._worker.done():
             self._worker = asyncio.create_task(self._work())
-        try:
-            return await application.submitted
-        finally:
-            self._waiting.remove(application)
+        return await check.result
 
     async def close(self) -> None:
-        """An sbatch that is under way is left to finish, so that its jobs can be found and cancelled."""
+        """Let an sbatch that is under way finish, so that its jobs can be found and cancelled."""
         if self._worker:
             await self._worker
 
-    def _jobs(self) -> int:
-        return len({place.address for place in self.under_way})
-
     async def _work(self) -> None:
-        while waiting := [each for each in self._waiting if not each.submitted.done()]:
-            room = min(self._most_jobs - self._jobs(), self._max_array)
-            if room <= 0 or self._is_gathering(waiting):
+        while waiting := [each for each in self._waiting if not each.result.done()]:
+            self._waiting = waiting
+            room = min(self.most_jobs - self.watcher.count_jobs(), self.max_array)
+            if room <= 0 or self._is_gathering():
                 await asyncio.sleep(_TICK)
                 continue
             alike = [each for each in waiting if each.request == waiting[0].request]
-            expected = self._durations.expected([each.job for each in alike])
+            expected = self.durations.expected([each.job for each in alike])
             batches = pack(
                 [s if each.may_share else math.inf for each, s in zip(alike, expected, strict=True)]
             )
             await self._submit([[alike[position] for position in batch] for batch in batches[:room]])
 
-    def _is_gathering(self, waiting: list[Application]) -> bool:
-        oldest, newest = (time.monotonic() - each.since for each in (waiting[0], waiting[-1]))
-        if self._is_queued():
+    def _is_gathering(self) -> bool:
+        oldest, newest = (time.monotonic() - each.since for each in (self._waiting[0], self._waiting[-1]))
+        if self.watcher.is_any_queued:
             return oldest < _QUEUED_GATHER_SECONDS
         self._recent = [at for at in self._recent if time.monotonic() - at < 60]
         is_too_soon = oldest < _SECONDS_PER_RECENT * len(self._recent)
         return is_too_soon or (newest < _QUIET_SECONDS and oldest < _GATHER_SECONDS)
 
-    async def _submit(self, batches: list[list[Application]]) -> None:
-        request, folder = batches[0][0].request, self._folder / f"compat-{os.urandom(6).hex()}"
+    async def _submit(self, batches: list[list[WaitingCheck]]) -> None:
+        request, folder = batches[0][0].request, self.folder / f"compat-{os.urandom(6).hex()}"
         self._recent.append(time.monotonic())
         members = [(index, each) for index, batch in enumerate(batches) for each in batch]
         places = {each: JobFolder(folder, index, n, request.nodes) for n, (index, each) in enumerate(members)}
         orders = [
-            node.Batch(
-                tuple((each.job, places[each]) for each in batch), self._machine, request.start_seconds
-            )
+            node.Batch(tuple((each.job, places[each]) for each in batch), self.machine, request.start_seconds)
             for batch in batches
         ]
         try:
@@ -120,18 +99,18 @@ class Submitter:
                 place.work.mkdir(parents=True)
             await asyncio.to_thread(self._sbatch, folder, request, orders)
         except Exception as error:  # whatever it is, those that wait must hear of it
-            if _SUBMIT_LIMIT.search(str(error)) and self._jobs() + len(batches) > 1:
-                self._most_jobs = max(1, self._jobs() + len(batches) // 2)  # the site allows fewer
+            jobs = self.watcher.count_jobs()
+            if _SUBMIT_LIMIT.search(str(error)) and jobs + len(batches) > 1:
+                self.most_jobs = max(1, jobs + len(batches) // 2)  # the site allows fewer
                 return
             await asyncio.sleep(_PAUSE_SECONDS)
             for each in places:
-                with suppress(asyncio.InvalidStateError):
-                    each.submitted.set_exception(error)
+                if not each.result.done():
+                    each.result.set_exception(error)
             return
         for each, place in places.items():
-            if not each.submitted.done():
-                self.under_way.add(place)
-                each.submitted.set_result(place)
+            self._waiting.remove(each)
+            self.watcher.follow(place, request, each.result)
 
     def _sbatch(self, folder: Path, request: SbatchRequest, orders: list[node.Batch]) -> None:
         from submitit import SlurmExecutor
@@ -147,7 +126,7 @@ class Submitter:
             stderr_to_stdout=True,
             # MPI's variables would tell libraries that each node is one rank.
             srun_args=[f"--cpus-per-task={request.cpus}", "--kill-on-bad-exit=1", "--mpi=none"],
-            additional_parameters=sbatch_options(request, self._options) | own,
+            additional_parameters=sbatch_options(request, self.options) | own,
         )
         try:
             executor.map_array(node.run, orders)

@@ -44,7 +44,7 @@ class Tickets:
 
     @asynccontextmanager
     async def owning(self, name: str) -> AsyncIterator[None]:
-        """Waits while another run owns the check. The last run to leave withdraws it."""
+        """Wait while another run owns the check. The last run to leave withdraws it."""
         try:
             with ExitStack() as held:
                 with locked(self._guard):
@@ -81,7 +81,7 @@ class Tickets:
         return filter(None, (self.read(path.stem) for path in self._folder.glob("*.json")))
 
     def sweep(self, is_useless: Callable[[Ticket], bool]) -> None:
-        """Withdraws those of killed runs that no later run will pick up."""
+        """Withdraw the tickets of killed runs that no later run will pick up."""
         for name in {path.stem for path in self._folder.glob("[!.]*.*")}:
             ticket = self.read(name)
             if ticket is None or is_useless(ticket):

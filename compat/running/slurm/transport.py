@@ -12,7 +12,7 @@ _MOST_WARNINGS = 200
 
 
 def settings(job: Job, folder: Path) -> dict[str, str]:
-    """The job's own, and what makes NCCL tell. A user who has set up its log keeps that."""
+    """Return the job's settings, with those that make NCCL log its choice. A user who has set up its log keeps that."""
     own = dict(job.settings)
     is_logged = "NCCL_DEBUG_FILE" in own or own.get("NCCL_DEBUG", "").upper() in ("INFO", "TRACE")
     if job.task.nodes == 1 or job.device == "cpu" or is_logged:
@@ -22,7 +22,7 @@ def settings(job: Job, folder: Path) -> dict[str, str]:
 
 
 def events(job: Job, folder: Path) -> list[dict[str, str]]:
-    """For one node's finished part. Also puts NCCL's warnings back into the log, where diagnosis looks."""
+    """Report the transport of one node's part, and put NCCL's warnings back into the log, where diagnosis looks."""
     if job.task.nodes == 1:
         return []
     if job.device == "cpu":
@@ -43,7 +43,7 @@ def events(job: Job, folder: Path) -> list[dict[str, str]]:
 
 
 def chosen(log: str) -> str | None:
-    """A network is named at start-up even where NVLink then joins the nodes, so the channels decide."""
+    """Name the transport by the channels, since NCCL names a network even where NVLink then joins the nodes."""
     matches = _NETWORK.findall(log)
     used = {name for _, name in matches if name}
     if not used and "via P2P/MNNVL" in log:

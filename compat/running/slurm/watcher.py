@@ -1,13 +1,11 @@
-"""Follows submitted checks to their end, and cancels the jobs that no check needs any more."""
+"""Follows submitted jobs to their end, and cancels those that no check needs any more."""
 
 import asyncio
 import math
 import time
-from collections import Counter
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from pathlib import Path
+from functools import cache
 
 from compat.errors import CompatError
 from compat.planning.matrix import SlurmOptions
@@ -34,23 +32,21 @@ _FATES = {
 }
 
 
-@dataclass(frozen=True)
-class _QueueSnapshot:
-    time: float  # at which the question was asked
-    jobs: dict[Address, Entry]
+class _Watch:
+    def __init__(
+        self, place: JobFolder, request: SbatchRequest, result: "asyncio.Future[NodeResult]"
+    ) -> None:
+        self.place = place
+        self.request = request
+        self.result = result
+        self.was_queued = False
+        self._readings: dict[str, tuple[object, float]] = {}
 
-
-class _Stopwatch:
-    """For how long something has been as it is."""
-
-    def __init__(self) -> None:
-        self._value: object = self
-        self._since = 0.0
-
-    def __call__(self, value: object) -> float:
-        if value != self._value:
-            self._value, self._since = value, time.monotonic()
-        return time.monotonic() - self._since
+    def unchanged_for(self, what: str, value: object) -> float:
+        """Note a reading, and return for how many seconds it has been the same."""
+        if what not in self._readings or self._readings[what][0] != value:
+            self._readings[what] = (value, time.monotonic())
+        return time.monotonic() - self._readings[what][1]
 
 
 class Watcher:
@@ -61,121 +57,97 @@ class Watcher:
         self._options = options
         self._needed = needed
         self._say = say
-        self._watched: Counter[str] = Counter()
-        self._abandoned: set[Address] = set()
-        self._listings: dict[Path, tuple[float, set[str]]] = {}
-        self._sight = _QueueSnapshot(-math.inf, {})
-        self._asked = -math.inf
-        self._is_unanswered = False
-        self._nodes: tuple[float, partition.Partition] | None = None
-        self._limits: dict[tuple[SbatchRequest, str], str | None] = {}
-        self._asking = asyncio.Lock()
+        self._watches: list[_Watch] = []
+        self._poller: asyncio.Task[None] | None = None
+        self._unanswered_since: float | None = None
+        self._reasons: dict[tuple[SbatchRequest, str], str | None] = {}  # for waiting; why it is for ever
+        self.abandoned: set[Address] = set()
+        self.is_any_queued = False  # whether Slurm has found that a watched job must wait
 
-    def abandon(self, place: JobFolder) -> None:
-        self._abandoned.add(place.address)
+    def follow(self, place: JobFolder, request: SbatchRequest, result: "asyncio.Future[NodeResult]") -> None:
+        """Set `result` when the check has ended or its job is lost."""
+        self._watches.append(_Watch(place, request, result))
+        if self._poller is None or self._poller.done():
+            self._poller = asyncio.create_task(self._poll())
 
-    def is_any_queued(self) -> bool:
-        """Whether Slurm has looked at a watched job and found that it must wait."""
-        watched = (entry for (name, _), entry in self._sight.jobs.items() if name in self._watched)
-        return any(entry.state == "PENDING" and entry.reason != "None" for entry in watched)
+    def count_jobs(self) -> int:
+        return len({watch.place.address for watch in self._watches if not watch.result.done()})
 
-    async def ending(self, place: JobFolder, request: SbatchRequest, label: str) -> NodeResult:
-        self._watched[place.submission.name] += 1
-        try:
-            return await self._follow(place, request, label)
-        finally:
-            self._watched -= Counter([place.submission.name])
-
-    async def cancel_abandoned(self, also: Collection[str] = ()) -> dict[Address, Entry]:
-        """Returns the queue as it was before, for the watched jobs and those named in `also`."""
-        abandoned = set(self._abandoned)
-        names = {*self._watched, *(name for name, _ in abandoned), *also}
-        jobs = await asyncio.to_thread(commands.queue, names)
+    def cancel_abandoned(self, also: Collection[str]) -> dict[Address, Entry]:
+        """Return the queue as it was before, for the abandoned jobs and those named in `also`."""
+        abandoned = self.abandoned.copy()
+        jobs = commands.queue({*(name for name, _ in abandoned), *also})
         live = {address for address in abandoned if address in jobs and not jobs[address].has_ended}
-        self._abandoned -= abandoned - live
+        self.abandoned -= abandoned - live
         if live:
-            await asyncio.to_thread(
-                commands.cancel, [jobs[address] for address in live - set(self._needed())]
-            )
+            commands.cancel(jobs[address] for address in live - set(self._needed()))
         return jobs
 
-    async def _follow(self, place: JobFolder, request: SbatchRequest, label: str) -> NodeResult:
-        seen = time.monotonic()
-        in_state, in_want = _Stopwatch(), _Stopwatch()
-        silences = [_Stopwatch() for _ in range(place.nodes)]
-        was_queued = has_told = False
-        loss = None
-        while not (ending := _together(place.endings(None if loss else self._listing(place)), place.nodes)):
-            if loss:
-                return loss
-            await asyncio.sleep(_TICK)
-            sight = await self._look()
-            if sight.time <= seen:
-                if self._is_unanswered and time.monotonic() - seen > _UNANSWERED_SECONDS:
-                    loss = NodeResult("refused", "Slurm's controller does not answer.")
-                continue
-            seen, was_queued = sight.time, was_queued or place.address in sight.jobs
-            entry = sight.jobs.get(place.address, Entry("", "GONE", ""))
-            seconds = in_state((entry.state, entry.can_never_start))
-            if entry.has_ended or entry.state in _LAG_SECONDS:
-                if not was_queued or seconds >= _LAG_SECONDS.get(entry.state, 0):
-                    loss = self._fate(place, entry)
-            elif entry.state == "RUNNING":
-                loss = _silence(place, silences, seconds)
-            elif entry.can_never_start and seconds >= _QUEUE_SECONDS:
-                loss = NodeResult("refused", f"Slurm will not start the job ({entry.reason}). Check [slurm].")
-            elif entry.state == "PENDING" and (limit := await self._exceeded_limit(request, entry)):
-                loss = NodeResult("refused", f"Slurm will not start the job ({limit}). Check [slurm].")
-            elif entry.state == "PENDING":
-                is_short = await self._nodes_up(request) < request.nodes
-                if in_want(is_short) >= _DOWN_SECONDS and is_short:
-                    loss = NodeResult(
-                        "refused", "too few of the partition's nodes are up. Run again when they are."
-                    )
-                elif seconds > 60 and not has_told:
-                    has_told = True
-                    self._say(f"waiting in Slurm's queue ({entry.reason}): {label}")
-        return ending
+    async def _poll(self) -> None:
+        asked = -math.inf
+        try:
+            while self._watches:
+                await asyncio.sleep(_TICK)
+                losses = {}
+                if time.monotonic() - asked >= _QUEUE_SECONDS:
+                    losses = await asyncio.to_thread(self._ask_controller, self._watches.copy())
+                    asked = time.monotonic()
+                list_once = cache(listing)
+                for watch in self._watches:
+                    result = watch.place.result(list_once(watch.place.submission)) or losses.get(watch)
+                    if result and not watch.result.done():
+                        watch.result.set_result(result)
+                self._watches = [watch for watch in self._watches if not watch.result.done()]
+        except Exception as error:  # whatever it is, those that wait must hear of it
+            for watch in self._watches:
+                if not watch.result.done():
+                    watch.result.set_exception(error)
+        self.is_any_queued = False
 
-    def _listing(self, place: JobFolder) -> set[str]:
-        now = time.monotonic()
-        self._listings = {folder: each for folder, each in self._listings.items() if now - each[0] < _TICK}
-        if place.submission not in self._listings:
-            self._listings[place.submission] = (now, listing(place.submission))
-        return self._listings[place.submission][1]
+    def _ask_controller(self, watches: Sequence[_Watch]) -> dict[_Watch, NodeResult | None]:
+        """Find the checks that will get no result. A controller that does not answer has lost no job."""
+        try:
+            jobs = self.cancel_abandoned(also={watch.place.submission.name for watch in watches})
+            self.is_any_queued = any(entry.must_wait for entry in jobs.values())
+            look = cache(lambda: partition.look(self._options))
+            losses = {watch: self._loss(watch, jobs.get(watch.place.address), look) for watch in watches}
+        except CompatError as error:
+            if self._unanswered_since is None:
+                self._unanswered_since = time.monotonic()
+                self._say(f"{error} Waiting for it to answer.")
+            if time.monotonic() - self._unanswered_since < _UNANSWERED_SECONDS:
+                return {}
+            return dict.fromkeys(watches, NodeResult("refused", "Slurm's controller does not answer."))
+        self._unanswered_since = None
+        return losses
 
-    async def _look(self) -> _QueueSnapshot:
-        """The last answer. A controller that gives none has lost no job."""
-        if time.monotonic() - self._asked >= _QUEUE_SECONDS and not self._asking.locked():
-            async with self._asking:
-                asked = time.monotonic()
-                try:
-                    self._sight, self._is_unanswered = (
-                        _QueueSnapshot(asked, await self.cancel_abandoned()),
-                        False,
-                    )
-                except CompatError as error:
-                    if not self._is_unanswered:
-                        self._say(f"{error} Waiting for it to answer.")
-                    self._is_unanswered = True
-                self._asked = time.monotonic()
-        return self._sight
-
-    async def _exceeded_limit(self, request: SbatchRequest, entry: Entry) -> str | None:
-        """Asked once for all the jobs that have one request and wait for one reason."""
-        async with self._asking:
-            if (request, entry.reason) not in self._limits:
-                self._limits[request, entry.reason] = await asyncio.to_thread(limits.never_starts, entry)
-        return self._limits[request, entry.reason]
-
-    async def _nodes_up(self, request: SbatchRequest) -> float:
-        async with self._asking:
-            if self._nodes is None or time.monotonic() - self._nodes[0] > _DOWN_SECONDS / 3:
-                try:
-                    self._nodes = (time.monotonic(), await asyncio.to_thread(partition.look, self._options))
-                except CompatError:
-                    return math.inf
-        return sum(node.is_up for node in self._nodes[1].fitting(request.cpus, request.gpus))
+    def _loss(
+        self, watch: _Watch, entry: Entry | None, look: Callable[[], partition.Partition]
+    ) -> NodeResult | None:
+        watch.was_queued |= entry is not None
+        entry, request = entry or Entry("", "GONE", ""), watch.request
+        seconds = watch.unchanged_for("state", (entry.state, entry.can_never_start))
+        if entry.has_ended or entry.state in _LAG_SECONDS:
+            if not watch.was_queued or seconds >= _LAG_SECONDS.get(entry.state, 0):
+                return self._fate(watch.place, entry)
+        elif entry.state == "RUNNING":
+            if _is_silent(watch, seconds):
+                return NodeResult("lost", "a node of the Slurm job fell silent")
+        elif entry.must_wait:
+            if (request, entry.reason) not in self._reasons:
+                if entry.reason not in {reason for _, reason in self._reasons}:
+                    self._say(f"waiting in Slurm's queue ({entry.reason})")
+                self._reasons[request, entry.reason] = limits.never_starts(entry)
+            limit = self._reasons[request, entry.reason]
+            if limit or (entry.can_never_start and seconds >= _QUEUE_SECONDS):
+                why = limit or entry.reason
+                return NodeResult("refused", f"Slurm will not start the job ({why}). Check [slurm].")
+            is_short = sum(node.is_up for node in look().fitting(request.cpus, request.gpus)) < request.nodes
+            if watch.unchanged_for("nodes", is_short) >= _DOWN_SECONDS and is_short:
+                return NodeResult(
+                    "refused", "too few of the partition's nodes are up. Run again when they are."
+                )
+        return None
 
     def _fate(self, place: JobFolder, entry: Entry) -> NodeResult:
         what, cause = _FATES.get(entry.state, ("ended without a result", None))
@@ -187,18 +159,13 @@ class Watcher:
         return NodeResult("lost", f"the Slurm job {what}", cause)
 
 
-def _together(endings: list[NodeResult], nodes: int) -> NodeResult | None:
-    if unrun := [ending for ending in endings if ending.kind != "done"]:
-        return unrun[0]
-    return max(endings, key=lambda ending: ending.seconds) if len(endings) == nodes else None
-
-
-def _silence(place: JobFolder, silences: list[_Stopwatch], running_seconds: float) -> NodeResult | None:
-    """Compares each pulse with its last reading, since the nodes' clocks are not ours."""
-    for node, silence in enumerate(silences):
+def _is_silent(watch: _Watch, running_seconds: float) -> bool:
+    """Compare each pulse with its last reading, since the nodes' clocks are not ours."""
+    for node in range(watch.place.nodes):
         pulse = None
         with suppress(OSError):
-            pulse = place.pulse(node).read_bytes()
-        if min(silence(pulse), running_seconds) > (_SILENT_SECONDS if pulse else _FIRST_PULSE_SECONDS):
-            return NodeResult("lost", "a node of the Slurm job fell silent")
-    return None
+            pulse = watch.place.pulse(node).read_bytes()
+        silence = min(watch.unchanged_for(f"pulse {node}", pulse), running_seconds)
+        if silence > (_SILENT_SECONDS if pulse else _FIRST_PULSE_SECONDS):
+            return True
+    return False
