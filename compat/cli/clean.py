@@ -9,8 +9,7 @@ from compat.cli.consulting import days
 from compat.cli.output import emit_json, say
 from compat.environments.cache import Cache
 from compat.environments.containers.daemon import NoEngine
-from compat.environments.containers.ownership import Cleaned, clean
-from compat.environments.containers.usage import trim
+from compat.environments.containers.ownership import Cleaned, clean, trim
 from compat.environments.eviction import empty, in_use
 from compat.errors import Exit, MachineError
 from compat.records.store import Store

@@ -70,7 +70,7 @@ def _inspected(args: argparse.Namespace, progress: Progress) -> AbstractContextM
     programs = install_programs(Cache().area("programs"))
     if args.image is None:
         return nullcontext(inspect_interpreter(args.python, programs))
-    from compat.environments.containers.foreign import inspected_image
+    from compat.environments.containers.runner import inspected_image
 
     return inspected_image(args.image, Cache(), programs, progress.say)
 

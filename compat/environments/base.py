@@ -33,7 +33,6 @@ class Launch:
     writable: tuple[Path, ...]
     readable: tuple[Path, ...]
     gpus: tuple[str, ...]  # UUIDs
-    ranks: int
     network: bool
 
     def order(self) -> Any:
@@ -106,7 +105,7 @@ class Interpreter:
         )
         if result.returncode:
             end_orphans(launch)
-            raise supervisor_error(f"ended with status {result.returncode}", result.stderr)
+            raise supervisor_error(result.returncode, result.stderr.decode(errors="replace"))
 
 
 def end_orphans(launch: Launch) -> None:
@@ -124,8 +123,7 @@ def end_orphans(launch: Launch) -> None:
             return
 
 
-def supervisor_error(how: str, output: bytes) -> MachineError:
-    said = output.decode(errors="replace").strip().rpartition("\n")[2]
-    return MachineError(
-        f"the check's supervisor {how}. {said}", "disk-full" if "No space left" in said else None
-    )
+def supervisor_error(status: int, output: str) -> MachineError:
+    said = output.strip().rpartition("\n")[2]
+    cause = "disk-full" if "No space left" in output else None
+    return MachineError(f"the check's supervisor ended with status {status}. {said}", cause)

@@ -103,7 +103,6 @@ def launch(job: Job, work: Path, placement: Placement, lifeline: Path | None) ->
             writable=(work, *filter(None, [check.folder]), *([job.hub_cache] if uses_hub else [])),
             readable=(job.programs, *given, *(job.workload.folders if check.uses_workload else ())),
             gpus=tuple(gpu.uuid for gpu in placement.gpus),
-            ranks=task.ranks,
             network=uses_hub or task.nodes > 1,
         )
     )

@@ -44,7 +44,7 @@ def supervise(folder, code, **changes):
     }
     (folder / "order.json").write_text(json.dumps(order | changes))
     programs = install_programs(folder / "programs")
-    Interpreter(sys.executable).supervise(Launch(programs, folder, (), (), (), 1, network=False))
+    Interpreter(sys.executable).supervise(Launch(programs, folder, (), (), (), network=False))
     return json.loads((folder / "observation.json").read_text())
 
 

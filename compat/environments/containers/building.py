@@ -1,4 +1,4 @@
-"""One application of the Dockerfile.
+"""Builds an image's layers, each by one application of the Dockerfile.
 
 The wheels never enter the build's context or a layer, and the build never sees an index. It shares the
 network of a container that has only loopback, and that serves the wheels there.
@@ -19,8 +19,9 @@ import docker
 from docker.errors import DockerException
 
 from compat.environments.containers.container import Container, bind, wait
-from compat.environments.containers.daemon import Streams, engine, failure_in, refusal, stopped
+from compat.environments.containers.daemon import Streams, engine, refusal, stopped
 from compat.environments.containers.ownership import ContainerOwner
+from compat.locking.lockfile import Lock, Pin
 from compat.locking.wheelhouse import Wheel
 
 PYTHON = "/opt/stack/bin/python"
@@ -37,11 +38,28 @@ with open(sys.argv[1]) as lifeline:
     fcntl.flock(lifeline, fcntl.LOCK_SH)
 """
 _COMPLAINT = re.compile(r"^(ERROR|E): |No space left|not found")
+# A package goes in the first layer that names it. One that is misplaced costs disk, never a wrong result.
+_LAYERS = {
+    # What every torch build pins exactly.
+    "torch": r"torch|(pytorch-)?triton|nvidia-(?!nvjitlink|cudnn-frontend|cutlass)(cu|nv)[\w-]+",
+    # What seldom moves while torch stays: NCCL can be overridden, and some builds leave the rest open.
+    "support": r"nvidia-(nccl|nvjitlink)[\w-]*|sympy|mpmath",
+    "numerics": r"numpy|scipy|pandas|pyarrow|scikit-learn|networkx",
+}
 
 
 def dockerfile() -> bytes:
     in_a_wheel = _PACKAGE / "Dockerfile"
     return (in_a_wheel if in_a_wheel.is_file() else _PACKAGE.parent / "images" / "Dockerfile").read_bytes()
+
+
+def layers(lock: Lock) -> dict[str, list[Pin]]:
+    """Split a lock into layers, those that the most stacks share first. The last is the stack's own."""
+    left, found = dict(lock.pins), {}
+    for layer, pattern in _LAYERS.items():
+        if pins := [left.pop(name) for name in list(left) if re.fullmatch(pattern, name)]:
+            found[layer] = pins
+    return found | {"stack": list(left.values())}
 
 
 @dataclass(frozen=True)
@@ -51,26 +69,26 @@ class Step:
     tag: str
     labels: Mapping[str, str]
     requirements: str = ""  # all that the image holds afterwards
-    wheels: Sequence[Wheel] = ()
+    wheels: Sequence[Wheel] | None = (
+        None  # None adds the compiler: the one build that has the network, for apt
+    )
 
 
-def add_compiler(step: Step, streams: Streams) -> None:
-    """The one build that has the network, for apt."""
-    with engine("build an image") as api:
-        _build(api, step, {}, None, streams, lambda _: None)
-
-
-def add_wheels(step: Step, run: ContainerOwner, streams: Streams, say: Callable[[str], None]) -> None:
-    arguments = {"COMPILER": "", "PIP_OPTIONS": f"--no-index --find-links http://127.0.0.1:{_PORT}/"}
-    with engine("build an image") as api, _serving(api, step, run) as server:
-        _build(api, step, arguments, f"container:{server}", streams, say)
+def build(step: Step, run: ContainerOwner, streams: Streams, say: Callable[[str], None]) -> None:
+    with engine("build the image") as api:
+        if step.wheels is None:
+            _build(api, step, {}, None, streams, say)
+            return
+        arguments = {"COMPILER": "", "PIP_OPTIONS": f"--no-index --find-links http://127.0.0.1:{_PORT}/"}
+        with _serving(api, step, run) as server:
+            _build(api, step, arguments, f"container:{server}", streams, say)
 
 
 @contextmanager
 def _serving(api: docker.APIClient, step: Step, run: ContainerOwner) -> Iterator[str]:
     with tempfile.TemporaryDirectory(dir=run.folder, ignore_cleanup_errors=True) as scratch:
         folder = Path(scratch)
-        for wheel in step.wheels:
+        for wheel in step.wheels or ():
             try:
                 os.link(wheel.path.resolve(), folder / wheel.path.name)
             except OSError:
@@ -114,10 +132,6 @@ def _build(
     complaints: list[str] = []
     try:
         for event in streams.follow(api, ask):
-            if failure := failure_in(event):
-                # A failed RUN is reported with its whole command, which says less than its output.
-                is_from_run = complaints and "non-zero code" in failure
-                raise refusal("build the image", " ".join(complaints[-3:]) if is_from_run else failure)
             for line in re.sub(r"\x1b\[\d*m", "", event.get("stream", "")).splitlines():
                 if found := re.fullmatch(r" ---> ([0-9a-f]{12})", line):
                     made = found[1]
@@ -129,10 +143,13 @@ def _build(
                     complaints.append(line)
         if not is_done:
             raise stopped("build the image")
-    except BaseException:
+    except BaseException as error:
         if made and made not in step.parent.image:
             with suppress(DockerException, OSError):
                 api.remove_image(made)
+        # A failed RUN is reported with its whole command, which says less than its output.
+        if complaints and "non-zero code" in str(error):
+            raise refusal("build the image", " ".join(complaints[-3:])) from None
         raise
 
 

@@ -1,9 +1,12 @@
 """Programs in containers: the supervisor of a check, and the small ones that compat needs itself."""
 
+import getpass
 import json
 import os
+import re
+import shutil
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,11 +17,10 @@ import requests
 from docker.errors import DockerException
 from docker.types import DeviceRequest, LogConfig, Mount, Ulimit
 
-from compat.environments.base import Launch
-from compat.environments.containers import variables
+from compat.environments.base import Launch, inherited_variables, supervisor_error
 from compat.environments.containers.daemon import engine, refusal
-from compat.environments.containers.limits import ContainerLimits
-from compat.errors import MachineError
+from compat.errors import InputError, MachineError
+from compat.sizes import size_variable
 
 _PULSE_SECONDS = 20
 _KILLED = 137
@@ -26,6 +28,48 @@ _INVENTORY = (
     "import json, sys; from compat_harness.inventory import installed; "
     "print(json.dumps(dict(installed(), executable=sys.executable)))"
 )
+_SIZES = range(1 << 20, 1 << 50)
+_NCCL_ADVICE = 1 << 30  # for /dev/shm
+# These variables describe this machine, and the image has its own.
+_THE_MACHINES = re.compile(
+    r"PATH|HOME|HOSTNAME|(OLD)?PWD|LANG(UAGE)?|CC|CXX|CUDA_VERSION|(LC|LD|XDG|SSH|DOCKER|NVIDIA|CONDA)_\w+"
+)
+_SETTING = re.compile(r"(NCCL|TORCH|LD)_\w+")
+
+
+@dataclass(frozen=True)
+class ContainerLimits:
+    """How much of this machine a check's container gets, as the user has set it."""
+
+    shm: int  # bytes, like the next two
+    memory: int | None = None
+    tmp: int | None = None
+    mounts: tuple[Path, ...] = ()  # to read, besides what the check is known to need
+
+    @classmethod
+    def from_variables(cls) -> "ContainerLimits":
+        # As large as the one that a check in a venv would get.
+        shm = max(_NCCL_ADVICE, shutil.disk_usage("/dev/shm").total if os.path.isdir("/dev/shm") else 0)
+        return cls(_size("SHM") or shm, _size("MEMORY"), _size("TMP"), _mounts())
+
+
+def _mounts() -> tuple[Path, ...]:
+    written = filter(None, os.environ.get("COMPAT_CONTAINER_MOUNTS", "").split(os.pathsep))
+    paths = tuple(Path(os.path.abspath(os.path.expanduser(path))) for path in written)
+    for path in paths:
+        if not os.path.exists(path):
+            raise InputError(
+                f"COMPAT_CONTAINER_MOUNTS: {path} does not exist. List folders as /data:/models."
+            )
+    return paths
+
+
+def _size(what: str) -> int | None:
+    name = f"COMPAT_CONTAINER_{what}"
+    size = size_variable(name, kilo=1024)  # as Docker counts
+    if size is not None and size not in _SIZES:
+        raise InputError(f"{name} is not a size of 1MB or more. Write one such as 512MB or 16GB.")
+    return size
 
 
 @dataclass(frozen=True)
@@ -51,10 +95,10 @@ class Container:
 
     def supervise(self, launch: Launch) -> None:
         order_file, home = launch.folder / "order.json", launch.folder / "home"
-        order = json.loads(order_file.read_bytes())
-        readable = [*launch.readable, *self.limits.mounts, *variables.setting_files(order["variables"])]
+        order = launch.order()
+        readable = [*launch.readable, *self.limits.mounts, *setting_files(order["variables"])]
         mounted = [*launch.writable, *readable]
-        for name in variables.unseen_settings(order["variables"], mounted):
+        for name in unseen_settings(order["variables"], mounted):
             del order["variables"][name]
         if self.python_path:
             order["variables"]["PYTHONPATH"] += os.pathsep + self.python_path
@@ -67,7 +111,7 @@ class Container:
                 ["-S", "-m", "compat_harness.supervisor", str(launch.folder)],
                 launch.programs,
                 mounts=bind(launch.writable, readable),
-                environment=variables.for_container(mounted, home),
+                environment=_variables(mounted, home),
                 gpus=launch.gpus,
                 network_mode="host" if launch.network else "none",
                 shm_size=self.limits.shm,
@@ -88,13 +132,10 @@ class Container:
         if ending.status > 128:
             message = f"the check's container was ended from outside, by signal {ending.status - 128}."
             return MachineError(message, "terminated")
-        cause = "disk-full" if "No space left" in ending.output else None
-        return MachineError(
-            f"the check's supervisor ended with status {ending.status}. {ending.last_line}", cause
-        )
+        return supervisor_error(ending.status, ending.output)
 
     def inventory(self, programs: Path) -> dict[str, Any] | str:
-        """What `compat_harness.inventory` finds, and the interpreter's path; or else why it found nothing."""
+        """Return what `compat_harness.inventory` finds and the interpreter's path, or else why it found nothing."""
         with (
             engine("list the image's packages") as api,
             self.started(api, ["-c", _INVENTORY], programs) as container,
@@ -118,7 +159,7 @@ class Container:
         network_mode: str = "none",
         **resources: Any,
     ) -> Iterator[str]:
-        """The image's Python, as the calling user, in `folder`. The container is removed whatever happens."""
+        """Start the image's Python as the calling user, in `folder`. Remove the container whatever happens."""
         # A rootless engine's root is the calling user.
         is_rootless = "name=rootless" in (api.info().get("SecurityOptions") or ())
         if gpus:
@@ -164,7 +205,7 @@ class Container:
 
 
 def wait(api: docker.APIClient, container: str) -> ContainerExit:
-    """Asks again now and then, since an engine that hangs would never end a single wait."""
+    """Wait for a container's end, and ask again now and then in case the engine hangs."""
     while (state := api.inspect_container(container)["State"])["Running"]:
         try:
             api.wait(container, timeout=_PULSE_SECONDS)
@@ -175,6 +216,38 @@ def wait(api: docker.APIClient, container: str) -> ContainerExit:
 
 
 def bind(writable: Iterable[Path], readable: Iterable[Path]) -> list[Mount]:
-    """Unlike a volume, a mount fails where the engine lacks the folder, and does not make an empty one."""
+    """Mount folders at their own paths. Unlike a volume, a mount fails where the engine lacks the folder."""
     places = dict.fromkeys(readable, True) | dict.fromkeys(writable, False)
     return [Mount(str(path), str(path), "bind", read_only=read_only) for path, read_only in places.items()]
+
+
+def _is_visible(value: str, mounted: Collection[Path]) -> bool:
+    """Say whether each path in a value names the same thing inside as outside."""
+    paths = [part for part in re.split(r"[: ]", value) if re.match("/[^/]", part)]
+    folders = [*mounted, Path("/dev")]
+    return all(any(Path(os.path.normpath(path)).is_relative_to(f) for f in folders) for path in paths)
+
+
+def _variables(mounted: Collection[Path], home: Path) -> dict[str, str]:
+    """Choose the caller's variables that make sense inside. The image has no passwd entry for the caller."""
+    try:
+        user = getpass.getuser()
+    except (KeyError, OSError):
+        user = f"user{os.getuid()}"
+    kept = {
+        name: value
+        for name, value in inherited_variables().items()
+        if not _THE_MACHINES.fullmatch(name) and _is_visible(value, mounted)
+    }
+    return kept | {"HOME": str(home), "USER": user, "LOGNAME": user}
+
+
+def setting_files(variables: Mapping[str, str]) -> list[Path]:
+    """List files such as NCCL's topology, but no libraries: this machine's were not built for the image."""
+    named = [Path(value) for name, value in variables.items() if name.startswith(("NCCL_", "TORCH_"))]
+    return [path for path in named if path.is_absolute() and os.path.isfile(path)]
+
+
+def unseen_settings(variables: Mapping[str, str], mounted: Collection[Path]) -> list[str]:
+    """Name the settings that point outside the container. They would hide the image's own libraries."""
+    return [n for n, value in variables.items() if _SETTING.fullmatch(n) and not _is_visible(value, mounted)]

@@ -50,7 +50,7 @@ class NoEngine(MachineError):
 
 
 def refusal(doing: str, said: str, fix: str = "") -> MachineError:
-    """`fix` is for a complaint that names none of the known troubles."""
+    """Word the engine's complaint. `fix` is the advice if it names none of the known troubles."""
     known = ((cause, advice) for pattern, cause, advice in _FIXES if re.search(pattern, said, re.IGNORECASE))
     cause, fix = next(known, (None, fix))
     said = " ".join(without_addresses(said).split())[:250].rstrip(".")
@@ -59,7 +59,7 @@ def refusal(doing: str, said: str, fix: str = "") -> MachineError:
 
 @contextmanager
 def engine(doing: str, fix: str = "") -> Iterator[docker.APIClient]:
-    """A connection for one piece of work. `doing` completes "could not ..."."""
+    """Connect for one piece of work. `doing` completes "could not ..."."""
     with closing(_connect()) as api:
         try:
             yield api
@@ -72,7 +72,7 @@ def engine(doing: str, fix: str = "") -> Iterator[docker.APIClient]:
 
 
 def failure_in(event: dict[str, Any]) -> str | None:
-    """What a build, pull or push says went wrong. The plain `error` field is deprecated."""
+    """Return what a build, pull or push says went wrong. The plain `error` field is deprecated."""
     detail = event.get("errorDetail")
     return (detail.get("message") or str(detail)) if detail else event.get("error")
 
@@ -105,6 +105,7 @@ class Streams:
         self._is_closed = False
 
     def follow(self, api: docker.APIClient, ask: Callable[[], Any]) -> Iterator[dict[str, Any]]:
+        """Yield the events that `ask` returns. Raise DockerException for one that reports a failure."""
         responses: list[requests.Response] = []
         api.hooks["response"] = [lambda response, **_: responses.append(response)]
         api.timeout = _SILENCE_SECONDS
@@ -115,7 +116,10 @@ class Streams:
                 _hang_up(stream)
             self._open.add(stream)
         try:
-            yield from events
+            for event in events:
+                if failure := failure_in(event):
+                    raise DockerException(failure)
+                yield event
         finally:
             with self._guard:
                 self._open.discard(stream)

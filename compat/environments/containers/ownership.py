@@ -1,9 +1,11 @@
-"""Which images and containers are ours. One engine may serve several users and several caches."""
+"""Finds and removes our images and containers. One engine may serve several users and several caches."""
 
 import math
 import os
 import shutil
 import socket
+import time
+from collections.abc import Iterable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,7 +16,9 @@ from docker.errors import APIError
 from compat.digest import digest
 from compat.environments.cache import Cache
 from compat.environments.containers.daemon import engine
+from compat.environments.eviction import cache_limit
 from compat.errors import MachineError
+from compat.files import write_atomic
 from compat.flocks import locked
 
 # A container inherits its image's labels, and a user's own may start from ours. So the two have different ones.
@@ -32,7 +36,7 @@ def repository(cache: Cache) -> str:
 
 
 def _starter(cache: Cache) -> str:
-    """With the host, since a run's file lock can be seen only there."""
+    """Name the owner and the host, since a run's file lock can be seen only there."""
     return digest([owner(cache), socket.gethostname()], 12)
 
 
@@ -57,7 +61,7 @@ class ContainerOwner:
 
 
 def _lifeline(cache: Cache, run: str) -> Path:
-    """Named like a job's, so that the executor removes the folder of a killed run."""
+    """Name the file like a job's, so that the executor removes the folder of a killed run."""
     return cache.path("work") / f"{run}.owner"
 
 
@@ -71,17 +75,16 @@ def _is_alive(lifeline: Path) -> bool:
     return False
 
 
-def oldest_live_start(cache: Cache) -> float:
-    """When the oldest run that is still under way began."""
+def _oldest_live_start(cache: Cache) -> float:
     starts = [math.inf]
-    for lifeline in cache.area("work").glob("*.owner"):
+    for lifeline in filter(_is_alive, cache.area("work").glob("*.owner")):
         with suppress(FileNotFoundError):
-            starts += [lifeline.stat().st_mtime] if _is_alive(lifeline) else []
+            starts.append(lifeline.stat().st_mtime)
     return min(starts)
 
 
 def sweep(cache: Cache) -> int:
-    """Removes the containers of runs that have ended, and counts them."""
+    """Remove the containers of runs that have ended, and count them."""
     removed = 0
     with engine("list containers") as api:
         for container in api.containers(all=True, filters={"label": f"{_CONTAINER_LABEL}={_starter(cache)}"}):
@@ -100,12 +103,12 @@ class Cleaned:
 
 
 def image_bytes(usage: dict[str, Any]) -> int:
-    """Engine API 1.52 brought ImageUsage, which omits a zero, in place of LayersSize."""
+    """Read the images' size. Engine API 1.52 brought ImageUsage, which omits a zero, in place of LayersSize."""
     return int((usage.get("ImageUsage") or {}).get("TotalSize") or usage.get("LayersSize", 0))
 
 
 def clean(cache: Cache) -> Cleaned:
-    """An image that a user has named, built on or started a container from stays."""
+    """Remove our containers and images, but no image that a user has named, built on or started."""
     containers, ours = sweep(cache), {"label": f"{IMAGE_LABEL}={owner(cache)}"}
     with engine("remove images") as api:
         before = api.images(filters=ours)
@@ -120,3 +123,57 @@ def clean(cache: Cache) -> Cleaned:
         api.prune_images({**ours, "dangling": True})  # type: ignore[no-untyped-call, unused-ignore]
         gone = {image["Id"] for image in before} - {image["Id"] for image in api.images(filters=ours)}
         return Cleaned(containers, len(gone), max(0, used - image_bytes(api.df())))
+
+
+def _note(cache: Cache, tag: str) -> Path:
+    """Name the file that holds the bytes which a layer adds, dated by its last use. The engine records neither."""
+    return cache.area("envs") / f"{tag.partition(':')[2]}.image"
+
+
+def note_use(cache: Cache, tag: str, added: int) -> None:
+    write_atomic(_note(cache, tag), str(added))
+
+
+def date_alike(cache: Cache, tags: Iterable[str]) -> None:
+    """Date the layers of one image alike, so that none looks older than a layer above it."""
+    moment = time.time()
+    for tag in tags:
+        with suppress(FileNotFoundError):
+            os.utime(_note(cache, tag), (moment, moment))
+
+
+def trim(cache: Cache, unused_since: float = 0) -> int:
+    """Keep the images under the cache's limit, the least recently used first, and count those removed.
+
+    Those not used after `unused_since` go too. Those of a live run always stay.
+    """
+    notes = {}
+    for path in cache.area("envs").glob("layer-*.image"):
+        with suppress(OSError, ValueError):
+            notes[path] = (path.stat().st_mtime, int(path.read_text()))
+    excess = sum(size for _, size in notes.values()) - cache_limit()
+    if excess <= 0 and all(used >= unused_since for used, _ in notes.values()):
+        return 0
+    removed, kept_from, prefix = 0, _oldest_live_start(cache), f"{repository(cache)}:"
+    with engine("remove old images") as api:
+        layers = {
+            _note(cache, tag): image
+            for image in api.images(filters={"label": f"{IMAGE_LABEL}={owner(cache)}"})
+            for tag in image["RepoTags"] or ()
+            if tag.startswith(f"{prefix}layer-")
+        }
+        for path in notes.keys() - layers.keys():  # removed by hand
+            excess -= notes[path][1]
+            path.unlink(missing_ok=True)
+        for path in sorted(layers, key=lambda path: (notes.get(path, (0,))[0], -layers[path]["Size"])):
+            used, size = notes.get(path, (0, 0))
+            if (excess <= 0 and used >= unused_since) or used >= kept_from:
+                break
+            with suppress(APIError):  # a container of the user's own holds it
+                for tag in sorted(layers[path]["RepoTags"], key=lambda tag: ":layer-" in tag):
+                    if tag.startswith(prefix):
+                        api.remove_image(tag)
+                path.unlink(missing_ok=True)
+                path.with_suffix(".build").unlink(missing_ok=True)
+                removed, excess = removed + 1, excess - size
+    return removed

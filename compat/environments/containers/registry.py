@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from docker.errors import APIError, NotFound
 from docker.utils import parse_repository_tag
 
-from compat.environments.containers.daemon import Streams, engine, failure_in, refusal, stopped
+from compat.environments.containers.daemon import Streams, engine, stopped
 from compat.errors import InputError
 
 _PART = r"[a-z0-9]+(?:(?:[._]|__|-+)[a-z0-9]+)*"
@@ -25,7 +25,7 @@ class Image:
 
 
 def check_name(option: str, name: str) -> None:
-    """What was given is not repeated: a password is one way to get a name wrong."""
+    """Refuse a bad name without repeating it, since a password is one way to get a name wrong."""
     if len(name) > _LONGEST or not re.fullmatch(_NAME, name, re.ASCII):
         raise InputError(f"{option}: not an image's name. Write one as registry.example.org/team/image:tag.")
 
@@ -53,24 +53,20 @@ def find_or_pull(name: str, streams: Streams, say: Callable[[str], None], fix: s
     say(f"pulling {name}")
     doing, (repository, tag) = f"pull {name}", parse_repository_tag(name)
     with engine(doing, fix) as api:
-        for event in streams.follow(api, lambda: api.pull(repository, tag, stream=True, decode=True)):
-            if failure := failure_in(event):
-                raise refusal(doing, failure, fix)
+        list(streams.follow(api, lambda: api.pull(repository, tag, stream=True, decode=True)))
     if image := find(name):
         return image
     raise stopped(doing)
 
 
 def push(image: str, repository: str, tag: str, streams: Streams) -> str:
-    """Returns the name by which exactly this image can be pulled."""
+    """Push an image, and return the name by which exactly this image can be pulled."""
     doing, fix = "push the image", "Check the repository's name, and `docker login`."
     digest = None
     with engine(doing, fix) as api:
         api.tag(image, repository, tag)
         try:
             for event in streams.follow(api, lambda: api.push(repository, tag, stream=True, decode=True)):
-                if failure := failure_in(event):
-                    raise refusal(doing, failure, fix)
                 if found := re.search(r"digest: (sha256:[0-9a-f]{64})", event.get("status", "")):
                     digest = found[1]
         finally:

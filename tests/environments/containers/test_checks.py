@@ -11,8 +11,7 @@ from pathlib import Path
 import pytest
 
 from compat.environments.base import Launch
-from compat.environments.containers.container import Container
-from compat.environments.containers.limits import ContainerLimits
+from compat.environments.containers.container import Container, ContainerLimits
 from compat.environments.programs import install_programs
 from compat.errors import MachineError
 from tests.support import nvml
@@ -106,7 +105,7 @@ def test_a_user_whom_the_image_does_not_know_has_a_name_a_home_and_their_own_fil
         (work / "order.json").write_text(json.dumps(order))
 
         container = Container("/opt/stack/bin/python", project.image, {}, ContainerLimits.from_variables())
-        container.supervise(Launch(programs, work, (work,), (programs,), (), 1, network=False))
+        container.supervise(Launch(programs, work, (work,), (programs,), (), network=False))
 
         assert json.loads((work / "observation.json").read_text())["exit_code"] == 0
         assert (work / "log").stat().st_uid == 54321

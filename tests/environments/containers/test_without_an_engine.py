@@ -8,10 +8,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from compat.environments.containers import registry, variables
+from compat.environments.containers import registry
+from compat.environments.containers.building import layers
+from compat.environments.containers.container import ContainerLimits, unseen_settings
 from compat.environments.containers.daemon import engine, failure_in, refusal
-from compat.environments.containers.layers import layers
-from compat.environments.containers.limits import ContainerLimits
 from compat.environments.containers.ownership import image_bytes
 from compat.errors import InputError, MachineError
 from compat.locking.lockfile import Lock, Pin
@@ -104,7 +104,7 @@ def test_only_settings_that_point_outside_the_container_are_left_out():
         "NCCL_DEBUG_FILE": "/dev/stderr",
         "PYTHONPATH": "/elsewhere",
     }
-    assert variables.unseen_settings(given, [Path("/repo")]) == ["LD_LIBRARY_PATH", "TORCH_HOME"]
+    assert unseen_settings(given, [Path("/repo")]) == ["LD_LIBRARY_PATH", "TORCH_HOME"]
 
 
 def lock_of(names):
@@ -113,7 +113,7 @@ def lock_of(names):
 
 def test_an_nccl_override_leaves_the_torch_layer_alone():
     names = ["torch", "triton", "nvidia-cublas-cu12", "nvidia-nccl-cu12", "nvidia-ml-py", "torchao"]
-    assert {layer.name: [pin.name for pin in layer.pins] for layer in layers(lock_of(names))} == {
+    assert {layer: [pin.name for pin in pins] for layer, pins in layers(lock_of(names)).items()} == {
         "torch": ["nvidia-cublas-cu12", "torch", "triton"],
         "support": ["nvidia-nccl-cu12"],
         "stack": ["nvidia-ml-py", "torchao"],
@@ -124,5 +124,5 @@ def test_an_nccl_override_leaves_the_torch_layer_alone():
 @given(st.sets(st.from_regex(r"(torch|numpy|nvidia-(cu|nccl|nv)|x)[a-z]{0,2}", fullmatch=True)))
 def test_each_package_is_in_one_layer_and_the_last_is_the_stacks(names):
     found = layers(lock_of(names))
-    assert sorted(pin.name for layer in found for pin in layer.pins) == sorted(names)
-    assert found[-1].name == "stack"
+    assert sorted(pin.name for pins in found.values() for pin in pins) == sorted(names)
+    assert list(found)[-1] == "stack"
