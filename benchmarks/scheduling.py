@@ -1,24 +1,10 @@
-"""CPU time to pack 10,000 jobs, and to compare 10,000 rows with their neighbours."""
+"""CPU time to compare 10,000 rows with their neighbours."""
 
-import asyncio
 import itertools
-import random
 import time
 
-from compat.machine.hardware import discover
-from compat.machine.pool import Demand, Pool
 from compat.records.model import CheckRecord, Hardware, Key, Measurements, Rate, Setting, Slot
 from compat.rows.notes import notes
-
-
-async def pack(count):
-    pool, sizes = Pool(discover("cpu"), jobs=8), random.Random(0)
-
-    async def job():
-        async with pool.hold(Demand(sizes.choice([1, 2, 4, 8]), sizes.randrange(10**9))):
-            await asyncio.sleep(0)
-
-    await asyncio.gather(*(job() for _ in range(count)))
 
 
 def table(count):
@@ -44,5 +30,4 @@ def timed(label, function, *arguments):
 
 if __name__ == "__main__":
     for count in (1_000, 10_000):
-        timed(f"packing {count} jobs", asyncio.run, pack(count))
         timed(f"notes on {count} rows of 4 checks", notes, *table(count))

@@ -33,7 +33,7 @@ class Claim:
 
 
 def claim(name: str) -> Claim | None:
-    """None while another job holds it."""
+    """Claim a card or a port, or return None while another job holds it."""
     path = Path(os.environ.get("COMPAT_CLAIMS") or _FOLDER, quote(name, safe=""))
     try:
         if not os.path.lexists(path):

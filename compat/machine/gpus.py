@@ -38,17 +38,15 @@ class _Card:
 
 
 def find(visible: str | None) -> Found:
-    """`visible` is the value of CUDA_VISIBLE_DEVICES."""
-    try:
-        import pynvml
-    except ImportError:
-        return Found(why_none="nvidia-ml-py is not installed beside compat")
+    """Find the usable GPUs. `visible` is the value of CUDA_VISIBLE_DEVICES."""
+    import pynvml  # here, since a run on CPU need not load it
+
     try:
         pynvml.nvmlInit()
     except pynvml.NVMLError as error:
         return Found(why_none=f"no working NVIDIA driver ({error})")
     try:
-        driver = _text(pynvml.nvmlSystemGetDriverVersion())
+        driver = pynvml.nvmlSystemGetDriverVersion()
         newest_cuda = _newest_cuda(pynvml)
         cards, faults = _cards(pynvml)
     except pynvml.NVMLError as error:
@@ -64,10 +62,6 @@ def find(visible: str | None) -> Found:
     if not gpus:
         return Found(why_none=f"CUDA_VISIBLE_DEVICES={visible!r} selects none of the {len(present)} present")
     return Found(gpus, driver, newest_cuda)
-
-
-def _text(value: str | bytes) -> str:
-    return value.decode() if isinstance(value, bytes) else value
 
 
 def _newest_cuda(nvml: Any) -> str | None:
@@ -87,11 +81,7 @@ def _cards(nvml: Any) -> tuple[list[_Card], list[str]]:
             faults.append(str(error))
             is_certain &= isinstance(error, nvml.NVMLError_NoPermission)
     # A card that is denied is not numbered by CUDA, but nothing says the same of one that is lost.
-    if (
-        is_certain
-        and all(not gpu.is_slice for card in cards for gpu in card.usable)
-        and all(c.usable for c in cards)
-    ):
+    if is_certain and all(card.usable and not card.usable[0].is_slice for card in cards):
         cards = [replace(card, usable=(replace(card.usable[0], number=n),)) for n, card in enumerate(cards)]
     return cards, faults
 
@@ -104,8 +94,7 @@ def _card(nvml: Any, handle: Any) -> _Card:
             memory = int(nvml.nvmlDeviceGetMemoryInfo(device).total)
         except nvml.NVMLError:  # cards that share the host's memory report none
             memory = 0
-        uuid, name = _text(nvml.nvmlDeviceGetUUID(device)), _text(nvml.nvmlDeviceGetName(device))
-        return Gpu(uuid, name, capability, memory)
+        return Gpu(nvml.nvmlDeviceGetUUID(device), nvml.nvmlDeviceGetName(device), capability, memory)
 
     whole = describe(handle)
     try:

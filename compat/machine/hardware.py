@@ -28,7 +28,7 @@ class Machine:
     newest_cuda: str | None = None  # that the driver says it runs
 
     def cannot_run(self, ranks: int) -> str | None:
-        """Why this many ranks are skipped here. CPU ranks can always share cores."""
+        """Say why this many ranks are skipped here. CPU ranks can always share cores."""
         if self.hardware.device == "cpu":
             return None
         if ranks > len(self.gpus):
@@ -66,7 +66,7 @@ def discover(device: DeviceChoice = "auto") -> Machine:
 
 
 def _one_model(gpus: tuple[Gpu, ...]) -> tuple[tuple[Gpu, ...], str | None]:
-    """A row names one model, so a run uses the largest group; of equal groups, the newer cards."""
+    """Keep the largest group of one model, since a row names one. Of equal groups, keep the newer cards."""
     counts = Counter(gpu.name for gpu in gpus)
     if len(counts) < 2:
         return gpus, None

@@ -18,7 +18,7 @@ _INSTEAD = "or give its size, as in --params 8B."
 
 
 def parse_count(text: str) -> int:
-    """8B, 135M, 1.5b, 7e9 or 8,030,261,248."""
+    """Read 8B, 135M, 1.5b, 7e9 or 8,030,261,248."""
     found = _COUNT.fullmatch(text.strip())
     count = float(re.sub("[,_]", "", found[1])) * _SCALES[found[2].lower()] if found else 0
     # Below a thousand, the suffix was surely forgotten, and "fits" would be the wrong answer.
@@ -28,7 +28,7 @@ def parse_count(text: str) -> int:
 
 
 def parameters_of(model: str) -> int:
-    """`model` is a folder, a count or a hub name."""
+    """Count the parameters of a folder, a count or a hub name."""
     folder = Path(model).expanduser()
     if model and folder.is_dir():
         return _of_folder(folder)
@@ -41,7 +41,7 @@ def parameters_of(model: str) -> int:
 
 
 def count_parameters(folder: Path) -> int | None:
-    """From the safetensors headers alone. None for a model in another format."""
+    """Count from the safetensors headers alone. Return None for a model in another format."""
     counts = []
     for path in model_files(folder):
         # Some repositories hold the same weights twice, the second time as "consolidated".
@@ -57,7 +57,7 @@ def count_parameters(folder: Path) -> int | None:
 
 
 def model_files(folder: Path) -> list[Path]:
-    """Loading reads only the top of the folder; checkpoints and git's data may lie below it."""
+    """List the top of the folder, which is all that loading reads. Checkpoints and git's data may lie below."""
     return sorted(file for file in folder.iterdir() if file.is_file() and not file.name.startswith("."))
 
 

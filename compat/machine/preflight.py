@@ -51,7 +51,7 @@ def estimate(
     device: Device = "cpu",
     trains: bool = True,
 ) -> Need:
-    """The need of a full fine-tune, or with `trains=False` of loading alone.
+    """Estimate the need of a full fine-tune, or with `trains=False` of loading alone.
 
     `parameters` is None for the tiny model. A base of 0 stands for a user's own check, of which nothing is
     known and so nothing is demanded but room for its log.
@@ -119,7 +119,7 @@ def _build_obstacle(machine: Machine, versions: Mapping[str, str], is_contained:
 
 
 def room_for(path: Path, needed: int, what: str) -> None:
-    """`what` names the thing, and no path: the message reaches records."""
+    """Raise MachineError if the disk is too small. `what` holds no path, since the message reaches records."""
     free = resources.disk(path)
     if needed > free:
         raise MachineError(

@@ -29,7 +29,7 @@ def cores(proc: Path = PROC) -> int:
 
 
 def memory(proc: Path = PROC) -> int:
-    """Bytes that can be taken now, within the limit of this cgroup and of each one above it."""
+    """Return the bytes that can be taken now, within the limit of this cgroup and of each one above it."""
     available = psutil.virtual_memory().available
     for group in _cgroups("memory", proc):
         for limit_file, usage_file, cache_counters in _MEMORY_FILES:
@@ -42,7 +42,7 @@ def memory(proc: Path = PROC) -> int:
 
 
 def disk(path: Path) -> int:
-    """Free bytes where `path` is, or would be."""
+    """Return the free bytes where `path` is, or would be."""
     path = path.absolute()
     return shutil.disk_usage(next(place for place in (path, *path.parents) if os.path.exists(place))).free
 
@@ -68,7 +68,7 @@ def _read(path: Path) -> str:
 
 
 def _cgroups(controller: str, proc: Path) -> Iterator[Path]:
-    """The folders of this process's cgroup and its ancestors, in both versions of the hierarchy."""
+    """List the folders of this process's cgroup and its ancestors, in both versions of the hierarchy."""
     paths = {}
     for controllers, path in re.findall(r"^\d+:([^:]*):(.*)", _read(proc / "self/cgroup"), re.MULTILINE):
         if not controllers or controller in controllers.split(","):

@@ -69,8 +69,8 @@ def _local(matrix: Matrix, options: Options, progress: Progress) -> Executor:
     machine = discover(options.device)
     if machine.note:
         progress.say(machine.note)
-    if machine.gpus and options.runner == "venv" and not (compiler := find_compiler()).found:
-        progress.say(f"checks that use Triton will be untested. The C compiler: {compiler.detail}")
+    if machine.gpus and options.runner == "venv" and not (compiler := find_compiler())["found"]:
+        progress.say(f"checks that use Triton will be untested. The C compiler: {compiler['detail']}")
     return LocalExecutor(machine, Cache().area("work"), options.jobs, progress)
 
 

@@ -62,7 +62,7 @@ class LocalExecutor:
         work = self._area / os.urandom(6).hex()
         with locked(work.with_suffix(".owner")):
             try:
-                async with self._pool.alone(demand) if alone else self._pool.hold(demand) as grant:
+                async with self._pool.hold(demand, alone=alone) as grant:
                     with self._progress.doing(label):
                         gpus = tuple(gpu for gpu in self.machine.gpus if gpu.uuid in grant.gpus)
                         await self._launch(job, work, Placement(gpus, grant.port))

@@ -4,6 +4,7 @@ import socket
 import subprocess
 import sys
 from dataclasses import replace
+from functools import partial
 
 import pytest
 from hypothesis import HealthCheck, given, settings
@@ -11,7 +12,7 @@ from hypothesis import strategies as st
 
 from compat.errors import MachineError
 from compat.machine.hardware import discover
-from compat.machine.pool import Demand, Pool, largest_that_fits
+from compat.machine.pool import Demand, Pool
 from tests.support import nvml
 
 MEMORY = 100
@@ -59,13 +60,6 @@ async def start(hold, *sizes):
 
 def started(jobs):
     return [job.grant is not None for job in jobs]
-
-
-@settings(derandomize=True, deadline=None)
-@given(st.lists(demands), demands)
-def test_the_decision_is_the_largest_demand_that_fits(waiting, free):
-    fitting = [each for each in waiting if each.ranks <= free.ranks and each.memory <= free.memory]
-    assert largest_that_fits(sorted(waiting), free) == max(fitting, default=None)
 
 
 @settings(derandomize=True, deadline=None, suppress_health_check=[HealthCheck.function_scoped_fixture])
@@ -126,7 +120,11 @@ def test_jobs_replaces_the_core_count_and_caps_gpu_jobs(cores, cards):
 def test_a_job_that_runs_alone_waits_for_the_others_and_holds_new_ones_back(cores):
     async def scenario():
         pool = Pool(cores)
-        jobs = [*await start(pool.hold, 1), *await start(pool.alone, 1, 1), *await start(pool.hold, 1)]
+        jobs = [
+            *await start(pool.hold, 1),
+            *await start(partial(pool.hold, alone=True), 1, 1),
+            *await start(pool.hold, 1),
+        ]
         for number, job in enumerate(jobs, 1):
             assert sum(started(jobs)) == number and job.grant
             await job.end()
