@@ -1,3 +1,4 @@
+import os
 import sys
 from pathlib import Path
 
@@ -20,7 +21,9 @@ def tests(session: nox.Session) -> None:
     # Poetry makes real locks for the tests, from an environment of its own.
     tools = {"UV_TOOL_DIR": str(session.cache_dir / "tools"), "UV_TOOL_BIN_DIR": session.bin}
     session.run_install("uv", "tool", "install", "--force", f"--python={sys.executable}", "poetry", env=tools)
-    session.run("pytest", "--numprocesses=auto", *session.posargs)
+    # One worker more than cores, since some tests wait. A file stays on one, so that its fixtures are made once.
+    workers = len(os.sched_getaffinity(0)) + 1
+    session.run("pytest", f"--numprocesses={workers}", "--dist=loadfile", *session.posargs)
 
 
 @nox.session(default=False, venv_backend="uv", reuse_venv=False)

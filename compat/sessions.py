@@ -26,7 +26,7 @@ __all__ = ["register"]
 
 
 def register(matrix: str | os.PathLike[str] = "compat.toml", *, install: str | None = None) -> None:
-    """Adds the sessions `matrix` and `images`, and one for each stack. Each passes its arguments on.
+    """Add the sessions `matrix` and `images`, and one for each stack. Each passes its arguments on.
 
     `matrix` is relative to the noxfile. compat runs in nox's own interpreter; or, if `install` names a
     checkout of compat, in a venv under nox's folder that the sessions share.
@@ -60,7 +60,7 @@ def register(matrix: str | os.PathLike[str] = "compat.toml", *, install: str | N
 
 
 def _stacks(path: Path, encoding: str | None) -> list[tuple[Stack, bool]]:
-    """Each with whether all its versions are chosen. A wrong matrix must not hide the noxfile's other sessions."""
+    """List the stacks, each with whether all its versions are chosen. A wrong matrix hides no other session."""
     try:
         matrix = read_matrix(path, encoding)
         planned = last_planned(Cache().path("plans"), matrix)
@@ -80,7 +80,7 @@ def _stacks(path: Path, encoding: str | None) -> list[tuple[Stack, bool]]:
 
 
 def _installed(session: nox.Session, checkout: Path) -> str:
-    """The interpreter of a venv that has the checkout installed, made again when its dependencies change."""
+    """Return the Python of a venv that has the checkout installed, made again when its dependencies change."""
     checkout = checkout.resolve()
     venv = session.cache_dir.resolve() / "compat"
     python = str(venv / "bin" / "python")

@@ -16,7 +16,7 @@ from compat.planning.frozen import FrozenPlan
 from compat.redact import without_addresses
 from compat.running.backends import before_download
 from compat.running.offline.bundle import PLAN
-from compat.running.offline.gathering import Gathering
+from compat.running.offline.writer import BundleWriter
 from compat.running.progress import Progress
 from compat.running.run import workload_of
 from compat.sizes import in_words
@@ -31,12 +31,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def execute(args: argparse.Namespace) -> Exit:
     planned = plan(args)
     packages, stacks, cache = planned.packages, planned.stacks, Cache()
-    gathering = Gathering(args.to, packages.matrix, say)
+    writer = BundleWriter(args.to, packages.matrix, say)
     refusals, progress = {}, Progress()
     progress.expect(stacks)
     with in_use(cache):
-        gathering.add_workload(workload_of(packages), cache.area("models"))
-        gathering.add_own_checks()
+        writer.add_workload(workload_of(packages), cache.area("models"))
+        writer.add_own_checks()
         for number, stack in enumerate(stacks, 1):
             say(f"[{number}/{len(stacks)}] {progress.name(stack)}")
             try:
@@ -45,9 +45,9 @@ def execute(args: argparse.Namespace) -> Exit:
                 refusals[stack.id] = without_addresses(str(refusal))
                 continue
             wheels = packages.wheels.wheels(lock, partial(before_download, progress, stack))
-            gathering.add_lock(stack.id, lock, wheels)
-    gathering.add_text(PLAN, json.dumps(FrozenPlan(stacks, planned.frozen_at).document(), indent=1))
-    contents = gathering.finish(refusals)
+            writer.add_lock(stack.id, lock, wheels)
+    writer.add_text(PLAN, json.dumps(FrozenPlan(stacks, planned.frozen_at).document(), indent=1))
+    contents = writer.finish(refusals)
     total = sum((args.to / name).stat().st_size for name in contents.files)
     if args.json:
         emit_json(

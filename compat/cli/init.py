@@ -16,7 +16,7 @@ from compat.report.text import plain
 from compat.running.packages import Packages
 from compat.running.user_locks.reading import find_lock
 from compat.scaffold.on_lock import matrix_on_lock, notes_on_lock
-from compat.scaffold.starter import matrix_text, today_of
+from compat.scaffold.starter import current_stack, matrix_text
 from compat.scaffold.workflow import installed_from, pull_request_workflow, workflow
 
 _MATRIX, _NOXFILE, _WORKFLOW = "compat.toml", "noxfile.py", ".github/workflows/compat.yml"
@@ -35,14 +35,15 @@ def execute(args: argparse.Namespace) -> Exit:
         lock = Packages(Matrix(Path(_MATRIX))).read_lock(Path(path), python)
         matrix, notes = matrix_on_lock(path, lock), notes_on_lock(path, lock)
     else:
-        today = today_of(read_listing(args))
-        matrix, notes = matrix_text(today), today.notes
+        current = current_stack(read_listing(args))
+        matrix, notes = matrix_text(current), current.notes
     contents = {
         _MATRIX: matrix,
         _NOXFILE: f"{_IMPORT}\n\n{_REGISTER}\n",
         _WORKFLOW: workflow(_MATRIX, source, shards=2, python=python),
     }
-    contents |= {_ON_PULL_REQUESTS: pull_request_workflow(path, source, python)} if path else {}
+    if path:
+        contents[_ON_PULL_REQUESTS] = pull_request_workflow(path, source, python)
     written = [name for name, text in contents.items() if _create(Path(name), text)]
     kept = [name for name in contents if name not in written]
     notes = notes if _MATRIX in written else []
@@ -85,7 +86,7 @@ def execute(args: argparse.Namespace) -> Exit:
 
 
 def _lock(args: argparse.Namespace) -> str | None:
-    """Its path from this folder. A file outside it would not be there for the workflows."""
+    """Find the lock's path from this folder. A file outside it would not be there for the workflows."""
     file = args.file or (None if args.python else find_lock(Path()) or _project_file())
     path = os.path.relpath(file) if file and file.is_file() else ".."
     return None if path.partition("/")[0] == ".." else path

@@ -22,18 +22,18 @@ class BaseFiles:
 
     @contextmanager
     def held(self, name: str) -> Iterator[Path]:
-        """The folder, which need not exist yet. It is not evicted meanwhile."""
+        """Keep a folder from eviction. It need not exist yet."""
         with locked(self._area / f"{name}.use", shared=True) as descriptor:
             os.utime(descriptor)
             yield self._area / name
 
     def is_sound(self, name: str) -> bool:
-        """A damaged file must not count against the stack that reads it."""
+        """Compare the folder with its listing, since a damaged file must not count against its reader."""
         listed = read_sealed(self._area / f"{name}.json")
         return listed is not None and listed["files"] == _listing(self._area / name)
 
     def keep(self, name: str, source: Path) -> None:
-        """Moves the folder `source` in, unless another run has done the same."""
+        """Move the folder `source` in, unless another run has done the same."""
         with self.held(name) as folder, locked(self._area / "keeping.lock"):
             if not self.is_sound(name):
                 shutil.rmtree(folder, ignore_errors=True)

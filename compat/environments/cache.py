@@ -47,6 +47,6 @@ class Cache:
 
     @property
     def uv(self) -> Path:
-        """uv's cache. One that the user chose is never trimmed or cleaned; only damaged entries are removed."""
+        """Return uv's cache. One that the user chose is never trimmed or cleaned; only damaged entries are removed."""
         chosen = os.environ.get("UV_CACHE_DIR")
         return Path(chosen).resolve() if chosen else self.area("uv")

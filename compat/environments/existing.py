@@ -23,7 +23,7 @@ class ExistingRunner:
 
     @classmethod
     def of(cls, environment: Environment, inventory: Mapping[str, Any]) -> "ExistingRunner":
-        """`inventory` is what `compat_harness.inventory` printed there."""
+        """Make the lock from what `compat_harness.inventory` printed in the environment."""
         pins = [Pin(name, package["version"]) for name, package in inventory["packages"].items()]
         label = next((pin.version.partition("+")[2] for pin in pins if pin.name == "torch"), "")
         build = label if label == "cpu" or label.removeprefix("cu").isdigit() else None
@@ -36,21 +36,20 @@ class ExistingRunner:
         return self.found.image
 
     def interpreter(self, python: str) -> None:
-        """Without hashes, equal versions need not be equal files."""
-        return
+        """Allow no reuse: without hashes, equal versions need not be equal files."""
 
     def environment(self, lock: Lock, stack: Stack) -> AbstractContextManager[Environment]:
         return nullcontext(self.found)
 
     def verify(self, lock: Lock, stack: Stack, environment: Environment) -> None:
-        """No wheels say what its files should be."""
+        """Find no damage, since no wheels say what the files should be."""
 
     def close(self) -> None:
         pass
 
 
 def inspect_interpreter(given: str, programs: Path) -> ExistingRunner:
-    """`given` is an interpreter, a command name, or the folder of an environment."""
+    """List the packages of an interpreter, a command name, or the folder of an environment."""
     path = Path(given).expanduser()
     python = shutil.which(path / "bin" / "python" if path.is_dir() else path if "/" in given else given)
     if python is None:

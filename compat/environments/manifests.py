@@ -35,14 +35,14 @@ class Contents:
     _answered: dict[tuple[str, ...], str] = field(default_factory=dict, compare=False, repr=False)
 
     def answers(self, trace: Iterable[str]) -> str:
-        """Equal for two environments only if each probe of the trace meets the same wheels in both."""
+        """Digest the wheels that each probe of the trace meets, so that environments can be compared."""
         if (asked := tuple(trace)) not in self._answered:
             met = [(probe, self.holders[probe]) for probe in asked if probe in self.holders]
             self._answered[asked] = digest([self.interpreter, met])
         return self._answered[asked]
 
     def packages(self, trace: Iterable[str]) -> tuple[str, ...]:
-        """Those whose files or metadata were read. Merely listing what is installed uses none."""
+        """Name the packages whose files or metadata were read. Merely listing what is installed uses none."""
         wheels = (wheel for probe in trace if probe != probes.ALL for wheel in self.holders.get(probe, ()))
         return tuple(sorted({wheel.rpartition("-")[0] for wheel in wheels if wheel}))
 
@@ -61,12 +61,12 @@ class Manifests:
         return self._known[wheel]
 
     def add(self, wheel: str, described: Mapping[str, Any]) -> Manifest:
-        """`described` is from `harness.inventory.describe`."""
+        """Store what `harness.inventory.describe` says of a wheel."""
         write_sealed(self._folder / f"{wheel}.json", described)
         return self._known.setdefault(wheel, _manifest(described))
 
     def contents(self, lock: Lock, interpreter: str) -> Contents | None:
-        """None while some wheel of the lock has never been installed here."""
+        """Describe a lock's environment, or return None while some wheel of the lock has never been installed here."""
         if found := self._in_use.get((lock.name, interpreter)):
             return found
         wheels = [wheel_id(pin, lock) for pin in lock.pins.values()]

@@ -27,8 +27,9 @@ def matrix_on_lock(path: str, lock: UserLock) -> str:
     blocks.append(
         block("[[include]]", "your lock as it is. The run fails unless it is good", {"required": True})
     )
-    for name in upgraded if len(upgraded) > 1 else ():
-        blocks.append(block("[[include]]", f"your lock with the newest {name}", {name: forms.LATEST}))
+    if len(upgraded) > 1:
+        for name in upgraded:
+            blocks.append(block("[[include]]", f"your lock with the newest {name}", {name: forms.LATEST}))
     return "\n".join([*blocks, TAIL])
 
 

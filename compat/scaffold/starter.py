@@ -36,7 +36,7 @@ TAIL = """\
 
 
 @dataclass
-class Today:
+class CurrentStack:
     """What can be locked of an environment."""
 
     axes: dict[str, str]
@@ -49,49 +49,48 @@ class Today:
         return in_order({*pinned, *self.ranges})
 
 
-def today_of(listing: Listing) -> Today:
-    today = Today({"python": forms.RUNNING_PYTHON}, notes=list(listing.notes))
+def current_stack(listing: Listing) -> CurrentStack:
+    current = CurrentStack({"python": forms.RUNNING_PYTHON}, notes=list(listing.notes))
     try:
-        today.axes["python"] = forms.normalise("python", listing.versions.get("python", forms.DEFAULT))
+        current.axes["python"] = forms.normalise("python", listing.versions.get("python", forms.DEFAULT))
     except ValueError:
-        today.notes.append(
+        current.notes.append(
             f"Python {listing.versions['python']} is too old to test, so {forms.RUNNING_PYTHON} stands in."
         )
     for name in _chosen(listing):
         if name in listing.unreleased and name not in (*_MAIN, *_SUPPORTING, *NOTABLE):
-            today.notes.append(
-                f"{name} comes from no index, so it is left out."
-            )  # a namesake may be a stranger's
+            # A package of that name on an index may be a stranger's.
+            current.notes.append(f"{name} comes from no index, so it is left out.")
         elif name in listing.unreleased:
-            today.ranges[name] = ""
-            today.notes.append(f"{name} is not a release that an index has, so it is not pinned.")
+            current.ranges[name] = ""
+            current.notes.append(f"{name} is not a release that an index has, so it is not pinned.")
         elif name not in listing.versions:
-            today.ranges[name] = _specifier(listing.ranges[name])
+            current.ranges[name] = _specifier(listing.ranges[name])
         elif _is_release(version := listing.versions[name]):
-            today.axes[name] = forms.normalise(name, f"=={version}")
+            current.axes[name] = forms.normalise(name, f"=={version}")
         else:
-            today.ranges[name] = ""
-            today.notes.append(f"{name} {version} is not a release that an index has, so it is not pinned.")
-    if "torchtune" in today.names and "torchao" not in today.names and listing.complete:
-        today.axes["torchao"] = forms.NONE
-    if listing.build and "torch" in today.names:
+            current.ranges[name] = ""
+            current.notes.append(f"{name} {version} is not a release that an index has, so it is not pinned.")
+    if "torchtune" in current.names and "torchao" not in current.names and listing.complete:
+        current.axes["torchao"] = forms.NONE
+    if listing.build and "torch" in current.names:
         try:
-            today.axes["cuda"] = forms.normalise("cuda", listing.build)
+            current.axes["cuda"] = forms.normalise("cuda", listing.build)
         except ValueError:
-            today.notes.append(
+            current.notes.append(
                 f"The {listing.build} build of torch cannot be tested, so the default one stands in."
             )
-    if today.names and (others := {*listing.versions, *listing.ranges} - {*today.names, *PSEUDO}):
-        today.notes.append(
+    if current.names and (others := {*listing.versions, *listing.ranges} - {*current.names, *PSEUDO}):
+        current.notes.append(
             f"The other {len(others)} packages are not held. To hold every pin, save the listing in your repository, "
             'and add base = "FILE" to the matrix.'
         )
-    if not today.names:
-        today.notes.append(
+    if not current.names:
+        current.notes.append(
             f"None of {', '.join(_MAIN)} was found, so the matrix tests the newest releases only. "
             "To start from your stack, give its pip freeze with --from FILE."
         )
-    return today
+    return current
 
 
 def _chosen(listing: Listing) -> list[str]:
@@ -117,20 +116,22 @@ def _specifier(text: str) -> str:
         return ""
 
 
-def matrix_text(today: Today) -> str:
-    upgradable = [name for name in today.names if name in _MAIN] or today.names
+def matrix_text(current: CurrentStack) -> str:
+    upgradable = [name for name in current.names if name in _MAIN] or current.names
     # The supporting packages are left to the resolver: the newest of each is often above another's cap.
-    newest = {"python": today.axes["python"]} | dict.fromkeys(upgradable or _WITHOUT_ANY, forms.LATEST)
+    newest = {"python": current.axes["python"]} | dict.fromkeys(upgradable or _WITHOUT_ANY, forms.LATEST)
     blocks = [HEAD, block("[axes]", "the newest of everything", {axis: [v] for axis, v in newest.items()})]
-    if today.names:
-        fields = _fields(today.axes, today.ranges) | {"required": True}
+    if current.names:
+        fields = _fields(current.axes, current.ranges) | {"required": True}
         blocks.append(block("[[include]]", "today's stack. The run fails unless it is good", fields))
-    for name in upgradable if len(today.names) > 1 else ():
-        axes, ranges = today.axes | {name: forms.LATEST}, today.ranges.copy()
+    if len(current.names) <= 1:  # its upgrade is already under [axes]
+        upgradable = []
+    for name in upgradable:
+        axes, ranges = current.axes | {name: forms.LATEST}, current.ranges.copy()
         ranges.pop(name, None)
         if name == "torch":  # the newest has other builds, and what is compiled against it moves too
             axes.pop("cuda", None)
-            followers = [other for other in FAMILY[1:] if other in today.names and other != "torchao"]
+            followers = [other for other in FAMILY[1:] if other in current.names and other != "torchao"]
             axes = {axis: value for axis, value in axes.items() if axis not in followers}
             ranges |= dict.fromkeys(followers, "")
             axes |= dict.fromkeys(axes.keys() & {*NOTABLE}, forms.COMPATIBLE)
@@ -139,7 +140,7 @@ def matrix_text(today: Today) -> str:
 
 
 def _fields(axes: Mapping[str, str], ranges: Mapping[str, str]) -> dict[str, object]:
-    """A range goes under `extra`, where it gives one stack; on an axis it would give one for each series."""
+    """Put ranges under `extra`, where each gives one stack. On an axis it would give one for each series."""
     fields: dict[str, object] = {axis: axes[axis] for axis in in_order(axes)}
     return fields | ({"extra": [name + ranges[name] for name in in_order(ranges)]} if ranges else {})
 

@@ -16,7 +16,7 @@ _MAY_SHARE = (
 
 
 def workflow(matrix: str, source: str | None, *, shards: int, python: str | None = None) -> str:
-    """`source` and `shards` are what holds where the repository sets no variable."""
+    """Write the nightly workflow. `source` and `shards` hold where the repository sets no variable."""
     text, git, history = map(_template, ("workflow.yml", "git.yml", "history.yml"))
     text = text.replace("@HISTORY@", textwrap.indent(history, " " * 6).strip())
     values = {
@@ -31,7 +31,7 @@ def workflow(matrix: str, source: str | None, *, shards: int, python: str | None
 
 
 def pull_request_workflow(lock: str, source: str | None, python: str | None) -> str:
-    """`lock` is a path from the top of the repository."""
+    """Write the workflow for pull requests. `lock` is a path from the top of the repository."""
     values = {
         "PATH": json.dumps(re.sub(r"[*?+\[\]!]", r"\\\g<0>", lock)),  # it is read as a pattern
         "QUOTED": json.dumps(lock),
@@ -42,7 +42,7 @@ def pull_request_workflow(lock: str, source: str | None, python: str | None) -> 
 
 
 def _install(python: str | None, commits: int = 1) -> str:
-    """The steps that check out and install compat, and the lock's Python if that is another."""
+    """Write the steps that check out and install compat, and the lock's Python if that is another."""
     text = _template("install.yml")
     if commits > 1:
         text = text.replace("credentials: false\n", f"credentials: false\n    fetch-depth: {commits}\n")
@@ -67,7 +67,7 @@ def installed_from() -> str | None:
 
 
 def public_source(direct_url: str) -> str | None:
-    """From pip's note of an install (PEP 610): an address with no credential, or None if it was a local path."""
+    """Read an address without its credential from pip's note of an install (PEP 610). A local path gives None."""
     try:
         note = json.loads(direct_url)
         parts = urlsplit(note["url"])

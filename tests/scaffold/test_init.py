@@ -8,7 +8,7 @@ from compat.envfiles.reader import parse_environment, read_environment
 from compat.planning.expansion import as_written, expand
 from compat.planning.reader import read_matrix
 from compat.planning.selection import Selection
-from compat.scaffold.starter import matrix_text, today_of
+from compat.scaffold.starter import current_stack, matrix_text
 
 SAMPLES = sorted((Path(__file__).parents[1] / "envfiles/samples").glob("[0-9]*"))
 FILES = ["compat.toml", "noxfile.py", ".github/workflows/compat.yml", ".github/workflows/compat-try.yml"]
@@ -17,7 +17,7 @@ FILES = ["compat.toml", "noxfile.py", ".github/workflows/compat.yml", ".github/w
 @pytest.fixture
 def stacks(tmp_path):
     def stacks(listing):
-        (path := tmp_path / "compat.toml").write_text(matrix_text(today_of(listing)))
+        (path := tmp_path / "compat.toml").write_text(matrix_text(current_stack(listing)))
         return expand(read_matrix(path), as_written, Selection())
 
     return stacks
@@ -107,13 +107,13 @@ def test_what_cannot_be_locked_is_left_out_with_a_note(stacks):
         ("transformers",),
         None,
     )
-    assert len(today_of(listing).notes) == 2
+    assert len(current_stack(listing).notes) == 2
 
 
 def test_an_environment_without_a_stack_gets_the_newest_releases(stacks):
     listing = parse_environment("\n".join(f"tool{number}==1.0" for number in range(20)), "freeze")
     assert [stack.packages["torch"] for stack in stacks(listing)] == ["latest"]
-    assert "--from" in today_of(listing).notes[0]
+    assert "--from" in current_stack(listing).notes[0]
 
 
 def test_a_project_without_a_lock_stands_on_its_setup_py(project):

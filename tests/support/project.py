@@ -1,16 +1,22 @@
 """A user's folder, with a cache of its own, in which the real `compat` command is run."""
 
+import atexit
 import base64
 import gzip
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
+import tempfile
 import textwrap
 import time
+from functools import cache
+from pathlib import Path
 
 import psutil
+from uv import find_uv_bin
 
 from tests.support import forking
 from tests.support.wheels import make_wheel
@@ -26,6 +32,16 @@ def text_of(path):
     )
 
 
+@cache
+def _uv_cache_that_knows_python():
+    """In an empty cache, uv spends a fifth of a toy run on asking the interpreter about itself."""
+    folder = tempfile.mkdtemp()
+    atexit.register(shutil.rmtree, folder)
+    command = [find_uv_bin(), "python", "find", "--no-config", "--cache-dir", folder]
+    subprocess.run([*command, Path(sys.executable).resolve()], check=True, capture_output=True)
+    return folder
+
+
 class Project:
     def __init__(self, folder):
         self.folder = folder
@@ -37,7 +53,6 @@ class Project:
             "CUDA_VISIBLE_DEVICES": "",
             "COMPAT_TEST": str(folder),
         }
-        self.variables.pop("PYTHONDONTWRITEBYTECODE", None)
         (folder / "wheels").mkdir(parents=True)
 
     def wheel(self, name, version, **options):
@@ -59,6 +74,8 @@ class Project:
 
     def compat(self, *arguments, expect=0, env=(), timeout=300):
         variables = self.variables | dict(env)
+        if arguments[:1] in [("run",), ("lock",), ("try",)] and not self.cache.exists():
+            shutil.copytree(_uv_cache_that_knows_python(), self.cache / "compat-uv")
         if forking.can_fork(variables):
             code, stdout, stderr = forking.run(list(map(str, arguments)), self.folder, variables, timeout)
         else:

@@ -35,9 +35,7 @@ class BundleIndex:
     origin: str  # where the matrix file was
     locks: dict[str, str]  # by stack id
     refusals: dict[str, str]  # the resolver's reason, by stack id
-    wheels: dict[
-        str, str
-    ]  # by wheel id; by LOCK/NAME too if built here, since it may be for that lock's torch
+    wheels: dict[str, str]  # by wheel id; by LOCK/NAME too if it was built, perhaps for that lock's torch
     files: dict[str, str]  # the sha256 of each
 
     def write(self, folder: Path) -> None:
@@ -64,22 +62,20 @@ class Bundle:
         with ThreadPoolExecutor(4) as threads:
             faults = list(filter(None, threads.map(self._fault, self._contents.files)))
         if faults:
-            more = [f"and {len(faults) - _MOST_NAMED} more"] * (len(faults) > _MOST_NAMED)
-            listed = "".join(f"\n  {line}" for line in [*faults[:_MOST_NAMED], *more])
+            if len(faults) > _MOST_NAMED:
+                faults[_MOST_NAMED:] = [f"and {len(faults) - _MOST_NAMED} more"]
+            listed = "".join(f"\n  {line}" for line in faults)
             raise InputError(f"{folder} is not as it was fetched:{listed}\n{self._fix}")
 
     def _fault(self, name: str) -> str | None:
         try:
-            return (
-                None
-                if file_sha256(self.folder / name) == self._contents.files[name]
-                else f"{name} is altered"
-            )
+            is_whole = file_sha256(self.folder / name) == self._contents.files[name]
         except OSError:
             return f"{name} is missing"
+        return None if is_whole else f"{name} is altered"
 
     def matrix(self, given: Matrix | None) -> Matrix:
-        """A matrix that the user gives decides how the stacks are checked; it cannot change which they are."""
+        """Return the matrix to run. One that the user gives decides how the stacks are checked, and not which."""
         fetched = self._contents.matrix
         if given is None:
             origin = self.folder / self._contents.origin

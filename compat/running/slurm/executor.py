@@ -190,7 +190,8 @@ class SlurmExecutor:
         """See our jobs out of the queue, and remove the folders of those that have left it."""
         names = listing(self._submissions)  # first: a submission's tickets are written before its folder
         names -= {ticket.place.submission.name for ticket in self._tickets}
-        ours, deadline = self._touched - self._needed(), time.monotonic() + _CLOSING_SECONDS
+        ours = (self._touched | self._watcher.abandoned) - self._needed()
+        deadline = time.monotonic() + _CLOSING_SECONDS
         while True:
             jobs = await asyncio.to_thread(self._watcher.cancel_abandoned, names | {n for n, _ in ours})
             live = {address for address, entry in jobs.items() if not entry.has_ended}

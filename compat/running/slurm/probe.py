@@ -88,8 +88,7 @@ class Probe:
         try:
             result = await ended
         finally:
-            if not place.has_ended():
-                watcher.abandoned.add(place.address)
+            watcher.abandoned.add(place.address)
         if result.kind == "lost":
             entry = commands.queue([folder.name]).get(place.address)
             if entry and entry.state == "FAILED":

@@ -154,6 +154,7 @@ def test_what_a_node_cannot_see_is_named(project, cluster, run, monkeypatch):
     said = run(env={"COMPAT_CACHE": str(unshared)}, expect=3).stderr
     assert f"cannot see the cache, {unshared}. Set COMPAT_CACHE" in said
 
+    (unshared / "wait.py").touch()
     matrix = unshared / "compat.toml"
     matrix.write_text(f"checks = []\n[axes]\npython = ['3.11']\n{check('a')}")
     said = project.compat("run", matrix, "--executor", "slurm", expect=3).stderr

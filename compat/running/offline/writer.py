@@ -17,7 +17,7 @@ from compat.running.offline.bundle import MATRIX_FOLDER, MODELS, BundleIndex
 from compat.running.workload import Workload
 
 
-class Gathering:
+class BundleWriter:
     """A file that is already in the folder, and whole, is left alone; so fetching again mends a folder."""
 
     def __init__(self, folder: Path, matrix: Matrix, say: Callable[[str], None]) -> None:
@@ -46,7 +46,7 @@ class Gathering:
                 self._wheels[f"{lock.name}/{wheel.pin.name}"] = name
 
     def add_workload(self, workload: Workload, store: Path) -> None:
-        """`store` is where hub models are kept; one of those keeps its name and its place in the store."""
+        """Copy the model and the tasks. A hub model keeps its name and its place in `store`."""
         if workload.needs_network:
             raise InputError(
                 f"{self._matrix.path}: workload.tasks take their data from the hub when they run. For a run with no "
