@@ -60,7 +60,7 @@ _LIBRARY_TAIL = re.compile(r"(?:lib/python[\d.]+/|(?:site|dist)-packages/).*")
 
 
 def is_address(text: str) -> bool:
-    """Whether it is one that can be read, and whose credentials can be told from the rest."""
+    """Tell whether it is an address that can be read, and whose credentials can be told from the rest."""
     try:
         parts = urlsplit(text)
         is_remote = parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
@@ -70,12 +70,12 @@ def is_address(text: str) -> bool:
 
 
 def without_credentials(text: str) -> str:
-    """Without those that their form gives away. `Secrets` also knows values."""
+    """Remove the credentials that their form gives away. `Secrets` also knows values."""
     return _without_tokens(without_logins(text))
 
 
 def without_logins(text: str) -> str:
-    """For an address that is to be requested: a token in its path or query stays."""
+    """Remove only logins, so that an address with a token in its path or query can still be requested."""
     return _USERINFO.sub("", text) if "@" in text else text
 
 
@@ -84,7 +84,7 @@ def _without_tokens(text: str) -> str:
 
 
 def without_addresses(text: str) -> str:
-    """For what resolvers and installers say: every address there is an index's."""
+    """Mask every address, for the output of resolvers and installers, where each is an index's."""
     return _URL.sub("<index>", without_credentials(text))
 
 
@@ -100,10 +100,8 @@ def _is_secret(name: str, value: str) -> bool:
 def _named_secrets(text: str) -> Iterator[str]:
     """Find the values that a text prints beside the name of a secret, such as those that a program read from .env."""
     for found in _BESIDE_A_NAME.finditer(text):
-        before = _START_OF_A_NAME.findall(
-            text[max(0, found.start() - 60) : found.start()].rpartition("\n")[2]
-        )[0]
-        name, between = before + found[0], found["between"]
+        before = text[max(0, found.start() - 60) : found.start()].rpartition("\n")[2]
+        name, between = _START_OF_A_NAME.findall(before)[0] + found[0], found["between"]
         value = found["quoted"] or found["bare"].rstrip(",;)]}")
         if between == " " and not name.startswith("--"):
             continue
@@ -112,16 +110,15 @@ def _named_secrets(text: str) -> Iterator[str]:
         is_clear = name.isupper() or _ONLY_FOR_SECRETS.search(name)
         is_a_name = value.lower() == name.lower() or re.fullmatch(r"[A-Z]+(_[A-Z]+)+|--.*", value)
         # "password: incorrect" is a sentence, and a list of names is no pair.
-        is_prose = (
-            between != "=" and (found["bare"] or "," in between) and re.fullmatch("[A-Z]?[a-z_]+\\.?", value)
-        )
+        is_a_word = re.fullmatch(r"[A-Z]?[a-z_]+\.?", value)
+        is_prose = is_a_word and between != "=" and (found["bare"] or "," in between)
         is_code = found["bare"] and _CODE.match(value)
         if _RANDOM.fullmatch(value) or (is_clear and not (is_a_name or is_prose or is_code)):
             yield value
 
 
 def _pieces(secret: str) -> Iterator[str]:
-    """What a program may print of it: the whole, one of its lines, or a secret field if it is JSON."""
+    """Yield what a program may print of a secret: the whole, one of its lines, or a secret field if it is JSON."""
     yield from (secret, secret.strip())
     yield from (line.strip() for line in secret.splitlines() if len(line.strip()) >= _DISTINCT)
     for name, written in _JSON_FIELD.findall(secret):
@@ -131,26 +128,19 @@ def _pieces(secret: str) -> Iterator[str]:
 
 
 def _spellings(text: str) -> set[str]:
-    """As `repr`, JSON, a shell and an address write it. A `repr` within JSON is escaped twice."""
+    """Spell a text as `repr`, JSON, a shell and an address do. A `repr` within JSON is escaped twice."""
     data = text.encode(errors="replace")
     escaped = {text}
     for _ in range(2):
-        escaped |= {
-            spelling
-            for each in escaped
-            for spelling in (
-                repr(each)[1:-1],
-                repr(f'{each}"')[1:-2],  # in a longer text, with both kinds of quote
-                json.dumps(each)[1:-1],
-                json.dumps(each, ensure_ascii=False)[1:-1],
-            )
-        }
+        for each in list(escaped):
+            escaped |= {json.dumps(each)[1:-1], json.dumps(each, ensure_ascii=False)[1:-1]}
+            escaped |= {repr(each)[1:-1], repr(f'{each}"')[1:-2]}  # also within a text that has both quotes
     shell = text.replace("'", "'\"'\"'")
     return escaped | {repr(data)[2:-1], shell, quote(data), quote(data, safe=""), quote_plus(data)}
 
 
 def _without_cut_start(text: str, secret: str) -> str:
-    """Masks the start of a secret that something cut short, as pytest does with `'sk-abcdefgh...'`."""
+    """Mask the start of a secret that something cut short, as pytest does with `'sk-abcdefgh...'`."""
     head, end = secret[:_DISTINCT], 0
     kept = []
     while (start := text.find(head, end)) >= 0:
@@ -194,11 +184,9 @@ class Secrets:
         if len(self._learnt) < _MOST_LEARNT and (distinct := {v for v in named if len(v) >= 2 * _DISTINCT}):
             self._learnt |= distinct
             self._add(distinct)
-        for spelling in (
-            sorted([*self._spellings, *named], key=len, reverse=True) if named else self._spellings
-        ):
-            if spelling in text:
-                text = text.replace(spelling, "\0")
+        spellings = sorted([*self._spellings, *named], key=len, reverse=True) if named else self._spellings
+        for spelling in spellings:
+            text = text.replace(spelling, "\0")
         for secret in self._long:
             if secret[:_DISTINCT] in text:
                 text = _without_cut_start(text, secret)
@@ -229,18 +217,19 @@ class Redactor:
             self._names[without_credentials(index).rstrip("/")] = "<index>"
             self._names[parts.netloc.rpartition("@")[2]] = "<index>"
         self._names.pop("", None)
-        self._known = re.compile(
-            "|".join(map(re.escape, sorted(self._names, key=len, reverse=True))) or "(?!)"
-        )
+        self._known = re.compile(_any_of(self._names))
         names = {socket.gethostname(), *hosts}
         names = (names | {name.partition(".")[0] for name in names}) - {"localhost", ""}
-        self._hosts = re.compile(
-            rf"(?<![\w./-])(?:{'|'.join(map(re.escape, names)) or '(?!)'})(?:\.[a-z][\w-]*)*(?![\w-])"
-        )
+        self._hosts = re.compile(rf"(?<![\w./-])(?:{_any_of(names)})(?:\.[a-z][\w-]*)*(?![\w-])")
 
     def __call__(self, text: str) -> str:
         text = self._known.sub(lambda found: self._names[found[0]], self.secrets.mask(text))
         return self._hosts.sub("<host>", _OTHER_PATH.sub(_shortened, text))
+
+
+def _any_of(texts: Iterable[str]) -> str:
+    """Return a pattern for the longest of these texts that matches."""
+    return "|".join(map(re.escape, sorted(texts, key=len, reverse=True))) or "(?!)"
 
 
 def _shortened(found: re.Match[str]) -> str:

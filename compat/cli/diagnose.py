@@ -50,8 +50,8 @@ def execute(args: argparse.Namespace) -> Exit:
 
 
 def _report(diagnosis: Diagnosis, known: Sequence[Incompatibility]) -> str:
-    title = rulebook().causes[diagnosis.cause].title
-    lines = [f"{diagnosis.cause}: {title} ({diagnosis.confidence} confidence)"]
+    cause = rulebook().causes[diagnosis.cause]
+    lines = [f"{diagnosis.cause}: {cause.title} ({diagnosis.confidence} confidence)"]
     if len(diagnosis.packages) > 1 or not diagnosis.evidence:
         lines.append(diagnosis.summary)
     elif diagnosis.packages:
@@ -63,23 +63,18 @@ def _report(diagnosis: Diagnosis, known: Sequence[Incompatibility]) -> str:
         for found in (each, *each["also"]):
             fix = f" It works with {works}." if (works := works_with(found)) else ""
             lines.append(_wrapped(printable(f"This error comes with {releases_text(found['when'])}.{fix}")))
-    for heading, quotes in (
-        ("Evidence", diagnosis.evidence),
-        ("Only consequences", diagnosis.consequences),
-    ):
+    quoted = {"Evidence": diagnosis.evidence, "Only consequences": diagnosis.consequences}
+    for heading, quotes in quoted.items():
         if quotes:
             lines += ["", f"{heading}:", *map(_quote, quotes)]
     advice = diagnosis.advice
-    if (
-        any(statement.get("fix") for statement in known)
-        and advice == rulebook().causes[diagnosis.cause].advice
-    ):
+    if advice == cause.advice and any(each.get("fix") for each in known):
         advice = "Move to releases that work, as above. `compat check --from FILE` gives the least move from yours."
     return "\n".join([*lines, "", "What to do:", _wrapped(advice)])
 
 
 def _wrapped(advice: str) -> str:
-    """Commands stay on one line, so that they can be copied."""
+    """Wrap the text, but keep each command on one line, so that it can be copied."""
     joined = re.sub(r"`[^`]*`", lambda command: command[0].replace(" ", "\0"), advice)
     lines = textwrap.wrap(joined, 98, break_long_words=False, break_on_hyphens=False)
     return textwrap.indent("\n".join(lines), "  ").replace("\0", " ")

@@ -5,12 +5,13 @@ import re
 from contextlib import suppress
 from typing import Any
 
+import tomli
+
 from compat.envfiles.conda import add_conda_package
 from compat.envfiles.folders import Folder
 from compat.envfiles.listing import Claims, Trust, is_unfiltered, normalise, without_title
 from compat.envfiles.wanted import add_python, add_requirement, claims_of
 from compat.errors import InputError
-from compat.files import parse_toml
 from compat.locking.target import Target
 from compat.locking.user_lock import Contents, OwnProject
 
@@ -106,7 +107,7 @@ def read_toml(text: str, folder: Folder) -> Claims:
     if _LOCK.search(text):
         project = OwnProject()
         with suppress(InputError, ValueError, *_WRONG_SHAPE):  # Poetry's lock omits what was asked for
-            project = pyproject.read_pyproject(parse_toml(folder.open("pyproject.toml")[0]), target)
+            project = pyproject.read_pyproject(_parse(folder.open("pyproject.toml")[0])[1], target)
         contents, python = parse_lock(text, target, project)
         contents.packages = [each for each in contents.packages if each.place != "."]
         claims = claims_of(contents, target)
@@ -144,6 +145,6 @@ def _parse(text: str) -> tuple[str, dict[str, Any]]:
     """Return the TOML in a text, and its document."""
     text = without_title(text if _TOML_KIND.search(text) else text.lower(), _TOML_START)
     try:
-        return text, parse_toml(text)
+        return text, tomli.loads(text)
     except (ValueError, RecursionError) as error:
         raise InputError(f"not valid TOML: {error}. Mend that, or make the file again.") from None

@@ -69,7 +69,8 @@ def is_unfiltered(names: Collection[str]) -> bool:
 def without_title(text: str, start: str) -> str:
     """Blank what stands above the first line that matches `start`: a title or a prompt. Lines keep their numbers."""
     offset = found.start() if (found := re.search(start, text, re.MULTILINE)) else 0
-    return "\n" * text.count("\n", 0, offset) + textwrap.dedent(text[offset:])
+    rest = text[offset:]
+    return "\n" * text.count("\n", 0, offset) + (textwrap.dedent(rest) if rest[:1].isspace() else rest)
 
 
 def refuse_endless_numbers(text: str) -> str:

@@ -26,14 +26,14 @@ class Places:
     as_committed: Callable[[Path], Path] = Path  # for a lock from an earlier commit: a file as it was then
 
     def path(self, written: str) -> Path:
-        """A copy of a lock, kept elsewhere, still means the project's files."""
+        """Find a path, first in the project: a copy of a lock, kept elsewhere, still means the project's files."""
         given = local_path(written) or Path(os.path.expanduser(written))
         paths = [Path(os.path.normpath(folder / given)) for folder in (self.root, self.beside)]
         found = [path for path in paths if os.path.exists(self.as_committed(path))]
         return next(filter(is_project, found), (found or paths)[0])
 
     def origin(self, written: str, name: str | None = None, hashes: Iterable[str] = ()) -> Origin:
-        """Raises ValueError."""
+        """Return where a package comes from. Raise ValueError for an address that cannot be fetched."""
         name = name and canonicalize_name(name)
         if is_git(written):
             return Origin(str(Git.parse(written)), name)
@@ -41,14 +41,14 @@ class Places:
         if re.match("https?://", written):
             return Origin(shareable(written).partition("#")[0], name, hashes, written)
         if "://" in written and not written.startswith("file:"):
-            raise ValueError(
-                f"{written.partition(':')[0]} addresses cannot be fetched. Use git+URL, https or a path"
-            )
+            scheme = written.partition(":")[0]
+            raise ValueError(f"{scheme} addresses cannot be fetched. Use git+URL, https or a path")
         path = self.path(written)
         source = os.path.relpath(path, self.root)
         source = source if source.partition("/")[0] in (".", "..") else f"./{source}"
-        is_file = not os.path.isdir(path)
-        return Origin(source, name, hashes * is_file, self.as_committed(path).as_uri() if is_file else None)
+        if os.path.isdir(path):
+            return Origin(source, name)
+        return Origin(source, name, hashes, self.as_committed(path).as_uri())
 
     def index(self, written: str) -> str:
         is_remote = re.match("https?://", written)

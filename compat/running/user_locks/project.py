@@ -1,4 +1,4 @@
-"""A user's project as it lies in its folder: whether it is a package, its sources, and its logins."""
+"""Reads a user's project as it lies in its folder: whether it is a package, its sources, and its logins."""
 
 import os
 import re
@@ -20,57 +20,53 @@ from compat.planning.document import suggestion
 from compat.running.user_locks.places import Places
 
 _EXTRA_INDEXES = ("UV_INDEX", "UV_EXTRA_INDEX_URL", "PIP_EXTRA_INDEX_URL")
+_NAME_IN = {"setup.cfg": r"(?m)^name *= *([\w.-]+)", "setup.py": r"""\bname *= *["']([\w.-]+)["']"""}
 
 
 def read_project(folder: Path, extras: tuple[str, ...] | None, *, is_wanted: bool) -> OwnProject:
     file = folder / "pyproject.toml"
     text = read_text(file, limit=LOCK_LIMIT) if file.is_file() else ""
     try:
-        return _project(folder, text, extras, is_wanted)
+        project = replace(read_pyproject(parse_toml(text), Target(python_for(text, folder))), folder=folder)
+        _refuse_unknown(extras or (), project)
+        places = Places(folder, folder)
+        return replace(
+            project,
+            name=project.name or _name_in_setup(folder),
+            is_package=_is_package(project),
+            is_wanted=is_wanted,
+            extras=extras,
+            origins=tuple(
+                places.origin(each.place, each.name) for each in project.sources.values() if each.place
+            ),
+            logins=tuple(_logins(text, project)),
+        )
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         said = f"{error} is missing" if isinstance(error, KeyError) else str(error).partition("\n")[0]
         raise InputError(f"{file}: cannot be read ({said}). Mend the file.") from None
 
 
-def _project(folder: Path, text: str, extras: tuple[str, ...] | None, is_wanted: bool) -> OwnProject:
-    project = read_pyproject(parse_toml(text), Target(python_for(text, folder)))
-    table, uv, poetry = (
-        project.document.get("project", {}),
-        project.settings("uv"),
-        project.settings("poetry"),
+def _refuse_unknown(extras: tuple[str, ...], project: OwnProject) -> None:
+    table, offered = project.document.get("project", {}), [*project.all_extras, *project.groups]
+    may_have_more = "workspace" in project.settings("uv") or "optional-dependencies" in table.get(
+        "dynamic", ()
     )
-    is_static = (
-        (table or poetry)
-        and "workspace" not in uv
-        and "optional-dependencies" not in table.get("dynamic", ())
-    )
-    offered = [*project.all_extras, *project.groups]
-    for name in (name for name in extras or () if is_static and name not in (*offered, "dev")):
-        raise InputError(
-            f'{folder / "pyproject.toml"} has no extra or group "{name}". {suggestion(name, offered)}'
-        )
-    has_build = "build-system" in project.document or (folder / "setup.py").is_file() or bool(poetry)
-    places = Places(folder, folder)
-    return replace(
-        project,
-        folder=folder,
-        name=project.name or _name_in_setup(folder),
-        is_package=bool(uv.get("package", poetry.get("package-mode", has_build))),
-        is_wanted=is_wanted,
-        extras=extras,
-        origins=tuple(
-            places.origin(each.place, name) for name, each in project.sources.items() if each.place
-        ),
-        logins=tuple(_logins(text, project)),
-    )
+    unknown = [name for name in extras if name not in (*offered, "dev")]
+    if unknown and (table or project.settings("poetry")) and not may_have_more:
+        file = project.folder / "pyproject.toml"
+        raise InputError(f'{file} has no extra or group "{unknown[0]}". {suggestion(unknown[0], offered)}')
+
+
+def _is_package(project: OwnProject) -> bool:
+    poetry = project.settings("poetry")
+    has_build = "build-system" in project.document or (project.folder / "setup.py").is_file() or poetry
+    return bool(project.settings("uv").get("package", poetry.get("package-mode", has_build)))
 
 
 def _logins(text: str, project: OwnProject) -> Iterator[str]:
-    """A lock names its indexes without their credentials."""
-    named = [
-        with_named_login(index.get("name", ""), index["url"])
-        for index in project.settings("uv").get("index", ())
-    ]
+    """Yield the addresses that hold a login, since a lock names its indexes without their credentials."""
+    of_uv = project.settings("uv").get("index", ())
+    named = [with_named_login(index.get("name", ""), index["url"]) for index in of_uv]
     for source in project.settings("poetry").get("source", ()):
         named.append(with_named_login(source["name"], source.get("url", ""), "POETRY_HTTP_BASIC_"))
     for written in " ".join(os.environ.get(name, "") for name in _EXTRA_INDEXES).split():
@@ -80,12 +76,8 @@ def _logins(text: str, project: OwnProject) -> Iterator[str]:
 
 
 def _name_in_setup(folder: Path) -> str | None:
-    for name, pattern in (
-        ("setup.cfg", r"(?m)^name *= *([\w.-]+)"),
-        ("setup.py", r"""\bname *= *["']([\w.-]+)["']"""),
-    ):
-        if (folder / name).is_file() and (
-            found := re.search(pattern, read_text(folder / name, limit=LOCK_LIMIT))
-        ):
+    for name, pattern in _NAME_IN.items():
+        text = read_text(folder / name, limit=LOCK_LIMIT) if (folder / name).is_file() else ""
+        if found := re.search(pattern, text):
             return canonicalize_name(found[1])
     return None

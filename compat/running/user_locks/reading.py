@@ -59,7 +59,7 @@ def find_lock(folder: Path) -> Path | None:
 
 
 def read_user_lock(path: Path, python: str, project: OwnProject, places: Places) -> UserLock:
-    """`-` is standard input."""
+    """Read a lock or a requirements file exactly, and any other file, or `-` for standard input, as a listing."""
     file, target = places.as_committed(path.absolute()), Target(python)
     if str(path) == "-":
         return _finished(_of_listing(read_environment(path)), path, project)
@@ -72,29 +72,28 @@ def read_user_lock(path: Path, python: str, project: OwnProject, places: Places)
             contents = read_requirements(text, target, Folder.of(path, places.as_committed))
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
-    for sentence in contents.unread:
-        raise InputError(f"{path}: {sentence}")
+    if contents.unread:
+        raise InputError(f"{path}: {contents.unread[0]}")
     pinned = sum(bool(each.version or each.place) for each in contents.packages)
     is_clean = contents.packages and not contents.stray
     if not (contents.is_solved or is_clean or pinned > len(contents.stray)):
         return _finished(_of_listing(read_environment(file)), path, project)
-    for line in filter(_MEANT_AS_A_PIN.match, contents.stray):
+    if line := next(filter(_MEANT_AS_A_PIN.match, contents.stray), None):
         raise InputError(f"{path}: {line[:80]!r} is not a requirement. Write it as name==1.0.")
     if contents.tool in ("uv pip compile", "uv export", "pylock"):  # these do not record uv's settings
         add_uv_settings(settings := Contents("uv"), project.settings("uv"), target)
         contents.rewrites, contents.overridden = settings.rewrites, settings.overridden
-    lock = _sorted(contents, path, places)
+    lock = _of_contents(contents, path, places)
     if not lock.is_solved:
-        brought = {
-            name for name, by in _VIA.findall(text) if set(re.findall(r"[\w.-]+", by)) <= lock.pins.keys()
-        }
+        via = {name: set(re.findall(r"[\w.-]+", askers)) for name, askers in _VIA.findall(text)}
+        brought = {name for name, askers in via.items() if askers <= lock.pins.keys()}
         lock.requirements = [line for line in lock.requirements if Requirement(line).name not in brought]
         lock.asked = set() if is_everything(lock.pins) or lock.tool != "requirements" else lock.names
         lock.build = next(iter(re.findall(r"(?m)^# It needs the (\w+) build", text)), None)
     return _finished(lock, path, project)
 
 
-def _sorted(contents: Contents, path: Path, places: Places) -> UserLock:
+def _of_contents(contents: Contents, path: Path, places: Places) -> UserLock:
     """Sort a file's packages into pins, requirements and origins, and find its paths on this machine."""
     lock = UserLock(**vars(contents), own_extras=() if contents.tool in ("poetry", "pdm") else None)
     lock.indexes = list(map(places.index, lock.indexes))
@@ -132,7 +131,8 @@ def _add(lock: UserLock, package: Package, places: Places) -> None:
             fix = 'Choose extras, as in project = ".[cpu]"' if lock.is_solved else "Keep one of the two"
             raise ValueError(f"{name} is pinned to {earlier} already. {fix}")
         lock.hashes.setdefault(name, set()).update(package.hashes)
-        lock.index_of |= {name: places.index(package.index)} if package.index else {}
+        if package.index:
+            lock.index_of[name] = places.index(package.index)
         specifier = ""
     # Where a lock tells what was asked for, a move may take the rest away.
     if name and (lock.tool not in ("uv", "poetry") or name in lock.asked or package.place):
@@ -140,7 +140,7 @@ def _add(lock: UserLock, package: Package, places: Places) -> None:
 
 
 def _is_the_systems(version: str) -> bool:
-    """pip freeze shows Debian's and Ubuntu's builds as 2.4.0+ubuntu1, or as 1.1build1, which pip cannot read."""
+    """Recognise Debian's and Ubuntu's builds, which pip freeze shows as 2.4.0+ubuntu1 or 1.1build1."""
     try:
         return bool(re.search(r"ubuntu|deb\d|dfsg|nmu", Version(version).local or ""))
     except InvalidVersion:
@@ -157,7 +157,8 @@ def _of_listing(listing: Listing) -> UserLock:
             continue
         try:
             lock.requirements.append(str(Requirement(name + listing.ranges.get(name, ""))))
-            lock.pins |= {name: str(Version(listing.versions[name]))} if name in listing.versions else {}
+            if name in listing.versions:
+                lock.pins[name] = str(Version(listing.versions[name]))
         except (InvalidRequirement, InvalidVersion):
             lock.notes.append(f"The version of {name} cannot be read, so it is not held.")
     lock.asked = set() if listing.complete else lock.names
@@ -165,7 +166,7 @@ def _of_listing(listing: Listing) -> UserLock:
 
 
 def _finished(lock: UserLock, path: Path, project: OwnProject) -> UserLock:
-    """Takes the project itself out, however the file spells it, and finds torch's build."""
+    """Take the project itself out, however the file spells it, and find torch's build."""
     gone = {project.name} & lock.names if project.is_package else set()
     lock.own_extras = () if gone else lock.own_extras
     for origin, extras in list(lock.origins):
@@ -174,27 +175,16 @@ def _finished(lock: UserLock, path: Path, project: OwnProject) -> UserLock:
             gone |= {origin.name}
             lock.own_extras = (*(lock.own_extras or ()), *extras)
             lock.origins.remove((origin, extras))
-        elif (
-            origin.name and file and not os.path.exists(file.parent) and not lock.is_solved
-        ):  # as conda's are
-            lock.notes.append(
-                f"{origin.name} was installed from a folder that is not here, so it is not held."
-            )
+        elif (name := origin.name) and file and not os.path.exists(file.parent) and not lock.is_solved:
+            # conda's packages are all like this in a pip freeze.
+            lock.notes.append(f"{name} was installed from a folder that is not here, so it is not held.")
             lock.origins.remove((origin, extras))
     lock.pins = {name: version for name, version in lock.pins.items() if name not in gone}
     if "torch" in lock.pins:
         gone |= {name for name in lock.pins if BROUGHT_BY_TORCH.fullmatch(name)} - lock.asked
     lock.requirements = [text for text in lock.requirements if Requirement(text).name not in gone]
     lock.asked -= gone
-
-    indexes = [*filter(None, [lock.index_of.get("torch")]), *lock.indexes]
-    builds = [found[2] for url in indexes if (found := _TORCH_INDEX.fullmatch(url))]
-    label = lock.pins.get("torch", "").partition("+")[2]
-    lock.build = label if re.match("cu|cpu|rocm|xpu", label) else lock.build or next(iter(builds), None)
-    if "torch" not in lock.names or (
-        lock.build and lock.build.startswith("cu") and not BUILD.fullmatch(lock.build)
-    ):
-        lock.build = None
+    lock.build = _build_of(lock) if "torch" in lock.names else None
     if lock.build and not BUILD.fullmatch(lock.build):
         raise InputError(
             f"{path}: its torch is a {lock.build} build. Only CUDA and CPU builds can be locked."
@@ -202,24 +192,30 @@ def _finished(lock: UserLock, path: Path, project: OwnProject) -> UserLock:
     return lock
 
 
+def _build_of(lock: UserLock) -> str | None:
+    """Return torch's build, by its pin or its index. A CUDA build that PyTorch does not publish is left open."""
+    indexes = map(_TORCH_INDEX.fullmatch, [lock.index_of.get("torch", ""), *lock.indexes])
+    build = lock.pins.get("torch", "").partition("+")[2]
+    if not re.match("cu|cpu|rocm|xpu", build):
+        build = lock.build or next((found[2] for found in indexes if found), "")
+    return build if BUILD.fullmatch(build) or build[:2] not in ("", "cu") else None
+
+
 def checked_names(lock: UserLock) -> set[str]:
-    """The packages that get checks, as if an axis named them."""
+    """Return the packages that get checks, as if an axis named them."""
     return lock.asked | notable(lock)
 
 
 def notable(lock: UserLock) -> set[str]:
-    """Those of the fine-tuning stack."""
-    return lock.names & {
-        *MAIN_PACKAGES,
-        *NOTABLE,
-        *(name for spec in specs().values() for name in spec.needs),
-    }
+    """Return the lock's packages that belong to the fine-tuning stack."""
+    of_checks = (name for spec in specs().values() for name in spec.needs)
+    return lock.names & {*MAIN_PACKAGES, *NOTABLE, *of_checks}
 
 
 def with_indexes(
     settings: IndexSettings, sources: Sources, locks: Sequence[UserLock], project: OwnProject
 ) -> IndexSettings:
-    """The main index stands in for PyPI, and the torch index for PyTorch's. Any other is asked as the lock says."""
+    """Add the locks' indexes. The main index stands in for PyPI, and the torch index for PyTorch's."""
     main = {urlsplit(public_index()).hostname, without_logins(settings.index or "").rstrip("/")}
 
     def is_main(url: str) -> bool:
@@ -230,34 +226,27 @@ def with_indexes(
     of_torch = [found[1] for url in urls if (found := _TORCH_INDEX.fullmatch(url))]
     others = Counter(url for url in urls if not is_main(url) and not _TORCH_INDEX.fullmatch(url))
     remote = [url for url, _ in others.most_common() if not local_path(url)]
-    is_replaced = sources.index and not any(map(is_main, urls)) and homes  # it was locked from another mirror
-    for url in remote if sources.no_index else remote[:1] if is_replaced else ():
-        del others[url]
+    if sources.no_index:
+        others = Counter(filter(local_path, others))
+    elif sources.index and homes and remote and not any(map(is_main, urls)):
+        del others[remote[0]]  # it was locked from another mirror
+    elsewhere = {name for name, url in homes if url in others}
     indexes_of: dict[str, tuple[str, ...]] = {}
     for name, url in homes:
-        if url in others and url not in indexes_of.get(name, ()):
-            indexes_of[name] = (*indexes_of.get(name, ()), url)
-        elif (
-            url not in others
-            and name not in FAMILY
-            and settings.index
-            and any(n == name and u in others for n, u in homes)
-        ):
-            indexes_of[name] = (*indexes_of.get(name, ()), settings.index)
+        index = url if url in others else None if name in FAMILY else settings.index
+        if name in elsewhere and index and index not in indexes_of.get(name, ()):
+            indexes_of[name] = (*indexes_of.get(name, ()), index)
     logins = (*settings.logins, *project.logins, *(url for lock in locks for url in lock.logins))
     # uv installs from the main index, and has no login but the one in that address.
-    with_login = (
-        url for url in logins if without_logins(url).rstrip("/") == (settings.index or "").rstrip("/")
-    )
+    of_main = (url for url in logins if without_logins(url).rstrip("/") == (settings.index or "").rstrip("/"))
+    links = [*settings.find_links, *(url for lock in locks for url in lock.find_links)]
     return replace(
         settings,
-        index=next(with_login, settings.index),
-        torch_index=next(iter(of_torch), PYTORCH_INDEX)
-        if settings.torch_index == PYTORCH_INDEX
+        index=next(of_main, settings.index),
+        torch_index=of_torch[0]
+        if of_torch and settings.torch_index == PYTORCH_INDEX
         else settings.torch_index,
-        find_links=tuple(
-            dict.fromkeys([*settings.find_links, *(url for lock in locks for url in lock.find_links)])
-        ),
+        find_links=tuple(dict.fromkeys(links)),
         indexes_of=indexes_of,
         extra_indexes=tuple(dict.fromkeys(url for lock in locks for url in lock.indexes if url in others)),
         logins=logins,
