@@ -5,7 +5,7 @@ import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from subprocess import CompletedProcess
 
@@ -110,8 +110,9 @@ class WorkingTree:
         elif path.exists() and not self._is_skipped(path.parent):
             yield path
 
+    @cached_property
     def stamp(self) -> str:
-        """Return a digest that changes when a file does, or the commit."""
+        """A digest that changes when a file does, or the commit."""
         states = [(file, (status := file.stat()).st_size, status.st_mtime_ns) for file in self._files]
         return digest([states, self._top and git("describe", "--tags", "--always", cwd=self._folder).stdout])
 

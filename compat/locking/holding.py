@@ -25,7 +25,7 @@ def named_in(refusal: str) -> set[str]:
     return set(re.findall(r"[a-z0-9]+(?:-[a-z0-9]+)*", refusal.lower().replace("_", "-")))
 
 
-def drawn_back(
+def nearest_to_pins(
     found: T,
     pins: Mapping[str, str],
     names: Iterable[str],
@@ -90,7 +90,7 @@ def hold(
                 lock = within({name: f"=={pins[name]}"})
             holds[name] = _EXACT
     moved = [name for name in holds if holds[name] != _EXACT and "+" not in pins[name]]
-    return drawn_back(lock, pins, moved, within, versions, between)
+    return nearest_to_pins(lock, pins, moved, within, versions, between)
 
 
 def _forbids(name: str, raised: Collection[str], refusal: str) -> bool:

@@ -2,7 +2,6 @@
 
 import json
 import re
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import parse_qsl, unquote, urldefrag, urljoin, urlsplit
@@ -48,8 +47,8 @@ class Page(NamedTuple):
     names: list[str]  # of the packages or folders below it
 
 
-def _project_and_version(filename: str) -> tuple[str, str] | None:
-    """Return None for what is not a distribution that Linux could install."""
+def _name_parts(filename: str) -> tuple[str, str] | None:
+    """Return the project and version, or None for what is not a distribution that Linux could install."""
     found = _WHEEL.fullmatch(filename) or _ARCHIVE.fullmatch(filename)
     if not found or "/" in filename or _OTHER_SYSTEM.search(filename):
         return None
@@ -73,37 +72,32 @@ def parse_page(text: str, url: str, project: str | None = None) -> Page:
 
 def folder_page(folder: Path) -> Page:
     entries = sorted(folder.iterdir())
-    files = [File(e.name, *parsed, e.as_uri()) for e in entries if (parsed := _project_and_version(e.name))]
+    files = [File(e.name, *parsed, e.as_uri()) for e in entries if (parsed := _name_parts(e.name))]
     return Page(files, [entry.name for entry in entries if entry.is_dir()])
 
 
 def _from_json(page: dict[str, Any], base: str, project: str | None) -> Page:
     if "files" not in page and not project:
         return Page([], [each["name"] for each in page["projects"]])
-    return Page(_files(page["files"], base), [])
-
-
-def _files(entries: Iterable[dict[str, Any]], base: str) -> list[File]:
-    """Read entries that have the keys of PEP 691."""
     files = []
-    for entry in entries:
-        if parsed := _project_and_version(entry["filename"]):
+    for entry in page["files"]:
+        if parsed := _name_parts(entry["filename"]):
             url = entry["url"] if "://" in entry["url"] else urljoin(base, entry["url"])
             metadata = entry.get("core-metadata")
             file = File(
                 entry["filename"],
                 *parsed,
-                url.partition("#")[0],
-                entry.get("hashes", {}).get("sha256"),
-                (entry.get("upload-time") or "")[:19] or None,
-                entry["size"] if isinstance(entry.get("size"), int) else None,
-                entry.get("requires-python"),
-                bool(entry.get("yanked")),
-                bool(metadata),
-                metadata.get("sha256") if isinstance(metadata, dict) else None,
+                url=url.partition("#")[0],
+                sha256=entry.get("hashes", {}).get("sha256"),
+                uploaded=(entry.get("upload-time") or "")[:19] or None,
+                size=entry.get("size"),
+                requires_python=entry.get("requires-python"),
+                yanked=bool(entry.get("yanked")),
+                has_metadata=bool(metadata),
+                metadata_sha256=metadata.get("sha256") if isinstance(metadata, dict) else None,
             )
             files.append(file)
-    return files
+    return Page(files, [])
 
 
 def _from_html(text: str, base: str, project: str | None) -> Page:
@@ -118,31 +112,34 @@ def _from_html(text: str, base: str, project: str | None) -> Page:
         links = RepositoryPage.from_html(text, base).links
     except UnsupportedRepoVersionError as error:
         raise ValueError(error) from None
-    entries, names, is_listing = [], [], bool(_HEADING.search(text))
+    page, is_listing = Page([], []), bool(_HEADING.search(text))
     folder, has_form = base.partition("?")[0], "<form" in text.lower()
     for link in links:
         url, fragment = urldefrag(link.url)
         name = unquote(urlsplit(url).path.rstrip("/").rpartition("/")[2])
         is_listing = is_listing or _shows_a_listing(name, link.text, project)
-        if _project_and_version(name):
-            given = {key[5:]: str(value) for key, value in link.attrs.items() if key.startswith("data-")}
-            metadata = given.get("core-metadata") or given.get("dist-info-metadata", "false")
-            entry = {
-                "filename": name,
-                "url": url,
-                "hashes": dict(parse_qsl(fragment)),
-                "yanked": "yanked" in given,
-            }
-            entries.append(
-                given | entry | {"core-metadata": dict(parse_qsl(metadata)) or metadata != "false"}
+        if parsed := _name_parts(name):
+            given = {key: str(value) for key, value in link.attrs.items()}
+            metadata = given.get("data-core-metadata") or given.get("data-dist-info-metadata", "false")
+            file = File(
+                name,
+                *parsed,
+                url=url,
+                sha256=dict(parse_qsl(fragment)).get("sha256"),
+                uploaded=given.get("data-upload-time", "")[:19] or None,
+                requires_python=given.get("data-requires-python"),
+                yanked="data-yanked" in given,
+                has_metadata=metadata != "false",
+                metadata_sha256=dict(parse_qsl(metadata)).get("sha256"),
             )
+            page.files.append(file)
         elif url.startswith(folder) and canonicalize_name(link.text.rstrip("/")) == canonicalize_name(name):
-            names.append(name)
+            page.names.append(name)
             # PyTorch's lists of builds and packages have no heading.
             is_listing |= not project and url.endswith("/") and link.text.rstrip("/") == name and not has_form
     if not is_listing:
         raise ValueError("it lists nothing")
-    return Page(_files(entries, base), names)
+    return page
 
 
 def _shows_a_listing(filename: str, label: str, project: str | None) -> bool:
@@ -150,4 +147,4 @@ def _shows_a_listing(filename: str, label: str, project: str | None) -> bool:
     if project:
         is_own = re.match(rf"{re.escape(project)}-v?\d", canonicalize_name(filename))
         return bool(is_own) and filename.endswith((*_DISTRIBUTIONS, ".zip"))
-    return filename.endswith(_DISTRIBUTIONS) or (label == filename and bool(_project_and_version(filename)))
+    return filename.endswith(_DISTRIBUTIONS) or (label == filename and bool(_name_parts(filename)))

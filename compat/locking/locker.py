@@ -70,6 +70,7 @@ class Locker:
         is_past = until is not None and until < clock.now()
         sources = self._fingerprint(None, self.index.fingerprint)
         resolver = self._resolver.identity(stack.python)
+        # The repr of a request leaves out what the user's lock brings.
         asked = digest([request, stack.choices, until, is_past, sources, resolver, *filter(None, [given])])
         is_frozen = until and self._frozen_at and self._frozen_at.startswith(until)
         stored = self._folder / (f"frozen-{str(until)[:10]}" if is_frozen else "") / f"{asked}.txt"
@@ -90,6 +91,7 @@ class Locker:
         return Lock(text)
 
     def _is_current(self, stored: Path, stack: Stack, until: str | None, is_past: bool) -> bool:
+        """Tell whether a cached lock or refusal may be used."""
         if not stored.exists():
             return False
         if not (self.index.settings.index or self.index.settings.other_indexes or _chooses_build(stack)):
@@ -120,6 +122,7 @@ class Locker:
         return [self.index.released(name, version) for name, version in named]
 
     def _is_dated(self, stack: Stack) -> bool:
+        """Return False if the index lists the stack's packages, and gives no upload time for any."""
         releases = (self.index.listed(name, LONG_AGO) for name in stack.named)
         files = [file for each in releases for found in each.values() for file in found]
         return not files or any(file.uploaded for file in files)
@@ -141,11 +144,8 @@ class Locker:
             refusal.is_settled &= not self._is_in_doubt(request, re.findall(r"[\w-]+", str(refusal)))
             raise
         pins = resolution.versions
-        for name in pins:
-            if stack.axes.get(name) == NONE:
-                raise Unresolvable(
-                    f'{name} is "none" in this stack, but another of its packages requires it.'
-                )
+        if name := next((name for name in pins if stack.axes.get(name) == NONE), None):
+            raise Unresolvable(f'{name} is "none" in this stack, but another of its packages requires it.')
         if nccl := stack.axes.get("nccl"):
             pins = builds.with_nccl(self.index, pins, nccl, request.target, request.until)
         is_settled = resolution.is_settled and not self._is_in_doubt(request, pins)
@@ -205,15 +205,17 @@ class Locker:
             found = of_build or self.index.releases(name, until).get(version, [])
             files[name] = target.usable(uploaded_by(found, until))
             if not files[name]:
-                raise MachineError(
-                    f"the resolver chose {name} {version}, but the index lists no file for it."
-                )
+                raise MachineError(f"the resolver chose {name} {version}, of which the index has no file.")
             glibc = max(glibc, target.glibc_of(files[name][0]))
             if of_build and name != "torch" and not version.local:
                 unlabelled.append(name)
-        with ThreadPoolExecutor(8) as threads:  # a file whose hash the index does not state is downloaded
-            hashes = {name: threads.map(self.index.archives.sha256, found) for name, found in files.items()}
-            pins |= {name: Pin(name, versions[name], tuple(sorted(set(hashes[name])))) for name in files}
+        sha256 = self.index.archives.sha256
+        with ThreadPoolExecutor(
+            8
+        ) as threads:  # download side by side the files whose hash the index leaves out
+            list(threads.map(sha256, (file for found in files.values() for file in found if not file.sha256)))
+        for name, found in files.items():
+            pins[name] = Pin(name, versions[name], tuple(sorted(set(map(sha256, found)))))
         platform = f"Linux {target.arch}, glibc 2.{glibc} or later"
         return Lock.of(
             pins.values(), python=target.python, platform=platform, build=request.build, unlabelled=unlabelled

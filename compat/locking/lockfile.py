@@ -15,7 +15,6 @@ _DIRECT = re.compile(
     r"^(?:\S+ @ )?(.+?)((?: --hash=sha256:\w+)*)  # ([a-z0-9-]+)==([^\s,]+)(?:, content (\w+))?$",
     re.MULTILINE,
 )
-_PYTHON = re.compile(r"^# Python (\d+\.\d+)", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -70,10 +69,8 @@ class Lock:
         header = ["# A lock made by compat.", f"# Python {python} on {platform}."]
         if build:
             channel, _, label = build.rpartition("/")
-            source = f"{channel} channel" if channel else "index"
-            header += [
-                f"# It needs the {label} build of torch, from PyTorch's {source} or your mirror of it."
-            ]
+            source = f"PyTorch's {channel} channel" if channel else "PyTorch's index"
+            header.append(f"# It needs the {label} build of torch, from {source} or your mirror of it.")
             if names := sorted(unlabelled):
                 header.append(f"# From there too: {' '.join(names)}")
         pins = sorted(pins, key=lambda pin: pin.name)
@@ -124,20 +121,17 @@ class Lock:
 
     @cached_property
     def python(self) -> str | None:
-        found = _PYTHON.search(self.text)
-        return found[1] if found else None
+        return self._stated(r"Python (\d+\.\d+)")
 
     @cached_property
     def build(self) -> str | None:
         """The torch build that the main index does not have: "cu126", "cpu"."""
-        found = re.search(r"^# It needs the (\w+) build", self.text, re.MULTILINE)
-        return found[1] if found else None
+        return self._stated(r"It needs the (\w+) build")
 
     @cached_property
     def channel(self) -> str | None:
         """Where that build is from, if not from the releases: "nightly" or "test"."""
-        found = re.search(r"^# It needs .* from PyTorch's (\w+) channel", self.text, re.MULTILINE)
-        return found[1] if found else None
+        return self._stated(r"It needs .* from PyTorch's (\w+) channel")
 
     @property
     def build_folder(self) -> str | None:
@@ -150,12 +144,17 @@ class Lock:
         return pin.public + CANDIDATE if self.channel == "test" and name == "torch" else pin.release
 
     def is_from_torch_index(self, pin: Pin) -> bool:
-        is_of_build = "+" in pin.version or pin.name == "torch"
-        return self.build is not None and not pin.source and (is_of_build or pin.name in self._unlabelled)
+        if not self.build or pin.source:
+            return False
+        return "+" in pin.version or pin.name in (
+            "torch",
+            *(self._stated("From there too: (.*)") or "").split(),
+        )
 
-    @cached_property
-    def _unlabelled(self) -> list[str]:
-        return " ".join(re.findall(r"^# From there too: (.*)", self.text, re.MULTILINE)).split()
+    def _stated(self, pattern: str) -> str | None:
+        """Search the comments that head the lock."""
+        found = re.search(f"^# {pattern}", self.text, re.MULTILINE)
+        return found[1] if found else None
 
 
 def lock_path(name: str) -> str:

@@ -19,6 +19,7 @@ from compat.locking.lockfile import Lock
 from compat.locking.request import ResolveRequest
 from compat.locking.uv import BACKEND_FAILED, Uv, complaint, machine_error
 from compat.locking.view import View
+from compat.once import Once
 from compat.planning.forms import RUNNING_PYTHON
 
 
@@ -67,6 +68,7 @@ class UvResolver:
     def __init__(self, uv: Uv, index: Index) -> None:
         self._uv = uv
         self._index = index
+        self._inspected: Once[object] = Once(retries=True)
         self._unbuilt: set[str] = set()  # source packages that could not be asked what they need
 
     def identity(self, python: str) -> str:
@@ -74,10 +76,12 @@ class UvResolver:
 
     def resolve(self, request: ResolveRequest) -> Resolution:
         python, version = self._interpreter(request.target.python)
+        # uv inspects an interpreter once and caches that. Without this, each of the first stacks would do so.
+        self._inspected(python, lambda: self._uv("python", "find", "--no-project", python))
         view = View(self._index, request, unbuilt := frozenset(self._unbuilt))
-        target = [f"--python-version={version}", f"--python-platform={request.target.uv_platform}"]
+        command = [find_uv_bin(), "pip", "compile", f"--python={python}", f"--python-version={version}"]
         result = _compile(
-            [find_uv_bin(), "pip", "compile", "--python", python, *target], view, self._uv.variables
+            [*command, "--python-platform", request.target.uv_platform], view, self._uv.variables
         )
         if result.returncode == 0:
             return Resolution(Lock(result.stdout).versions, not view.missing)

@@ -1,8 +1,8 @@
 """The sources as a resolver sees them: one index, served on loopback, with only the files that a request may see.
 
 Left to itself, a resolver takes a login page for "no releases", or a blocked wheel for a reason to try an older
-one, and caches that. Nor can it be told to overlook what a user's lock oversteps, and uv's --exclude-newer drops
-the files that a mirror does not date. Here compat's own client has fetched and checked all that it reads.
+one, and caches that. pip-tools also has no way to waive a limit that a user's lock oversteps. Here compat's own
+client has fetched and checked all that a resolver reads, and both resolvers see the same files.
 """
 
 import base64
@@ -14,8 +14,9 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from functools import cache, lru_cache
 from html import escape
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 from io import BytesIO
+from socketserver import ThreadingTCPServer
 from typing import IO, NamedTuple
 from urllib.parse import quote, unquote, urlsplit
 
@@ -51,7 +52,8 @@ class _PageKey(NamedTuple):
     is_unbuilt: bool  # whether source archives pass for wheels, so that the resolver does not run them
 
 
-class View(ThreadingHTTPServer):
+class View(ThreadingTCPServer):
+    daemon_threads = True
     request_queue_size = 128
 
     def __init__(self, index: Index, request: ResolveRequest, unbuilt: Collection[str] = ()) -> None:
@@ -89,14 +91,13 @@ class View(ThreadingHTTPServer):
             for name, value in variables.items()
             if name != "UV_FIND_LINKS" and (name.lower() != "no_proxy" or "*" not in value.split(","))
         }
+        proxy = f"http://{self.login}@127.0.0.1:{self.server_address[1]}"
         threading.Thread(target=self.serve_forever, args=(0.005,), daemon=True).start()
         try:
             yield {
                 "UV_CONCURRENT_DOWNLOADS": "16",
                 **kept,
-                **dict.fromkeys(
-                    ("HTTP_PROXY", "http_proxy"), f"http://{self.login}@127.0.0.1:{self.server_port}"
-                ),
+                **dict.fromkeys(("HTTP_PROXY", "http_proxy"), proxy),
                 **dict.fromkeys(("UV_DEFAULT_INDEX", "PIP_INDEX_URL"), f"http://{HOST}/simple"),
                 **dict.fromkeys(("UV_HTTP_TIMEOUT", "PIP_TIMEOUT", "PIP_DEFAULT_TIMEOUT"), "86400"),
                 "PIP_TRUSTED_HOST": HOST,

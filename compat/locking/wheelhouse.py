@@ -60,7 +60,6 @@ class Wheelhouse:
         self._stopped = threading.Event()
         self._commits: Once[Git] = Once(retries=True)
         self._trees: Once[WorkingTree] = Once()
-        self._stamps: Once[str] = Once()
 
     def stop(self) -> None:
         """End the downloads under way, which would keep an interrupted run waiting for gigabytes."""
@@ -96,9 +95,7 @@ class Wheelhouse:
             path, hashes = self._of_file(label, file, python, stack), (self._sha256(file),)
         name, version = path.name.split("-")[:2]
         if origin.name not in (None, canonicalize_name(name)):
-            raise InputError(
-                f"{source} holds the package {name}, not {origin.name}. Correct the name or the address."
-            )
+            raise InputError(f"{source} holds the package {name}, not {origin.name}. Correct one of the two.")
         return _wheel(Pin(canonicalize_name(name), version, hashes, source, content), path)
 
     def _of_pin(self, lock: Lock, pin: Pin, file: File | None) -> Wheel:
@@ -118,11 +115,10 @@ class Wheelhouse:
     ) -> tuple[Path, str]:
         """Return a folder's wheel and a digest of what it holds, which an edit to a file outside it leaves alone."""
         tree = self._trees(folder, lambda: WorkingTree(folder, self._folder.parent))
-        stamp = self._stamps(folder, tree.stamp)
-        place = self._folder / f"tree-{stamp}"
+        place = self._folder / f"tree-{tree.stamp}"
         path = self._builder.wheel(label, partial(tree.copied, place), place, python, stack)
         if self._builder.uses_torch(place):  # then there is a wheel for each torch
-            return path, stamp
+            return path, tree.stamp
         with zipfile.ZipFile(path) as archive:
             names = sorted(name for name in archive.namelist() if name.endswith(".dist-info/RECORD"))
             content = digest([path.name, [sorted(archive.read(name).splitlines()) for name in names]])
@@ -132,6 +128,7 @@ class Wheelhouse:
         return kept, content
 
     def _archive(self, origin: Origin, address: str) -> File:
+        """Describe a wheel or source archive at an address, with its hash."""
         file = File(unquote(urlsplit(address).path).rpartition("/")[2], "", "", address.partition("#")[0])
         for known in (file._replace(sha256=sha256) for sha256 in origin.hashes):
             if self._place(known).exists():

@@ -1,6 +1,7 @@
 """The real locker and resolvers, called in this process: each `Bench.locker` is one run of compat."""
 
 import json
+import shutil
 import threading
 from contextlib import contextmanager
 from functools import partial
@@ -51,7 +52,8 @@ class Mirror(ToyIndex):
 
 
 class Bench:
-    def __init__(self, folder, monkeypatch, index):
+    def __init__(self, folder, monkeypatch, index, first_uv_cache):
+        self._first_uv_cache = first_uv_cache
         self.folder = folder
         self._monkeypatch = monkeypatch
         self._index = index
@@ -61,6 +63,7 @@ class Bench:
         self._monkeypatch.setenv("UV_HTTP_RETRIES", str(retries))
         usual = {"index": f"{self._index.url}/simple", "torch_index": f"{self._index.url}/whl"}
         settings, cache = index_settings(Sources(**usual | sources)), Cache()
+        shutil.copytree(self._first_uv_cache, cache.uv, dirs_exist_ok=True)
         return cache, Index(settings, cache.area("index")), Uv(settings, cache.uv)
 
     def uv(self, **options):

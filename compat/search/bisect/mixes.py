@@ -10,7 +10,7 @@ from compat import clock
 from compat.checks.common.findings import some
 from compat.locking.builds import nccl_packages
 from compat.locking.companions import companion_names
-from compat.locking.holding import drawn_back, named_in, span
+from compat.locking.holding import named_in, nearest_to_pins, span
 from compat.locking.lockfile import Lock, changes
 from compat.locking.resolvers import Unresolvable
 from compat.locking.target import Target
@@ -142,7 +142,7 @@ class Mixes:
 
         # A release far beyond what is needed could bring another fault of the far side along.
         names = [name for name in holds if name in base and name not in (*PSEUDO, *self._built)]
-        return drawn_back(found, base, names, resolve, lambda versions: versions, self.between)
+        return nearest_to_pins(found, base, names, resolve, lambda versions: versions, self.between)
 
     def _resolve(
         self,
