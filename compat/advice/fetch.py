@@ -1,73 +1,80 @@
-"""The kinds of place that a table lies in: a folder, a compact folder and a web address."""
+"""Reads a table's files from where they lie: in a folder or on the web, as plain files or as a compact folder."""
 
 import re
+from abc import ABC, abstractmethod
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
-from typing import Protocol
 from urllib.parse import quote, unquote, urlsplit
 
 from compat.errors import CompatError, InputError, MachineError
-from compat.files import cache_root, decode, read_text, write_atomic
+from compat.files import cache_root, decode, write_atomic
 from compat.rows import compact
 
 LIMIT = 500_000_000  # bytes
 _MOST_DOWNLOADS = 300
 
 
-class TableSource(Protocol):
+class TableSource(ABC):
     table: str  # the name of the table's file
 
-    def read(self, path: str) -> str:
-        """Raises `CompatError` if there is no such file, or it cannot be reached."""
-
+    @abstractmethod
     def name(self, path: str) -> str:
-        """For messages. It holds no credential."""
+        """Return the file's full path or address, without any credential."""
 
-    def locate(self, path: str) -> str | None:
-        """What to give to pip or a browser. None if there is no such thing."""
+    @abstractmethod
+    def _start_of(self, path: str, size: int) -> bytes:
+        """Read at most this much of a file. Raise `CompatError` if there is none, or it cannot be reached."""
 
+    def _text(self, path: str) -> str:
+        data = self._start_of(path, LIMIT + 1)
+        if is_zipped := path.endswith(".gz"):
+            data = compact.unzipped(data, self.name(path), LIMIT + 1)
+        if len(data) > LIMIT:
+            raise InputError(
+                f"{self.name(path)}: larger than the limit of {LIMIT / 1e6:.0f} MB. Split the table."
+            )
+        return data.decode(errors="replace") if is_zipped else decode(data)
 
-class Folder:
-    def __init__(self, path: Path) -> None:
-        self.folder, self.table = (path, "table.json") if path.is_dir() else (path.parent, path.name)
-
-    def read(self, path: str) -> str:
-        return read_text(self.folder / path, limit=LIMIT)
-
-    def name(self, path: str) -> str:
-        return str((self.folder / path).absolute())
-
-    locate = name
-
-
-class CompactFolder:
-    """Such as the table that ships. A lock is written to the cache when an answer points to it."""
-
-    table = compact.TABLE
-
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    def read_table(self) -> str:
+        return self._text(self.table)
 
     @cached_property
     def _locks(self) -> compact.Locks:
-        return compact.Locks(self._folder)
+        return compact.Locks(self._text(compact.LOCKS))
 
-    def read(self, path: str) -> str:
-        return compact.read(self._folder / path) if path == self.table else self._locks.text(path)
-
-    def name(self, path: str) -> str:
-        return str(self._folder.absolute() / (path if path == self.table else f"{compact.LOCKS}: {path}"))
+    def read_lock(self, path: str) -> str:
+        return self._locks.text(path) if self.table == compact.TABLE else self._text(path)
 
     def locate(self, path: str) -> str | None:
+        """Return what to give to pip or a browser, if anything. A compact folder's lock is written to the cache."""
+        if self.table != compact.TABLE:
+            return self.name(path)
         with suppress(CompatError, OSError):
             file = cache_root() / "compat-locks" / Path(path).name
-            write_atomic(file, self.read(path))
+            write_atomic(file, self.read_lock(path))
             return str(file)
         return None
 
 
-class WebSource:
+class Folder(TableSource):
+    def __init__(self, table: Path) -> None:
+        self._folder, self.table = table.absolute().parent, table.name
+
+    def name(self, path: str) -> str:
+        return str(self._folder / path)
+
+    def _start_of(self, path: str, size: int) -> bytes:
+        try:
+            with (self._folder / path).open("rb") as file:
+                return file.read(size)
+        except OSError as error:
+            raise InputError(
+                f"{self.name(path)}: {error.strerror}. Give the folder of a published table."
+            ) from None
+
+
+class WebSource(TableSource):
     def __init__(self, url: str) -> None:
         try:
             parts = urlsplit(url)
@@ -77,13 +84,26 @@ class WebSource:
         self._login, _, host = parts.netloc.rpartition("@")
         self._query = f"?{parts.query}" if parts.query else ""
         folder, _, name = parts.path.rpartition("/")
-        if not name.endswith((".json", ".html")):
+        if not name.endswith((".json", ".json.gz", ".html")):
             folder = parts.path.rstrip("/")
-        self.table = unquote(name) if name.endswith(".json") else "table.json"
+        self.table = unquote(name) if name.endswith((".json", ".json.gz")) else "table.json"
         self._base = f"{parts.scheme}://{host}{quote(folder, safe='/%~:@+=,')}"
         self._downloads_left = _MOST_DOWNLOADS
 
-    def read(self, path: str) -> str:
+    def name(self, path: str) -> str:
+        return f"{self._base}/{quote(path)}"
+
+    def read_table(self) -> str:
+        try:
+            return self._text(self.table)
+        except InputError:
+            if self.table == "table.json":  # a compact folder has none
+                with suppress(CompatError):
+                    text, self.table = self._text(compact.TABLE), compact.TABLE
+                    return text
+            raise
+
+    def _start_of(self, path: str, size: int) -> bytes:
         # Imported here: they take longer than a whole answer from a folder.
         import base64
         import http.client
@@ -100,7 +120,7 @@ class WebSource:
             request.add_unredirected_header("Authorization", f"Basic {secret.decode()}")
         try:
             with urllib.request.urlopen(request, timeout=30) as response:
-                data = response.read(LIMIT + 1)
+                return bytes(response.read(size))
         except urllib.error.HTTPError as error:
             error.close()
             if error.code >= 500:
@@ -110,20 +130,11 @@ class WebSource:
             self._downloads_left = 0  # or each lock would wait out the time limit in turn
             reason = getattr(error, "reason", type(error).__name__)
             raise MachineError(f"{url}: {reason}. Check the address and the network.") from None
-        if len(data) > LIMIT:
-            raise InputError(f"{url}: larger than the limit of {LIMIT / 1e6:.0f} MB. Split the table.")
-        return decode(data)
-
-    def name(self, path: str) -> str:
-        return f"{self._base}/{quote(path)}"
-
-    locate = name
 
 
 def table_in(folder: Path) -> TableSource | None:
-    if (folder / "table.json").is_file():
-        return Folder(folder)
-    return CompactFolder(folder) if (folder / compact.TABLE).is_file() else None
+    files = (folder / "table.json", folder / compact.TABLE)
+    return next((Folder(file) for file in files if file.is_file()), None)
 
 
 def place_of(location: str) -> TableSource:
@@ -135,6 +146,7 @@ def place_of(location: str) -> TableSource:
         location = url2pathname(urlsplit(location).path)
     elif "://" in location:
         raise InputError("--table: give a folder, or a URL that starts with http:// or https://.")
-    if not Path(location).exists():
+    path = Path(location)
+    if not path.exists():
         raise InputError(f"{location}: no such folder. Give --table the output folder of `compat run`.")
-    return table_in(Path(location)) or Folder(Path(location))
+    return table_in(path) or Folder(path / "table.json" if path.is_dir() else path)

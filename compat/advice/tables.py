@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, cast
 
 from compat.advice.fetch import TableSource, WebSource, place_of, table_in
 from compat.advice.purpose import Purpose
@@ -23,27 +23,14 @@ from compat.rows.schema import (
     Declared,
     Evidence,
     Incompatibility,
-    Map,
     Range,
     Result,
     Row,
-    Status,
     Table,
 )
 from compat.versions import derived
 
 _INSIDE = re.compile(r"(?![/-])(?!(.*/)?\.\.(/|$))[^\\:\x00-\x1f]+")
-_NOTHING = type(None)
-_ROW = {"id": str, "versions": dict, "status": str, "device": str, "lock": (str, _NOTHING), "results": list}
-_OPTIONAL = {
-    "axes": dict,
-    "extra": list,
-    "suite": dict,
-    "date": str,
-    "notes": list,
-    "repair": dict,
-    "history": list,
-}
 BUILD = "torch build"  # among a row's pins; no package can have this name
 
 
@@ -64,7 +51,7 @@ class Tables:
 
     @classmethod
     def load(cls, locations: Sequence[str] = (), purpose: Purpose | None = None) -> "Tables":
-        """With no location: ./compat-out if it has a table, and the table that ships."""
+        """Read these tables, or with no location, that of ./compat-out and the one that ships."""
         places = [place_of(location) for location in locations]
         if not places:
             places = list(filter(None, map(table_in, (Path("compat-out"), *SHIPPED))))
@@ -97,7 +84,7 @@ class Tables:
 
     @cached_property
     def named(self) -> set[str]:
-        """The packages that any row names: those chosen, and their companions."""
+        """Return the packages that any row names: those chosen, and their companions."""
         return self.chosen.union(*(row["versions"] for row in self.rows))
 
     @cached_property
@@ -106,7 +93,7 @@ class Tables:
 
     @cached_property
     def main(self) -> set[str]:
-        """The named packages that no stack gets unasked."""
+        """Return the named packages that no stack gets unasked."""
         checked = {name for spec in specs().values() for name in spec.needs}
         return self.named & (checked - {"torch", "transformers"})
 
@@ -125,14 +112,14 @@ class Tables:
         return row["status"] == "good" and not self.failing.against(row)
 
     def caveats(self, row: Row) -> list[str]:
-        """A table that another release wrote does not know which checks have changed since."""
+        """Return a row's caveats. A table from another release is first told which checks have changed since."""
         written_with = self._sources[id(row)][1].get("checks_digest")
         if written_with and written_with != facts.checks_digest():
             row = {**row, "results": list(map(_with_todays_mark, row["results"]))}
         return wording.caveats(row)
 
     def pins(self, row: Row) -> Mapping[str, str]:
-        """The row's whole lock, in public versions. Empty if it has none, or that cannot be read.
+        """Return the row's whole lock in public versions, or nothing if it has none that can be read.
 
         A lock that is there but damaged is refused: it would answer for packages that were never tested.
         """
@@ -142,7 +129,7 @@ class Tables:
         key = id(place), lock
         if key not in self._pins:
             try:
-                found = Lock(place.read(lock))
+                found = Lock(place.read_lock(lock))
             except CompatError:
                 return self._pins.setdefault(key, {})
             if not found.belongs_at(lock):
@@ -156,10 +143,10 @@ class Tables:
     def lock_text(self, row: Row) -> str:
         if not self.pins(row):  # which also refuses a damaged one
             raise InputError(f"The lock of {row['id']} cannot be read. Restore it, or run that stack again.")
-        return self._sources[id(row)][0].read(row["lock"] or "")
+        return self._sources[id(row)][0].read_lock(row["lock"] or "")
 
     def locate(self, row: Row, path: str | None) -> str | None:
-        """The real path or address of a row's lock or log."""
+        """Return the real path or address of a row's lock or log."""
         return self._sources[id(row)][0].locate(path) if path and _INSIDE.fullmatch(path) else None
 
     def install(self, row: Row) -> str | None:
@@ -195,100 +182,52 @@ def _pins_of(lock: Lock) -> dict[str, str]:
 
 
 def _read(place: TableSource) -> Table:
-    name = place.name(place.table)
-    text = place.read(place.table)
+    text, name = place.read_table(), place.name(place.table)
     gc.disable()  # on a large table, looking for cycles takes longer than parsing
     try:
-        document = json.loads(text)
-        if document["format"] > FORMAT:
-            raise InputError(
-                f"{name}: format {document['format']} is newer than this compat. Upgrade compat."
-            )
-        compact.fill_in(document)
-        for row in document["rows"]:
-            _check_row(row)
-        for result in {id(each): each for row in document["rows"] for each in row["results"]}.values():
-            _check_result(result)
-        migrate.table(document)
-        for each in document.get("evidence", ()):
-            _check_evidence(each)
-        for known in document["incompatibilities"] if "evidence" in document else ():
-            _expect(known.keys() >= Incompatibility.__required_keys__, "incompatibilities")
-            _check_ranges([known, *known["also"]], "incompatibilities")
-        for each in document.get("maps", ()):
-            _expect(each.keys() >= Map.__required_keys__, "maps")
-        for releases in document.get("declared", {}).values():
-            _expect(all(type(each) is dict for each in releases.values()), "declared")
+        table: Table = json.loads(text)
+        if table["format"] > FORMAT:
+            raise InputError(f"{name}: format {table['format']} is newer than this compat. Upgrade compat.")
+        compact.fill_in(cast(dict[str, Any], table))
+        migrate.table(cast(dict[str, Any], table))
+        if place.table != compact.TABLE:  # which has gzip's checksum, and must open quickly
+            _validate(table)
+        return table
     except json.JSONDecodeError as error:
         problem = f"line {error.lineno}: {error.msg}"
     except KeyError as error:
         problem = f"{error} is missing"
     except (TypeError, ValueError, IndexError, AttributeError, RecursionError) as error:
         problem = str(error)
-    else:
-        table: Table = document
-        return table
     finally:
         gc.freeze()  # or the next collection would do it after all
         gc.enable()
     raise InputError(f"{name}: damaged, or not a table ({problem}). Publish it again with `compat table`.")
 
 
-def _check_row(row: dict[str, Any]) -> None:
-    for key, kind in _ROW.items():
-        _expect(isinstance(row[key], kind), key)  # type: ignore[arg-type]
-    for key, kind in _OPTIONAL.items():
-        if row.get(key) is None:
-            row.pop(key, None)
-        else:
-            _expect(isinstance(row[key], kind), key)
-    _expect(row["status"] in get_args(Status), "status")
-    _expect(row["device"] in ("cpu", "cuda"), "device")
-    _expect(all(type(version) is str for version in row["versions"].values()), "versions")
-    _expect("suite" not in row or row["suite"].keys() >= {"checks", "workload"}, "suite")
-    _expect("repair" not in row or row["repair"].keys() >= {"of", "pins"}, "repair")
-    for past in row.get("history", ()):
-        _expect(past.keys() >= {"status", "lock"}, "history")
-        if "results" in past or past.get("stands"):
-            _expect(
-                past.keys() >= {"date", "reason", "results", "versions", "suite", "install", "image"},
-                "history",
-            )
-            _check_row({**row, **past, "history": []})
-            for result in past["results"]:
-                _check_result(result)
+def _validate(table: Table) -> None:
+    """Check the table against its schema, and for what the schema cannot say."""
+    import msgspec  # pydantic would take longer to import than a whole answer does
 
-
-def _check_result(result: dict[str, Any]) -> None:
-    _expect(type(result["check"]) is type(result["outcome"]) is str and result["ranks"] >= 0, "results")
-    result.setdefault("cause", None)
-    result.setdefault("log", None)
-    for failure in result.get("failures", ()):
-        _expect(failure.keys() >= {"part", "cause", "reason", "packages", "log"}, "failures")
-    _expect(isinstance(result.get("part"), str | None), "part")
-    _expect("notes" not in result or all(type(note) is str for note in result["notes"]), "notes")
-    _expect("rehearsal" not in result or result["rehearsal"].keys() >= {"outcome", "reason"}, "rehearsal")
-    for package in result.get("unloaded", ()):
-        _expect(package.keys() >= {"part", "reason"}, "unloaded")
-
-
-def _check_ranges(ranges: list[dict[str, Any]], key: str) -> None:
-    for each in ranges:
-        _expect(each.keys() >= Range.__required_keys__ and each["when"], key)
-        _expect(all(list(map(type, ends)) == [str, str] for ends in each["when"].values()), key)
-
-
-def _check_evidence(found: dict[str, Any]) -> None:
-    _expect(
-        found.keys() >= Evidence.__required_keys__
-        and found["loads"].keys() == found["ignores"].keys() == found["passed"].keys(),
-        "evidence",
-    )
-    for column in (found["passed"], *found["releases"].values()):
-        _expect(all(int(stacks, 16) >= 0 for stacks in column.values()), "evidence")
-    _check_ranges(found["skips"], "evidence")
-
-
-def _expect(condition: object, key: str) -> None:
-    if not condition:
-        raise ValueError(f"a wrong value under {key!r}")
+    try:
+        msgspec.convert(table, Table)
+    except msgspec.ValidationError as error:
+        raise ValueError(error) from None
+    ranges: list[Range] = [
+        each for known in table.get("incompatibilities", ()) for each in (known, *known["also"])
+    ]
+    for each in table.get("evidence", ()):
+        ranges += each["skips"]
+        sets = [
+            int(stacks, 16) for by in (each["passed"], *each["releases"].values()) for stacks in by.values()
+        ]
+        if (
+            min(sets, default=0) < 0
+            or not each["loads"].keys() == each["ignores"].keys() == each["passed"].keys()
+        ):
+            raise ValueError("a wrong value under 'evidence'")
+    if any({len(ends) for ends in each["when"].values()} != {2} for each in ranges):
+        raise ValueError("a wrong value under 'when'")
+    if "evidence" in table and "incompatibilities" not in table:
+        raise KeyError("incompatibilities")
+    facts.with_earlier_locks(table["rows"])  # raises KeyError if a history lacks the keys of an earlier lock

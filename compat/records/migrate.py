@@ -69,12 +69,13 @@ def table(document: Json) -> None:
     """Convert the rows of a released table. Those have no `evidence`, so their reader must fit the model anew."""
     if "evidence" in document:
         return
+    document.pop("incompatibilities", None)
     for row in document["rows"]:
         if axes := row.get("axes"):
             row["id"] = stack_id(row["id"], axes)
             if row.get("repair"):
                 row["repair"]["of"] = stack_id(row["repair"]["of"], axes)
-        for result in row["results"]:
+        for result in row.get("results", ()):
             if "part" not in result:
                 result.setdefault("earlier_version", result["check"] in _FIRST_CHECKS)
         suite = row.get("suite")

@@ -3,6 +3,7 @@
 import math
 import shlex
 from collections.abc import Iterator, Mapping
+from typing import TypeGuard
 
 from compat.planning.stack import in_order
 from compat.rows import wording
@@ -92,7 +93,7 @@ def _past(row: Row, past: Past) -> str:
     return " · ".join(str(each) for each in words if each)
 
 
-def _is_finite(number: float | None) -> bool:
+def _is_finite(number: float | None) -> TypeGuard[float]:
     return number is not None and math.isfinite(number)
 
 
@@ -126,7 +127,9 @@ def _measured(row: Row) -> Iterator[dict[str, object]]:
         }
 
 
-def _curves(row: Row, result: Result, losses: Mapping[str, list[float]]) -> Iterator[dict[str, object]]:
+def _curves(
+    row: Row, result: Result, losses: Mapping[str, list[float | None]]
+) -> Iterator[dict[str, object]]:
     """Return the loss curves as SVG paths, 300 by 100.
 
     "lora-resumed" goes on from a checkpoint of "lora", so it lies over the end of that.

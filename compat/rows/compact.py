@@ -6,6 +6,7 @@ numbers. `check` then has less than half as much to parse.
 """
 
 import gzip
+import io
 import json
 import re
 import zlib
@@ -20,15 +21,16 @@ TABLE, LOCKS = "table.json.gz", "locks.json.gz"
 _SHARED = ("suite", "used")
 
 
-def write(path: Path, text: str) -> None:
-    write_atomic(path, gzip.compress(text.encode(errors="replace"), mtime=0))
+def _write(path: Path, document: object) -> None:
+    write_atomic(path, gzip.compress(json.dumps(document, separators=(",", ":")).encode(), mtime=0))
 
 
-def read(path: Path) -> str:
+def unzipped(data: bytes, name: str, size: int) -> bytes:
+    """Return at most this much of what a gzip file holds."""
     try:
-        return gzip.decompress(path.read_bytes()).decode()
-    except (OSError, EOFError, ValueError, zlib.error) as error:
-        raise InputError(f"{path}: cannot be read ({error}). Restore it, or install compat again.") from None
+        return gzip.GzipFile(fileobj=io.BytesIO(data)).read(size)
+    except (OSError, EOFError, zlib.error) as error:
+        raise InputError(f"{name}: cannot be read ({error}). Restore it, or install compat again.") from None
 
 
 def write_table(folder: Path, table: Mapping[str, Any]) -> None:
@@ -43,12 +45,11 @@ def write_table(folder: Path, table: Mapping[str, Any]) -> None:
         | {"results": [*map(number, row["results"])]}
         for row in table["rows"]
     ]
-    document = {**table, "rows": rows, "shared": [*map(json.loads, numbers)]}
-    write(folder / TABLE, json.dumps(document, separators=(",", ":")))
+    _write(folder / TABLE, {**table, "rows": rows, "shared": [*map(json.loads, numbers)]})
 
 
 def fill_in(table: dict[str, Any]) -> None:
-    """Puts the shared values in place of their numbers, if the table is a compact one."""
+    """Put the shared values in place of their numbers, if the table is a compact one."""
     if shared := table.pop("shared", None):
         for row in table["rows"]:
             row |= {key: shared[row[key]] for key in _SHARED if key in row}
@@ -56,23 +57,21 @@ def fill_in(table: dict[str, Any]) -> None:
 
 
 def write_locks(folder: Path, texts: Mapping[str, str]) -> None:
-    """`texts` are by path."""
+    """Write the locks, which are given by path."""
     pieces = {path: re.split(r"(?<=\n)(?=\w)", text) for path, text in sorted(texts.items())}
     numbers = {
         piece: n for n, piece in enumerate(sorted({piece for each in pieces.values() for piece in each}))
     }
     locks = {path: " ".join(str(numbers[piece]) for piece in each) for path, each in pieces.items()}
-    write(folder / LOCKS, json.dumps({"pieces": list(numbers), "locks": locks}))
+    _write(folder / LOCKS, {"pieces": list(numbers), "locks": locks})
 
 
 class Locks:
-    def __init__(self, folder: Path) -> None:
-        self._path = folder / LOCKS
-        self._document = json.loads(read(self._path))
+    def __init__(self, text: str) -> None:
+        document = json.loads(text)
+        self._pieces, self._locks = document["pieces"], document["locks"]
 
     def text(self, path: str) -> str:
-        if path not in self._document["locks"]:
-            raise InputError(f"{self._path}: holds no {path}.")
-        return "".join(
-            self._document["pieces"][int(number)] for number in self._document["locks"][path].split()
-        )
+        if path not in self._locks:
+            raise InputError(f"{LOCKS} holds no {path}.")
+        return "".join(self._pieces[int(number)] for number in self._locks[path].split())

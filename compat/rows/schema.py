@@ -25,9 +25,9 @@ class Measured(TypedDict, total=False):
     throughput: Throughput
     peak_memory: int  # bytes
     peak_gpu_memory: int
-    losses: dict[str, list[float]]  # a curve for each phase
-    scores: dict[str, float]
-    bus_bandwidth: dict[str, float]  # GB/s
+    losses: dict[str, list[float | None]]  # a curve for each phase
+    scores: dict[str, float | None]
+    bus_bandwidth: dict[str, float | None]  # GB/s
     processor: str
     cpu_wait: float
 
@@ -162,9 +162,7 @@ class Row(TypedDict):
     history: NotRequired[list[Past]]  # newest first
     repair: NotRequired[Repair]
     build: NotRequired[TorchBuild]
-    linked_cuda: NotRequired[
-        dict[str, str]
-    ]  # the major version that compiled packages link to: {"vllm": "13"}
+    linked_cuda: NotRequired[dict[str, str]]  # the CUDA that compiled packages link to: {"vllm": "13"}
     recommended: NotRequired[bool]  # the newest full stack of its torch series that passed every check
     used: NotRequired[list[str] | None]  # the lock's packages that the checks loaded; None if not traced
     warnings: NotRequired[list[str]]  # rehearsals that failed, and the reasons of results with `warning`

@@ -1,14 +1,18 @@
 import base64
 import functools
 import http.server
+import json
 import shlex
+import shutil
 import threading
+from pathlib import Path
 
 import pytest
 
 from compat.advice.tables import Tables
 from compat.locking.lockfile import Lock
-from tests.advice.world import World
+from compat.model.publishing import add_model
+from tests.advice.world import World, fault
 
 BASE = "torch==2.6.0 transformers==4.51.3"
 
@@ -27,7 +31,7 @@ def test_the_default_is_the_local_table_with_the_shipped_one(world, compat, tmp_
     [
         ('{"format": 2, "rows": []}', "Upgrade compat"),
         ('{"format": 1, "rows": [', "line 1"),
-        ('{"format": 1, "rows": [{"id": "a"}]}', "'versions' is missing"),
+        ('{"format": 1, "rows": [{"id": "a"}]}', "missing required field `versions` - at `$.rows[0]`"),
         ('{"format": 1, "rows": [3]}', "damaged"),
         ("[]", "damaged"),
     ],
@@ -38,6 +42,35 @@ def test_a_table_that_cannot_be_trusted_is_refused(compat, tmp_path, text, compl
     assert answer["exit"] == 2
     assert "other.json" in answer["error"]
     assert complaint in answer["error"]
+
+
+@pytest.mark.parametrize(
+    ("damage", "complaint"),
+    [
+        (lambda table: table["rows"][0]["results"][0].update(outcome=None), "$.rows[0].results[0].outcome"),
+        (lambda table: table["rows"][0].update(status="fine"), "$.rows[0].status"),
+        (lambda table: table["evidence"][0]["passed"].update(imports="many"), "'many'"),
+        (lambda table: table["evidence"][0]["loads"].clear(), "under 'evidence'"),
+        (lambda table: table["incompatibilities"][0]["when"].update(torch=["2.4.1"]), "under 'when'"),
+        (lambda table: table.pop("incompatibilities"), "'incompatibilities' is missing"),
+    ],
+)
+def test_a_wrong_value_is_refused_with_its_place(compat, tmp_path, damage, complaint):
+    world = World()
+    world.add(BASE)
+    world.add("torch==2.4.1 transformers==4.51.3", fault("finetune", "transformers", "torch"))
+    table = {"format": 1, "rows": world.rows}
+    add_model(table, world.pins, [])
+    table = json.loads(json.dumps(table))
+    damage(table)
+    (tmp_path / "other.json").write_text(json.dumps(table))
+    answer = compat("check", BASE, "--table", "other.json")
+    assert (answer["exit"], complaint in answer["error"]) == (2, True), answer
+
+
+def test_a_loss_that_was_not_finite_is_no_damage(world, compat):
+    world.add(BASE)["results"][1]["measurements"] = {"losses": {"lora": [6.0, None]}, "scores": {"acc": None}}
+    assert compat("check", BASE)["verdict"] == "good"
 
 
 def test_the_required_keys_are_enough(world, compat):
@@ -76,6 +109,7 @@ def test_a_url_is_read_lazily_and_its_credentials_are_not_shown(world, compat, t
     row = world.add(BASE, locked="numpy==2.2.4")
     world.add("torch==2.4.1")
     requests = []
+    shutil.copytree(Path(__file__).parent.parent / "released/38ce216/compact", tmp_path / "compact")
 
     class Handler(http.server.SimpleHTTPRequestHandler):
         def log_message(self, *_):
@@ -88,10 +122,15 @@ def test_a_url_is_read_lazily_and_its_credentials_are_not_shown(world, compat, t
         try:
             answer = compat("check", "--table", f"{url}/compat-out?key=t0ken", have=f"{BASE} numpy==2.2.4")
             fetched = list(requests)
+            compact = compat("check", "lib==1.0.0", "idle==1.0.0", "--table", f"{url}/compact")
+            served = Tables.load([f"{url}/compact"])
+            lock = served.lock_text(served.rows[0])
             missing = compat("check", BASE, "--table", f"{url}/nowhere")
         finally:
             server.shutdown()
     login = "Basic " + base64.b64encode(b"me:s3cret").decode()
     assert fetched == [(f"/compat-out/{path}?key=t0ken", login) for path in ("table.json", row["lock"])]
     assert (answer["exit"], missing["exit"]) == (0, 2)
-    assert not any(secret in f"{answer}{missing}" for secret in ("s3cret", "t0ken"))
+    assert (compact["verdict"], "nowhere/table.json: HTTP 404" in missing["error"]) == ("good", True)
+    assert Lock(lock).path == served.rows[0]["lock"]
+    assert not any(secret in f"{answer}{missing}{compact}" for secret in ("s3cret", "t0ken"))
