@@ -1,7 +1,7 @@
 """compat table"""
 
 import argparse
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 
@@ -18,10 +18,10 @@ from compat.report import summary, terminal
 from compat.report.compacting import refuse_as_compact, write_compact
 from compat.report.folder import publish_folder
 from compat.report.text import escaped
-from compat.rows.changes import Changes, changes
+from compat.rows.changes import changes
 from compat.rows.compiling import compile_rows, pins_in
 from compat.rows.reached import REPORT, Unreached, unreached
-from compat.rows.schema import FORMAT, Row, Table
+from compat.rows.schema import FORMAT, Table
 
 _MOST_LISTED = 200
 
@@ -87,7 +87,8 @@ def execute(args: argparse.Namespace) -> Exit:
     table = publish_folder(store, cutoff)
     if args.compact:
         write_compact(store, table, args.compact)
-    changed = _changes(before, earlier, table, store)
+    old_pins, new_pins = pins_in(earlier), pins_in(store)
+    changed = changes(before, table, lambda row: new_pins(row) or old_pins(row))
     missed = unreached(plan, args.folders, store, table["rows"]) if plan else []
 
     text = summary.as_markdown(changed) + _not_tested(missed)
@@ -107,8 +108,8 @@ def execute(args: argparse.Namespace) -> Exit:
     return Exit.NO if args.fail_on_regression and changed.regressions else Exit.YES
 
 
-def _opened(folder: Path, may_be_missing: bool, besides: Store | None = None) -> Store:
-    store = Store(folder, besides)
+def _opened(folder: Path, may_be_missing: bool, merging_into: Store | None = None) -> Store:
+    store = Store(folder, merging_into)
     if store.is_empty:
         problem = "holds no records" if folder.exists() else "does not exist"
         if not may_be_missing:
@@ -121,21 +122,12 @@ def _opened(folder: Path, may_be_missing: bool, besides: Store | None = None) ->
 
 
 def _published(store: Store) -> Table:
-    """The table that readers last saw. Where that is gone or damaged, the records give it."""
+    """Return the table that readers last saw, or where that is gone or damaged, what the records give."""
     try:
         rows = Tables.load([str(store.folder)]).published
     except CompatError:
         rows = compile_rows(store).rows
     return {"format": FORMAT, "rows": rows}
-
-
-def _changes(before: Table, old_store: Store, after: Table, new_store: Store) -> Changes:
-    old, new = pins_in(old_store), pins_in(new_store)
-
-    def pins(row: Row) -> Mapping[str, str]:
-        return new(row) or old(row)
-
-    return changes(before, after, pins)
 
 
 def _not_tested(missed: Sequence[Unreached]) -> str:
@@ -146,5 +138,6 @@ def _not_tested(missed: Sequence[Unreached]) -> str:
         + (f"its row is from {each.date}, when it was {each.status}" if each.date else "untested")
         for each in missed[:_MOST_LISTED]
     ]
-    lines += [f"- and {len(missed) - _MOST_LISTED:,} more"] * (len(missed) > _MOST_LISTED)
+    if len(missed) > _MOST_LISTED:
+        lines.append(f"- and {len(missed) - _MOST_LISTED:,} more")
     return f"\n### Not tested this time ({len(missed):,})\n\n" + "\n".join(lines) + "\n"

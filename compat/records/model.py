@@ -1,4 +1,4 @@
-"""The record types. Their field names are the stored format: add fields with defaults, never rename one."""
+"""The record types. Their field names are the stored format: give a new field a default, and never rename one."""
 
 from dataclasses import dataclass, field
 from typing import Literal
@@ -60,7 +60,7 @@ class Slot:
 
 @dataclass(frozen=True)
 class Key:
-    """Records under one key are repeats of one experiment."""
+    """A check or part on one lock, under fixed conditions. Records with one key are repeats of each other."""
 
     lock: str
     slot: Slot
@@ -103,9 +103,6 @@ class ProjectState:
 
     inputs: str  # the files that it depends on
     variables: str  # those that its `pass-env` matches
-    trace: str | None = None  # these three are in older records only, from when a project's files were traced
-    contents: str | None = None
-    listings: str | None = None
     is_complete: bool = False  # False if one of the files was touched during the run
 
 
@@ -143,7 +140,9 @@ class CheckRecord:
     notes: tuple[str, ...] = ()
     seconds: float = 0.0
     log: str | None = None  # relative to the output folder
-    loaded: dict[str, str] = field(default_factory=dict)  # versions seen at run time, nccl and cuda too
+    loaded: dict[str, str] = field(
+        default_factory=dict
+    )  # the versions that libraries reported, nccl and cuda too
     measurements: Measurements = field(default_factory=Measurements)
     signalled_by: str | None = None  # "compat: time limit", "the kernel: out of memory", ...
     image: str | None = None  # the image id
@@ -151,13 +150,13 @@ class CheckRecord:
     reused_from: str | None = None  # the id of the record of the run behind this one
     trace: str | None = None  # names the list of what the check touched; None if that is incomplete
     answers: str | None = None  # a digest of what the environment held at those places
-    used: tuple[str, ...] | None = None  # the lock's packages that it loaded; None without a trace
+    used: tuple[str, ...] | None = None  # the names of the lock's packages in its trace; None without one
     contradicts: tuple[str, ...] = ()  # runs on other locks that met the same things, and ended otherwise
     supersedes: tuple[str, ...] = ()  # earlier records that no longer count, now that this one exists
     limits: tuple[float, ...] = ()  # that it ran under: time, no progress and collective timeout, in seconds
     project: ProjectState | None = None  # for a user's check
     tests: Tests | None = None  # for a user's check under `compat try`
-    seen: tuple[str, ...] = ()  # likewise: packages whose code it loaded, even if its trace is not whole
+    seen: tuple[str, ...] = ()  # likewise: as `used`, but given even if its trace is not whole
     is_warning: bool = False  # a failure that must change no status, so its outcome is "skipped"
     build: Build | None = None  # what the torch wheel says of itself, if the check loaded torch first
     findings: tuple[Finding, ...] = ()  # all that `usage` found in the project, whatever its outcome
@@ -211,7 +210,7 @@ class StackRecord:
 
     @property
     def conditions(self) -> tuple[str, Hardware]:
-        """A stack has one row for each workload and kind of hardware."""
+        """Return the workload and the kind of hardware. A stack has one row for each such pair."""
         return self.suite.workload_digest, self.hardware
 
     def as_stack(self) -> Stack:

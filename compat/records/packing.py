@@ -19,7 +19,6 @@ _COMPACT_SCALE = (
     4  # the packs of a compact folder are this many times as large, since fewer files matter there
 )
 _PACKABLE = re.compile(r"(locks|logs|traces|records)/\w[\w.-]*")  # a record could name any path
-_ONE_LINE = re.compile(rb'\{"[ -~]*\n?')
 
 
 def pack_old_records(store: Store) -> None:
@@ -67,15 +66,15 @@ def _pack(store: Store, loose: Mapping[str, AnyRecord], target: Store, scale: in
 
 
 def _on_one_line(content: bytes) -> bytes:
-    return content.strip() if _ONE_LINE.fullmatch(content) else json.dumps(json.loads(content)).encode()
+    return json.dumps(json.loads(content), separators=(",", ":")).encode()
 
 
 def _files_of(record: AnyRecord, *, reused_log: bool = True) -> Iterator[str]:
     """Yield the paths of the lock, the traces and the log that a record names."""
     paths = [f"locks/{lock_of(record)}.txt"]
     if isinstance(record, CheckRecord):
-        traces = record.trace, record.project and record.project.trace
-        paths += [f"traces/{name}.txt" for name in traces if name]
+        if record.trace:
+            paths.append(f"traces/{record.trace}.txt")
         if record.log and record.log.startswith("logs/") and (reused_log or not record.reused_from):
             paths.append(record.log)
     return filter(_PACKABLE.fullmatch, paths)

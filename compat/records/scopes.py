@@ -23,12 +23,12 @@ class Scope:
 
 
 def read_scopes(folder: Path) -> dict[str, Scope]:
-    """By Python. Runs and shards each leave a file, and a scope is all that they say."""
+    """Return the scope of each Python. Runs and shards each leave a file, and a scope is all that they say."""
     return _joined(map(_read, _files(folder)))
 
 
 def add_scopes(folder: Path, scopes: Iterable[Scope] = ()) -> None:
-    """Leaves one file for each Python. It is named by its content, so merging folders stays a copy."""
+    """Join these to the folder's, in one file for each Python. Its content names it, so merging stays a copy."""
     old = _files(folder)
     kept = set()
     for scope in _joined([*map(_read, old), *scopes]).values():
@@ -45,7 +45,7 @@ def _files(folder: Path) -> list[Path]:
 
 
 def _read(path: Path) -> Scope | None:
-    """None if another run has just joined it to its own."""
+    """Read a file, or return None if another run has just joined it to its own."""
     from pydantic import TypeAdapter  # here, since `compat check` needs `Scope` and not this
 
     try:

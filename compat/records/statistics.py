@@ -10,7 +10,7 @@ _FASTEST = 1e100  # so that sums stay finite
 
 
 def rate(steps: Sequence[tuple[float, float]], unit: str) -> Rate | None:
-    """The rate of (seconds, items) steps. None for fewer than five: no spread would be left to measure.
+    """Return the rate of (seconds, items) steps, or None for fewer than five, which leave no spread to measure.
 
     The first tenth (one step at least) is warm-up. Of the rest, the fastest and the slowest are dropped.
     """

@@ -1,4 +1,4 @@
-"""What the rows of a table say of torch's builds."""
+"""Sums up what the rows of a table say of torch's builds."""
 
 import re
 from collections.abc import Iterable

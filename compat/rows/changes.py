@@ -1,20 +1,12 @@
 """What changed between two tables, which of it is a regression, and which pins moved to change it."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import chain
 
-from compat.rows import wording
-from compat.rows.facts import (
-    FAILED,
-    IMPORTS,
-    VERDICTS,
-    Cell,
-    PinReader,
-    identity,
-    requirement_name,
-    with_outcome,
-)
+from compat.rows import facts, wording
+from compat.rows.facts import FAILED, IMPORTS, VERDICTS, Cell, PinReader, conditions, identity, with_outcome
 from compat.rows.recommended import name_of, recommended
 from compat.rows.schema import Result, Row, Table
 
@@ -65,56 +57,46 @@ class Changes:
 
 
 def regressions(before: Iterable[Row], after: Iterable[Row]) -> list[Regression]:
-    """A check or part that passed and now fails, or a good row that went bad, also by a check that is new."""
+    """Find each check or part that passed and now fails, and each good row that went bad, also by a new check."""
     earlier = _by_identity(before)
-    found = []
-    for row in after:
-        if row["status"] not in _BAD or not (olds := earlier.get(identity(row))):
-            continue
-        was_good = {last_verdict(old)["status"] for old in olds} - {"untested"} == {"good"}
-        last = _last_results(olds)
-        failing = [
-            result
-            for result in with_outcome(row, *FAILED)
-            if (had_passed := _had_passed(result, last)) or (had_passed is None and was_good)
-        ]
-        if failing or (was_good and not with_outcome(row, *FAILED)):
-            names = dict.fromkeys(Cell.of(result).name for result in failing)
-            found.append(Regression(row, tuple(names), was_good))
-    return found
+    return [found for row in after if (found := _regression(earlier.get(identity(row), []), row))]
+
+
+def _regression(olds: Sequence[Row], row: Row) -> Regression | None:
+    if row["status"] not in _BAD:
+        return None
+    was_good = {_last_tested(old)["status"] for old in olds} - {"untested"} == {"good"}
+    pasts = [past.get("results", []) for old in olds for past in reversed(old.get("history", []))]
+    oldest_first = chain(*pasts, *(old["results"] for old in olds))
+    last = {Cell.of(result): result for result in oldest_first if result["outcome"] in VERDICTS}
+    failures = with_outcome(row, *FAILED)
+    names = tuple(dict.fromkeys(Cell.of(each).name for each in failures if _is_new(each, last, was_good)))
+    return Regression(row, names, was_good) if names or (was_good and not failures) else None
 
 
 def _by_identity(rows: Iterable[Row]) -> dict[tuple[str, ...], list[Row]]:
-    """Format 1 had a row for each suite. They come with the worst last."""
+    """Group the rows. Where a table has several of one identity, the worst comes last."""
     found = defaultdict(list)
     for row in sorted(rows, key=lambda row: (row["status"] in _BAD, row["status"] == "good")):
         found[identity(row)].append(row)
     return found
 
 
-def _last_results(rows: Sequence[Row]) -> dict[Cell, Result]:
-    """The last verdict on each check and part, through the history."""
-    pasts = [past.get("results", []) for row in rows for past in reversed(row.get("history", []))]
-    ordered = (result for results in (*pasts, *(row["results"] for row in rows)) for result in results)
-    return {Cell.of(result): result for result in ordered if result["outcome"] in VERDICTS}
-
-
-def _had_passed(result: Result, last: Mapping[Cell, Result]) -> bool | None:
-    """None if it never had a verdict. One from before the check had parts counts for each."""
-    cell = Cell.of(result)
+def _is_new(failure: Result, last: Mapping[Cell, Result], was_good: bool) -> bool:
+    """Say whether the last verdict was a pass, on this part or its whole check. Without one, the row's counts."""
+    cell = Cell.of(failure)
     before = last.get(cell) or last.get(cell.whole)
     if before is None:
-        return None
+        return was_good
     if cell.check == IMPORTS and before["outcome"] != "pass":  # another package may have been what failed
-        old, new = ({failure["part"] for failure in wording.failures(each)} for each in (before, result))
+        old, new = ({each["part"] for each in wording.failures(result)} for result in (before, failure))
         untried = {each["part"] for each in before.get("unloaded", ())}
         return None not in old | new and bool(new - old - untried)
     return before["outcome"] == "pass"
 
 
 def changes(before: Table, after: Table, pins: PinReader) -> Changes:
-    earlier = {key: rows[-1] for key, rows in _by_identity(before["rows"]).items()}
-    regressed = {id(each.row): each for each in regressions(before["rows"], after["rows"])}
+    earlier = _by_identity(before["rows"])
     neighbours = _Neighbours(row for row in before["rows"] if row["status"] == "good")
     repairs = {
         identity(row, row["repair"]["of"]): row
@@ -123,46 +105,51 @@ def changes(before: Table, after: Table, pins: PinReader) -> Changes:
     }
     good, broken, worse, lost = [], [], [], []
     for row in after["rows"]:
-        old = earlier.get(identity(row))
+        olds = earlier.get(identity(row), [])
         if row["status"] == "untested":
-            if old and old["status"] == "good":
-                lost.append(RowChange(row, "good", old, _moves(old, row, pins) if row["lock"] else ()))
+            if olds and olds[-1]["status"] == "good":
+                lost.append(
+                    RowChange(row, "good", olds[-1], _moves(olds[-1], row, pins) if row["lock"] else ())
+                )
             continue
-        old = last_verdict(old) if old else None
+        old = _last_tested(olds[-1]) if olds else None
         was = old["status"] if old else None
+        has_flipped = was != "good" if row["status"] == "good" else was not in _BAD
+        regression = _regression(olds, row)
+        if not (has_flipped or regression):
+            continue
+        baseline = old if old and was != "untested" else neighbours.nearest(row)
+        moved = _moves(baseline, row, pins) if baseline else ()
         if row["status"] == "good":
-            good += [_change(row, old, neighbours, None, pins)] if was != "good" else []
-        elif was not in _BAD or id(row) in regressed:
-            change = _change(row, old, neighbours, repairs.get(identity(row)), pins)
-            change = replace(change, regression=regressed.get(id(row)))
-            broken += [change] if was not in _BAD else []
-            worse += [change] if change.regression else []
-    return Changes(
-        tuple(good), tuple(broken), tuple(worse), tuple(lost), _newly_recommended(before, after, pins)
-    )
+            good.append(RowChange(row, was, baseline, moved))
+            continue
+        repair = repairs.get(identity(row))
+        held = {facts.requirement_name(pin) for pin in repair["repair"]["pins"]} if repair else set()
+        culprits = tuple(move for move in moved if move.package in held)
+        change = RowChange(row, was, baseline, moved, repair, culprits, regression)
+        if has_flipped:
+            broken.append(change)
+        if regression:
+            worse.append(change)
+    newly_recommended = tuple(_newly_recommended(before, after, pins))
+    return Changes(tuple(good), tuple(broken), tuple(worse), tuple(lost), newly_recommended)
 
 
-def _newly_recommended(before: Table, after: Table, pins: PinReader) -> tuple[RowChange, ...]:
-    """List the recommended stacks of which a main package has moved, or whose series is new."""
-    earlier, found = recommended(before["rows"]), []
+def _newly_recommended(before: Table, after: Table, pins: PinReader) -> Iterator[RowChange]:
+    """Yield the recommended stacks of which a main package has moved, or whose series is new."""
+    earlier = recommended(before["rows"])
     for row in recommended(after["rows"]):
         alike = [old for old in earlier if wording.hardware(old) == wording.hardware(row)]
-        old = next((old for old in alike if name_of(old) == name_of(row)), alike[0] if alike else None)
-        if not old or old["versions"] != row["versions"]:
-            moved = (
-                [move for move in _moves(old, row, pins) if move.package in row["versions"]] if old else []
-            )
-            found.append(RowChange(row, "good" if old else None, old, tuple(moved)))
-    return tuple(found)
+        old = min(alike, key=lambda each: name_of(each) != name_of(row), default=None)
+        if not old:
+            yield RowChange(row, None, None, ())
+        elif old["versions"] != row["versions"]:
+            moved = tuple(move for move in _moves(old, row, pins) if move.package in row["versions"])
+            yield RowChange(row, "good", old, moved)
 
 
-def _place(row: Row) -> tuple[str, ...]:
-    """The workload and the hardware."""
-    return identity(row)[1:]
-
-
-def last_verdict(row: Row) -> Row:
-    """The row as it was last tested, so that a night with a lost shard hides no regression."""
+def _last_tested(row: Row) -> Row:
+    """Return the row as it was last tested, so that a night with a lost shard hides no regression."""
     if row["status"] == "untested":
         for past in row.get("history", []):
             if past["status"] != "untested":
@@ -171,20 +158,9 @@ def last_verdict(row: Row) -> Row:
     return row
 
 
-def _change(
-    row: Row, old: Row | None, neighbours: "_Neighbours", repair: Row | None, pins: PinReader
-) -> RowChange:
-    baseline = old if old and old["status"] != "untested" else neighbours.nearest(row)
-    moved = _moves(baseline, row, pins) if baseline else ()
-    held = {requirement_name(pin) for pin in repair["repair"]["pins"]} if repair else set()
-    culprits = tuple(move for move in moved if move.package in held)
-    return RowChange(row, old["status"] if old else None, baseline, moved, repair, culprits)
-
-
 def _moves(old: Row, new: Row, pins: PinReader) -> tuple[Move, ...]:
-    """Packages that the table shows come first. Without both locks, only those can be compared."""
+    """List the pins that differ, first those that the table shows. Without both locks, only those are compared."""
     before, after = (dict(pins(row)) if row["lock"] else {} for row in (old, new))
-    names: Iterable[str]
     if before and after:
         if "python" in old["versions"] and "python" in new["versions"]:
             before["python"], after["python"] = old["versions"]["python"], new["versions"]["python"]
@@ -192,10 +168,9 @@ def _moves(old: Row, new: Row, pins: PinReader) -> tuple[Move, ...]:
     else:
         before, after = old["versions"], new["versions"]
         names = before.keys() & after.keys()
-    moved = [
-        Move(name, before.get(name), after.get(name)) for name in names if before.get(name) != after.get(name)
-    ]
-    return tuple(sorted(moved, key=lambda move: (move.package not in new["versions"], move.package)))
+    ordered = sorted(names, key=lambda name: (name not in new["versions"], name))
+    moves = (Move(name, before.get(name), after.get(name)) for name in ordered)
+    return tuple(move for move in moves if move.before != move.after)
 
 
 class _Neighbours:
@@ -205,15 +180,13 @@ class _Neighbours:
         self._bits: dict[tuple[str, str], int] = {}
         self._rows: dict[tuple[str, ...], list[tuple[int, Row]]] = defaultdict(list)
         for row in sorted(rows, key=lambda row: (row.get("date", ""), row["id"]), reverse=True):
-            self._rows[_place(row)].append((self._mask(row), row))
+            self._rows[conditions(row)].append((self._mask(row), row))
 
     def nearest(self, row: Row) -> Row | None:
-        """Among equals, the one tested last."""
-        candidates: Sequence[tuple[int, Row]] = self._rows[_place(row)]
-        mask = self._mask(row)
-        distances = [(mask ^ other).bit_count() for other, _ in candidates]
-        return candidates[distances.index(min(distances))][1] if candidates else None
+        """Among equals, return the one that was tested last."""
+        mask, candidates = self._mask(row), self._rows[conditions(row)]
+        return min(candidates, key=lambda each: (mask ^ each[0]).bit_count())[1] if candidates else None
 
     def _mask(self, row: Row) -> int:
-        """A bit for each version, since thousands of new rows may each meet thousands of good ones."""
+        """Give each version a bit, since thousands of new rows may each meet thousands of good ones."""
         return sum(1 << self._bits.setdefault(pair, len(self._bits)) for pair in row["versions"].items())

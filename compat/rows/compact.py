@@ -1,4 +1,4 @@
-"""The two files of a compact folder that answer questions: its table, and all of its locks.
+"""Writes and reads the two files of a compact folder that answer questions: its table, and all of its locks.
 
 Thousands of locks are made of the same few thousand pins, so each pin is stored once and a lock is a list of them.
 Rows repeat one another too, so the table's `shared` lists their results, suites and used packages, and a row has their

@@ -1,4 +1,4 @@
-"""Whether the runs of one check on two stacks differ by more than their noise."""
+"""Tells whether the runs of one check on two stacks differ by more than their noise."""
 
 import math
 from collections.abc import Sequence
@@ -35,7 +35,7 @@ class MeasuredDifference:
 
 
 def slower(ours: Sequence[Rate], theirs: Sequence[Rate]) -> MeasuredDifference | None:
-    """Runs come oldest first. Other jobs only ever slow a run down, so the best runs are what count."""
+    """Compare the best speed of each side, since other jobs only ever slow a run down. Runs come oldest first."""
     our_best, their_best = (max(rates, key=lambda rate: rate.mean) for rates in (ours, theirs))
     ratio = their_best.mean / our_best.mean
     step_noise = math.hypot(our_best.sem_percent, their_best.sem_percent) / 100
@@ -55,7 +55,7 @@ def slower(ours: Sequence[Rate], theirs: Sequence[Rate]) -> MeasuredDifference |
 
 
 def _rerun_disagrees(ours: Sequence[Rate], theirs: Sequence[Rate]) -> bool:
-    """A real slowdown has about the same size both times. One made by other programs' load seldom has."""
+    """Say whether the gap changed size on the rerun, as one made by other programs' load mostly does."""
     if min(len(ours), len(theirs)) < 2:
         return False
     smaller, larger = sorted(math.log(theirs[run].mean / ours[run].mean) for run in (0, -1))
@@ -63,7 +63,7 @@ def _rerun_disagrees(ours: Sequence[Rate], theirs: Sequence[Rate]) -> bool:
 
 
 def _repeats(ours: Sequence[float], theirs: Sequence[float]) -> bool:
-    """Whether the gap between the best runs also shows between runs made in like conditions."""
+    """Say whether the gap between the best runs also shows between runs made in like conditions."""
     runs = min(len(ours), len(theirs))
     if runs == 1:
         # First runs only. Else each rerun, faster for being alone, would make the next stack look slow.
@@ -78,7 +78,7 @@ def _repeats(ours: Sequence[float], theirs: Sequence[float]) -> bool:
 def drift(
     ours: Sequence[Measurements], theirs: Sequence[Measurements], device: Device
 ) -> MeasuredDifference | None:
-    """The first loss or score that moved. Seeded runs repeat, so a rerun of one side shows the noise."""
+    """Find the first loss or score that moved. Seeded runs repeat, so a rerun of one side shows the noise."""
     our_series, their_series = _series(ours), _series(theirs)
     for name, a in our_series.items():
         if b := their_series.get(name):
@@ -106,7 +106,7 @@ def _series(runs: Sequence[Measurements]) -> dict[str, list[float]]:
 
 
 def _error_of_median(values: Sequence[float]) -> float:
-    """Two runs say nothing here: one of them is the rerun, which had the machine alone."""
+    """Estimate it from three runs or more. Of two, one is the rerun, which had the machine alone."""
     if len(values) < 3:
         return 0.0
     middle = median(values)

@@ -1,11 +1,11 @@
-"""Questions that are asked of the rows of a table, whichever release wrote it."""
+"""Answers plain questions about the rows of a table, and about the checks that they name."""
 
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import Final, NamedTuple, cast
 
 from packaging.utils import canonicalize_name
 
@@ -22,6 +22,7 @@ VERDICTS = ("pass", *FAILED)
 # The versions in a row's lock, or nothing if that file cannot be read.
 PinReader = Callable[[Row], Mapping[str, str]]
 
+_OF_A_LOCK: Final = ("status", "lock", "date", "reason", "results", "versions", "suite", "install", "image")
 _REQUIREMENT_NAME = re.compile(r"[A-Za-z0-9][\w.-]*")
 
 
@@ -39,7 +40,7 @@ class Cell(NamedTuple):
 
     @property
     def name(self) -> str:
-        """As a matrix selects it: "eval", "finetune/resume"."""
+        """Return it as a matrix selects it: "eval", "finetune/resume"."""
         return f"{self.check}/{self.part}" if self.part and self.check != IMPORTS else self.check
 
     @property
@@ -48,7 +49,7 @@ class Cell(NamedTuple):
 
 
 def parts_of(cell: Cell) -> set[str]:
-    """The parts that a built-in check has at this size, but for those that only GPUs can judge."""
+    """Return the parts that a built-in check has at this size, but for those that only GPUs can judge."""
     spec, world = specs().get(cell.check), cell.ranks * cell.nodes
     return {
         part.name
@@ -59,7 +60,7 @@ def parts_of(cell: Cell) -> set[str]:
 
 
 def is_about_a_family(part: str) -> bool:
-    """A fault of one model family is nothing to someone who trains another."""
+    """Say whether a part tests one model family, whose faults are nothing to someone who trains another."""
     return part.partition("/")[0] == "models"
 
 
@@ -71,7 +72,7 @@ def needs_of_part(name: str) -> tuple[str, ...]:
 
 
 def position(check: str, part: str | None = None) -> tuple[int, str, int]:
-    """Built-in checks and their parts as the catalog has them, and then the others by name."""
+    """Order built-in checks and their parts as the catalog does, and then the others by name."""
     known = specs()
     if check not in known:
         return len(known), check, 0
@@ -85,7 +86,7 @@ def in_catalog_order(parts: Iterable[str]) -> list[str]:
 
 @cache
 def checks_digest() -> str:
-    """Quick, unlike the checks' versions. While it is a table's, that table's `earlier_version` marks hold."""
+    """Digest the checks' files, which is quicker than their versions. A table with this digest knows them all."""
     return tree_digest(Path(checks.__file__).parent)
 
 
@@ -98,7 +99,7 @@ def loaders() -> set[str]:
 
 @cache
 def undeclared_needs() -> set[tuple[str, str]]:
-    """Who needs whom without declaring it."""
+    """Return each pair of a package and one that it needs without declaring it."""
     import tomllib  # here, since few answers need it
 
     text = (Path(checks.__file__).parent.parent / "locking" / "companions.toml").read_text(encoding="utf-8")
@@ -109,20 +110,19 @@ def workload(row: Row) -> str | None:
     return row["suite"].get("workload_digest") if "suite" in row else None
 
 
-def hardware_key(row: Row) -> tuple[str, ...]:
-    facts = (
-        row["device"],
-        row.get("gpu"),
-        row.get("capability"),
-        row.get("driver"),
-        row.get("arch", "x86_64"),
-    )
-    return tuple(fact or "" for fact in facts)
+def _hardware(row: Row) -> tuple[str, ...]:
+    card = row.get("gpu"), row.get("capability"), row.get("driver")
+    return row["device"], *(fact or "" for fact in card), row.get("arch", "x86_64")
+
+
+def conditions(row: Row) -> tuple[str, ...]:
+    """Return the workload and the kind of hardware. A stack has one row for each."""
+    return workload(row) or "", *_hardware(row)
 
 
 def identity(row: Row, stack_id: str | None = None) -> tuple[str, ...]:
-    """What makes two rows the same row at different times. With `stack_id`: that stack's row beside this."""
-    return stack_id or row["id"], workload(row) or "", *hardware_key(row)
+    """Return what stays the same about a row over time, or about the row of `stack_id` under the same conditions."""
+    return stack_id or row["id"], *conditions(row)
 
 
 def requirement_name(requirement: str) -> str:
@@ -131,7 +131,7 @@ def requirement_name(requirement: str) -> str:
 
 
 def named(row: Row) -> set[str]:
-    """The packages that somebody chose for this stack."""
+    """Return the packages that somebody chose for this stack."""
     requirements = [*row.get("extra", []), *(row["repair"]["pins"] if "repair" in row else [])]
     return {*(row.get("axes") or row["versions"]), *filter(None, map(requirement_name, requirements))}
 
@@ -153,7 +153,7 @@ def versions_of(row: Row, packages: Iterable[str], pins: PinReader) -> dict[str,
 
 
 def loaded(row: Row) -> set[str]:
-    """The packages that its checks are known to have loaded."""
+    """Return every package that its checks may rest on: those that it names, traces show, or libraries reported."""
     reported = (name for result in row["results"] for name in result.get("loaded", ()))
     return {*row["versions"], *(row.get("used") or ()), *reported}
 
@@ -163,7 +163,7 @@ def with_outcome(row: Row, *outcomes: str) -> list[Result]:
 
 
 def imports_only(row: Row) -> bool:
-    """Good, but nothing was trained or evaluated."""
+    """Say whether the row is good, though nothing was trained or evaluated."""
     return row["status"] == "good" and {r["check"] for r in with_outcome(row, "pass")} == {IMPORTS}
 
 
@@ -173,7 +173,7 @@ def weakness(row: Row) -> tuple[bool, bool, int]:
 
 
 def lacks_parts(row: Row) -> bool:
-    """Whether a run asked for only some parts of a check, as `checks = ["finetune/lora"]` does."""
+    """Say whether a run asked for only some parts of a check, as `checks = ["finetune/lora"]` does."""
     present = defaultdict(set)
     for cell in map(Cell.of, row["results"]):
         if cell.part:
@@ -183,14 +183,14 @@ def lacks_parts(row: Row) -> bool:
 
 
 def failed_rehearsals(row: Row) -> list[Result]:
-    """But for those that only repeat a real failure of the row."""
+    """Return the rehearsals that failed, but for those that only repeat a real failure of the row."""
     real = {result.get("reason") for result in with_outcome(row, *FAILED)}
     failed = (r for r in row["results"] if "rehearsal" in r and r["rehearsal"]["outcome"] in FAILED)
     return [result for result in failed if result["rehearsal"]["reason"] not in real]
 
 
 def passes_for(row: Row, result: Result) -> list[Result]:
-    """The row's passes that answer another row's result. One from before a check had parts needs them all."""
+    """Return the row's passes that answer another row's result. One of a whole check needs every part."""
     cell = Cell.of(result)
     passes = {Cell.of(each): each for each in with_outcome(row, "pass")}
     if cell in passes:
@@ -202,38 +202,23 @@ def passes_for(row: Row, result: Result) -> list[Result]:
 
 
 def is_outdated_by(bad: Row, good: Row) -> bool:
-    """Whether only earlier versions of checks failed, and today's have passed on the same lock."""
+    """Say whether only earlier versions of checks failed, and today's have passed on the same lock."""
     failed = with_outcome(bad, *FAILED)
     if not failed or not all(result.get("earlier_version") for result in failed):
         return False
-    if (bad["lock"], workload(bad), hardware_key(bad)) != (good["lock"], workload(good), hardware_key(good)):
+    if (bad["lock"], conditions(bad)) != (good["lock"], conditions(good)):
         return False
     answers = [passes_for(good, result) for result in failed]
     return all(passes and not any(each.get("earlier_version") for each in passes) for passes in answers)
 
 
 def earlier_locks(row: Row) -> Iterator[Row]:
-    """As rows, the older locks that still show something that the newest has not been tested for."""
+    """Yield a row for each older lock that still shows something that the newest has not been tested for."""
     for past in row.get("history", ()):
         if past.get("stands"):
-            older: Row = {
-                **row,
-                "status": past["status"],
-                "lock": past["lock"],
-                "date": past["date"],
-                "reason": past["reason"],
-                "results": past["results"],
-                "versions": past["versions"],
-                "suite": past["suite"],
-                "install": past["install"],
-                "image": past["image"],
-                "is_earlier_lock": True,
-            }
-            older.pop("history")
-            older.pop("notes", None)
-            older["used"] = None
-            older.pop("warnings", None)
-            yield older
+            older = {key: value for key, value in row.items() if key not in ("history", "notes", "warnings")}
+            older |= {key: past[key] for key in _OF_A_LOCK}
+            yield cast(Row, older | {"used": None, "is_earlier_lock": True})
 
 
 def with_earlier_locks(rows: Iterable[Row]) -> list[Row]:
@@ -241,7 +226,7 @@ def with_earlier_locks(rows: Iterable[Row]) -> list[Row]:
 
 
 class FailingLocks:
-    """A failure belongs to a lock on some hardware, whichever stack id or workload it was found under."""
+    """Finds the failures of a lock on some hardware, whichever stack id or workload they were found under."""
 
     def __init__(self, rows: Iterable[Row]) -> None:
         self._rows = defaultdict(list)
@@ -251,10 +236,10 @@ class FailingLocks:
 
     def against(self, good: Row) -> list[Row]:
         sharing = self._rows.get(good["lock"] or "", ())
-        return [r for r in sharing if hardware_key(r) == hardware_key(good) and not is_outdated_by(r, good)]
+        return [r for r in sharing if _hardware(r) == _hardware(good) and not is_outdated_by(r, good)]
 
 
 def offered(rows: Sequence[Row]) -> list[Row]:
-    """The good rows that may be recommended. `rows` are those of `with_earlier_locks`."""
+    """Return the good rows that may be recommended. `rows` are those of `with_earlier_locks`."""
     failing = FailingLocks(rows)
     return [row for row in rows if row["status"] == "good" and not failing.against(row)]

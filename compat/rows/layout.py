@@ -1,4 +1,4 @@
-"""Which packages get a column, in what order rows stand, and which rows head the table."""
+"""Decides which packages get a column, in what order rows stand, and which rows head the table."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -10,23 +10,24 @@ from compat.rows.schema import Row
 from compat.versions import PSEUDO
 
 # "Newest" compares these first, then the other packages by name, and last what is not a package.
-_WEIGHTIEST = ("torch", "transformers", "torchtune", "lm-eval", "trl", "peft")
+_COMPARED_FIRST = ("torch", "transformers", "torchtune", "lm-eval", "trl", "peft")
 
 
 def columns(rows: Sequence[Row]) -> list[str]:
-    """The packages on the axes, and those that a failure blames or a repair pins. Not those of `extra` or a base."""
+    """Return the packages on the axes, and those that a failure blames or a repair pins, but none of `extra`."""
     names: set[str] = set()
     for row in rows:
         names |= facts.named({**row, "extra": []})
         for result in row["results"]:
             for failure in result.get("failures", []):
                 names.update(name for name in failure["packages"] if name in row["versions"])
-    names |= {"cuda"} if "torch" in names else set()  # which decides the driver that one needs
+    if "torch" in names:
+        names.add("cuda")  # which decides the driver that one needs
     return in_order(name for name in names if any(wording.version(row, name) for row in rows))
 
 
 def split_columns(rows: Sequence[Row], limit: int) -> tuple[list[str], list[str], list[str]]:
-    """The packages that all rows share at one version, up to `limit` that tell them apart, and the rest."""
+    """Return the packages that all rows share at one version, up to `limit` that tell them apart, and the rest."""
     packages = columns(rows)
     values = {name: Counter(wording.version(row, name) for row in rows) for name in packages}
     shared = [name for name in packages if len(values[name]) == 1]
@@ -40,16 +41,16 @@ def split_columns(rows: Sequence[Row], limit: int) -> tuple[list[str], list[str]
 
 def newest_first(rows: Sequence[Row]) -> list[Row]:
     present = columns(rows)
-    weighed = [
-        *(name for name in _WEIGHTIEST if name in present),
-        *(name for name in present if name not in _WEIGHTIEST and name not in PSEUDO),
+    compared = [
+        *(name for name in _COMPARED_FIRST if name in present),
+        *(name for name in present if name not in _COMPARED_FIRST and name not in PSEUDO),
         *(name for name in ("cuda", "python") if name in present),
     ]
 
     def age(row: Row) -> tuple[object, ...]:
         # torch's own NCCL is the better advice than a newer one forced in.
         own_nccl = row.get("axes", {}).get("nccl", "default") == "default"
-        versions = [version_key(wording.version(row, name)) for name in weighed]
+        versions = [version_key(wording.version(row, name)) for name in compared]
         passed = sum(result["outcome"] == "pass" for result in row["results"])
         nccl = version_key(wording.version(row, "nccl"))
         return versions, own_nccl, nccl, passed, row.get("date", ""), row["id"]
@@ -58,7 +59,7 @@ def newest_first(rows: Sequence[Row]) -> list[Row]:
 
 
 def arranged(rows: Sequence[Row]) -> list[list[Row]]:
-    """Newest first, each row followed by those that repair it."""
+    """Order the rows newest first, each followed by those that repair it."""
     ordered = newest_first(rows)
     mendable = {facts.identity(row) for row in rows if "repair" not in row}
     repairs = defaultdict(list)
@@ -72,7 +73,7 @@ def arranged(rows: Sequence[Row]) -> list[list[Row]]:
 
 
 def headlines(rows: Sequence[Row]) -> list[Row]:
-    """The newest good lock on each kind of hardware, GPUs first. A narrower run never displaces a fuller."""
+    """Return the newest good lock on each kind of hardware, GPUs first. A narrower run never displaces a fuller."""
     by_hardware = defaultdict(list)
     for row in newest_first(facts.offered(facts.with_earlier_locks(rows))):
         by_hardware[row["device"] == "cpu", wording.hardware(row)].append(row)
@@ -88,7 +89,7 @@ def _first_of_fullest(rows: list[Row]) -> Row:
 
 
 def _asked(row: Row) -> frozenset[str]:
-    """Not the checks that applied: a stack without torchtune was tested no less fully for that."""
+    """Return the checks that were asked for, applied or not: a stack without torchtune is tested no less fully."""
     if "suite" in row:
         return frozenset(row["suite"].get("asked", row["suite"]["checks"]))
     return frozenset(result["check"] for result in row["results"])

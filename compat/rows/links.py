@@ -1,4 +1,4 @@
-"""The files that a table links to: locks, logs, and the records behind reused results."""
+"""Lists the files that a table links to: locks, logs, and the records behind reused results."""
 
 from collections.abc import Collection, Iterator, Sequence
 
@@ -26,7 +26,7 @@ def linked_files(rows: Sequence[Row]) -> set[str]:
 
 
 def without_logs(rows: Sequence[Row], missing: Collection[str]) -> None:
-    """A result can outlive its log: an old run is reused, or an old lock comes back, after the log was dropped."""
+    """Remove the links to these logs. A result outlives its log when an old run is reused after that was dropped."""
     for each in _with_logs(rows):
         if each["log"] in missing:
             each["log"] = None

@@ -1,4 +1,4 @@
-"""Notes `slower` and `drift` on good rows, each against its nearest good neighbour."""
+"""Adds the notes `slower` and `drift` to good rows, each against its nearest good neighbour."""
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -30,8 +30,8 @@ _COMPARISONS = 2000
 
 
 @dataclass
-class _Experiment:
-    """Runs, and every result that rests on them. Results that share runs share their notes."""
+class _Measured:
+    """Some runs, and every result that rests on them. Results that share runs share their notes."""
 
     records: list[CheckRecord]
     results: list[ResultKey] = field(default_factory=list)  # the oldest stack first
@@ -44,7 +44,7 @@ class _Experiment:
 def notes(
     rows: Sequence[Row], runs: Mapping[ResultKey, Sequence[CheckRecord]]
 ) -> tuple[dict[int, list[Note]], set[ResultKey]]:
-    """The confirmed notes by row, and the results that need one more run to settle a suspicion.
+    """Return the confirmed notes by row, and the results that need one more run to settle a suspicion.
 
     `runs` holds the passing records that really ran behind each result, oldest first.
     """
@@ -84,9 +84,9 @@ def notes(
 
 def _comparable(
     results: Sequence[ResultKey], runs: Mapping[ResultKey, Sequence[CheckRecord]]
-) -> Iterator[tuple[Kind, list[_Experiment]]]:
-    """Experiments that differ in nothing but their lock, in the order of `results`."""
-    groups: dict[tuple[Kind, Hashable], dict[tuple[str, ...], _Experiment]] = {}
+) -> Iterator[tuple[Kind, list[_Measured]]]:
+    """Group the measurements that differ in nothing but their lock, in the order of `results`."""
+    groups: dict[tuple[Kind, Hashable], dict[tuple[str, ...], _Measured]] = {}
     for result in results:
         by_conditions: dict[tuple[Kind, Hashable], list[CheckRecord]] = {}
         for record in runs[result]:
@@ -98,28 +98,28 @@ def _comparable(
                 timing = (conditions, measured.processor, rate.unit)
                 by_conditions.setdefault(("slower", timing), []).append(record)
         for name, records in by_conditions.items():
-            experiments = groups.setdefault(name, {})
+            by_runs = groups.setdefault(name, {})
             identity = tuple(record.id for record in records)
-            experiments.setdefault(identity, _Experiment(records[-_NEWEST_RUNS:])).results.append(result)
+            by_runs.setdefault(identity, _Measured(records[-_NEWEST_RUNS:])).results.append(result)
     return ((kind, list(group.values())) for (kind, _), group in groups.items() if len(group) > 1)
 
 
-def _compare(kind: Kind, ours: _Experiment, theirs: _Experiment) -> MeasuredDifference | None:
+def _compare(kind: Kind, ours: _Measured, theirs: _Measured) -> MeasuredDifference | None:
     if kind == "slower":
         return differences.slower(ours.rates, theirs.rates)
     our_runs, their_runs = ([record.measurements for record in each.records] for each in (ours, theirs))
     return differences.drift(our_runs, their_runs, ours.records[0].key.hardware.device)
 
 
-def _source(experiment: _Experiment, rows: Sequence[Row]) -> ResultKey:
-    """The result on whose own lock the runs were made, if its row is still there."""
-    lock = experiment.records[-1].key.lock
-    own = (key for key in experiment.results if rows[key[0]]["lock"] == lock_path(lock))
-    return next(own, experiment.results[0])
+def _source(measured: _Measured, rows: Sequence[Row]) -> ResultKey:
+    """Return the result on whose own lock the runs were made, if its row is still there."""
+    lock = measured.records[-1].key.lock
+    own = (key for key in measured.results if rows[key[0]]["lock"] == lock_path(lock))
+    return next(own, measured.results[0])
 
 
 def version_positions(stacks: Sequence[Mapping[str, str]]) -> list[VersionPositions]:
-    """A point sorts before another if its stack is no newer in any package."""
+    """Number each stack's versions, so that one sorts before another if it is no newer in any package."""
     columns = []
     for name in sorted({name for stack in stacks for name in stack}):
         column = [stack.get(name, ABSENT) for stack in stacks]
@@ -130,7 +130,7 @@ def version_positions(stacks: Sequence[Mapping[str, str]]) -> list[VersionPositi
 
 
 def nearest_before(stacks: Sequence[VersionPositions]) -> list[int]:
-    """For each of two or more sorted points, the position of the nearest one before it.
+    """Return, for each of two or more sorted stacks, the position of the nearest one before it.
 
     The first has none before it, and gets the nearest one after it.
     """
@@ -143,9 +143,10 @@ def nearest_before(stacks: Sequence[VersionPositions]) -> list[int]:
     reach = max(1, _COMPARISONS // count)
     candidates = [set(range(max(0, position - reach), position)) for position in range(count)]
     candidates[0] = set(range(1, count))
-    for column in range(len(stacks[0]) if reach < count - 1 else 0):
-        others = [point[:column] + point[column + 1 :] for point in stacks]
-        order = sorted(range(count), key=others.__getitem__)
-        for place, position in enumerate(order):
-            candidates[position].update(n for n in order[max(0, place - reach) : place] if n < position)
+    if reach < count - 1:
+        for column in range(len(stacks[0])):
+            others = [point[:column] + point[column + 1 :] for point in stacks]
+            order = sorted(range(count), key=others.__getitem__)
+            for place, position in enumerate(order):
+                candidates[position].update(n for n in order[max(0, place - reach) : place] if n < position)
     return [min((distance(one, other), other) for other in near)[1] for one, near in enumerate(candidates)]

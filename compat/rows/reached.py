@@ -1,4 +1,4 @@
-"""Which stacks of a plan the shards did not reach. Their rows keep whatever an earlier night found."""
+"""Finds the stacks of a plan that the shards did not reach. Their rows keep whatever an earlier night found."""
 
 import json
 from collections.abc import Iterable, Sequence

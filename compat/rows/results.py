@@ -1,7 +1,6 @@
-"""One result of a row, from the records that speak for it."""
+"""Builds one result of a row from the records that decide it."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import asdict
 from typing import cast
 
 from compat.records.evidence import Evidence, is_mixed
@@ -21,12 +20,12 @@ _REHEARSALS: dict[ResultOutcome | None, str] = {
 }
 
 
-def outcome_of(records: Sequence[CheckRecord]) -> ResultOutcome:
+def _outcome(records: Sequence[CheckRecord]) -> ResultOutcome:
     return "flaky" if is_mixed(records) else records[-1].outcome
 
 
 def _shown(records: Sequence[CheckRecord]) -> CheckRecord:
-    """The newest; of a flaky part, the newest failure."""
+    """Return the newest failure, or else the newest record."""
     return next((record for record in reversed(records) if record.outcome == "fail"), records[-1])
 
 
@@ -36,13 +35,13 @@ def result_of(
     unloaded: Sequence[Skip] = (),
     named: Collection[str] = (),
 ) -> Result:
-    """Each of `parts` is what `Evidence.standing` gave. Only `imports` has several: one for each package."""
+    """Build a result. Each of `parts` is from `Evidence.standing`, and only `imports` has several: its packages."""
     worst = min(
-        parts, key=lambda part: (_WORST_FIRST.index(outcome_of(part)), part[-1].reused_from is not None)
+        parts, key=lambda part: (_WORST_FIRST.index(_outcome(part)), part[-1].reused_from is not None)
     )
     shown = _shown(worst)
     slot = shown.key.slot
-    # A reused record holds no measurements of its own: they are its donor's, and marked so by `evidence`.
+    # A reused record holds no measurements of its own: they are those of the run behind it.
     origins = [_shown(evidence.behind(part[-1]) or part) for part in parts]
     origin = _shown(evidence.behind(shown) or worst)
     result: Result = {
@@ -50,7 +49,7 @@ def result_of(
         "part": None if slot.check == IMPORTS else slot.part,
         "ranks": slot.ranks,
         "nodes": slot.nodes,
-        "outcome": outcome_of(worst),
+        "outcome": _outcome(worst),
         "evidence": "reused" if shown.reused_from else "ran",
         "cause": shown.cause,
         "log": shown.log,
@@ -78,7 +77,9 @@ def result_of(
         result["loaded"] = loaded
     if named and all(record.used is not None for record in origins):
         result["used"] = [name for name in named if any(name in (each.used or ()) for each in origins)]
-    if measured := {name: value for name, value in asdict(origin.measurements).items() if value}:
+    if measured := {name: value for name, value in vars(origin.measurements).items() if value}:
+        if "throughput" in measured:
+            measured["throughput"] = dict(vars(measured["throughput"]))
         if "losses" in measured:
             measured["losses"] = {phase: list(curve) for phase, curve in measured["losses"].items()}
         result["measurements"] = cast(Measured, measured)
@@ -108,16 +109,15 @@ def _failures(record: CheckRecord) -> list[Failure]:
 
 
 def rehearsed(slot: Slot, records: Sequence[CheckRecord], evidence: Evidence) -> Result:
-    """To a reader who knows nothing of rehearsals, the check was skipped: on GPUs it has not run."""
+    """Build the result of a rehearsal. Its outcome is "skipped", since on GPUs the check has not run."""
     found = result_of([records], evidence) if records else None
     outcome = found["outcome"] if found else None
     reason = f"needs GPUs; its rehearsal on CPU ranks {_REHEARSALS[outcome]}"
     result = skipped(Skip(slot.check, slot.ranks, slot.nodes, reason, slot.part))
     result["rehearsal"] = {"outcome": outcome, "cause": None, "reason": None}
     if found:
-        result["rehearsal"] = {"outcome": outcome, "cause": found["cause"], "reason": found["reason"]}
-        result["log"], result["evidence"] = found["log"], found["evidence"]
-        for key in ("notes", "version", "earlier_version", "reused_from"):
+        result["rehearsal"].update({"cause": found["cause"], "reason": found["reason"]})
+        for key in ("log", "evidence", "notes", "version", "earlier_version", "reused_from"):
             if key in found:
                 result[key] = found[key]
     return result

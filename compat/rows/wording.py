@@ -1,4 +1,4 @@
-"""What a row says, in words. Every format takes them from here, so that none claims more than another."""
+"""Puts what a row says into words. Every format takes them from here, so that none claims more than another."""
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -6,17 +6,8 @@ from typing import NamedTuple
 
 from compat.checks.catalog import specs
 from compat.ordering import ABSENT
-from compat.rows.facts import (
-    FAILED,
-    IMPORTS,
-    VERDICTS,
-    Cell,
-    failed_rehearsals,
-    imports_only,
-    parts_of,
-    position,
-    with_outcome,
-)
+from compat.rows import facts
+from compat.rows.facts import FAILED, IMPORTS, VERDICTS, Cell, with_outcome
 from compat.rows.schema import Evidence, Failure, Note, Range, Result, Row
 
 # A status, with good split by what it is evidence for. In the order in which they are listed.
@@ -30,6 +21,7 @@ KINDS = {
     "unresolvable": "unresolvable",
     "untested": "untested",
 }
+_NO_REASON = "no reason was recorded"
 
 
 class Problem(NamedTuple):
@@ -55,7 +47,7 @@ def size_text(ranks: int, nodes: int) -> str:
 def kind(row: Row) -> str:
     if row["status"] != "good":
         return row["status"]
-    return device(row).lower() + ("-imports" if imports_only(row) else "")
+    return device(row).lower() + ("-imports" if facts.imports_only(row) else "")
 
 
 def tally(rows: Sequence[Row]) -> str:
@@ -64,7 +56,7 @@ def tally(rows: Sequence[Row]) -> str:
 
 
 def scope(rows: Sequence[Row]) -> str:
-    """What was tested, and what `good` means."""
+    """Say what was tested, and what `good` means."""
     ran = [row for row in rows if with_outcome(row, *VERDICTS)]
     if not ran:
         return "No stack has been run yet."
@@ -102,12 +94,12 @@ def hardware(row: Row) -> str:
 
 
 def model(row: Row | Evidence) -> str:
-    """The hardware, short enough for a column."""
+    """Name the hardware, shortly enough for a column."""
     return "CPU" if row["device"] == "cpu" else (row.get("gpu") or "GPU").removeprefix("NVIDIA ")
 
 
 def grouped(results: Iterable[Result], *, braces: bool = True) -> list[tuple[str, list[Result]]]:
-    """Names for results, size by size: "finetune" if every part is among them, else "finetune/{lora,full}".
+    """Name results, size by size: "finetune" if every part is among them, else "finetune/{lora,full}".
 
     Without `braces` each such part is named in full, as failures are.
     """
@@ -117,7 +109,7 @@ def grouped(results: Iterable[Result], *, braces: bool = True) -> list[tuple[str
     found = []
     for whole, members in groups.items():
         parts = [part for result in members if (part := result.get("part"))]
-        if not parts or (len(parts) > 1 and set() < parts_of(whole) <= set(parts)):
+        if not parts or (len(parts) > 1 and set() < facts.parts_of(whole) <= set(parts)):
             found.append((whole.check, members))
         elif braces and len(parts) == len(members) > 1:
             found.append((f"{whole.check}/{{{','.join(parts)}}}", members))
@@ -127,38 +119,33 @@ def grouped(results: Iterable[Result], *, braces: bool = True) -> list[tuple[str
 
 
 def places(results: Iterable[Result], *, braces: bool = True) -> str:
-    return _joined(name + _times(members[0]) for name, members in grouped(results, braces=braces))
+    return _distinct(name + _at_size(members[0]) for name, members in grouped(results, braces=braces))
 
 
 def passed_checks(row: Row) -> list[str]:
-    """At any size. A check that passed whole at one is not named again for its parts at another."""
+    """Name what passed at any size. A check that passed whole at one is not named for its parts at another."""
     names = dict.fromkeys(name for name, _ in grouped(with_outcome(row, "pass")))
     return [name for name in names if "/" not in name or name.partition("/")[0] not in names]
 
 
 def suite(row: Row) -> str:
-    """ "finetune, eval on tiny-llama; imports, smoke"."""
-    info = row.get("suite")
-    if info:
-        checks, using = info["checks"], info.get("on_workload", [])
-    else:
-        checks, using = (
-            list(dict.fromkeys(r["check"] for r in row["results"] if r["outcome"] != "skipped")),
-            [],
-        )
-    if checks == [IMPORTS]:
+    """Name the row's checks and their workload: "finetune, eval on tiny-llama; imports, smoke"."""
+    ran = list(dict.fromkeys(result["check"] for result in row["results"] if result["outcome"] != "skipped"))
+    info = row.get("suite") or {"checks": ran, "workload": "", "workload_digest": ""}
+    if info["checks"] == [IMPORTS]:
         return "imports only"
-    trained = f"{', '.join(using)} on {info['workload']}" if info and using else ""
-    others = ", ".join(check for check in checks if check not in using)
+    using = info.get("on_workload", [])
+    trained = f"{', '.join(using)} on {info['workload']}" if using else ""
+    others = ", ".join(check for check in info["checks"] if check not in using)
     return "; ".join(filter(None, [trained, others])) or "no checks"
 
 
 def verdict(row: Row) -> str:
-    """The status and what qualifies it: "good with torchao==0.15.0", "good (imports only)"."""
+    """Give the status and what qualifies it: "good with torchao==0.15.0", "good (imports only)"."""
     words: str = row["status"]
     if "repair" in row and row["repair"]["pins"]:
         words += f" with {', '.join(row['repair']['pins'])}"
-    return f"{words} (imports only)" if imports_only(row) else words
+    return f"{words} (imports only)" if facts.imports_only(row) else words
 
 
 def headline(row: Row) -> str:
@@ -167,30 +154,30 @@ def headline(row: Row) -> str:
         return f"does not resolve: {row.get('reason')}"
     where = "CPU (no GPU run)" if row["device"] == "cpu" else hardware(row)
     needed = f", with {', '.join(row['repair']['pins'])}" if "repair" in row else ""
-    if imports_only(row):
+    if facts.imports_only(row):
         text = f"imports only, on {where}; nothing was trained or evaluated"
     else:
         text = f"passed {listed(passed_checks(row))} on {where}{needed}"
     return f"{text}; {listed(skipped)} not tested" if (skipped := unloaded(row)) else text
 
 
-def size(result: Result) -> str:
+def _size(result: Result) -> str:
     nodes = result.get("nodes", 1)
     return f"{nodes}×{result['ranks']}" if nodes > 1 else str(result["ranks"])
 
 
 def place(result: Result) -> str:
-    """A check or part at its size: "eval", "finetune/resume ×2", or "finetune/lora 2×8" on two nodes."""
-    return Cell.of(result).name + _times(result)
+    """Name a check or part at its size: "eval", "finetune/resume ×2", or "finetune/lora 2×8" on two nodes."""
+    return Cell.of(result).name + _at_size(result)
 
 
 def ranks(row: Row) -> str:
-    """The sizes at which a check reached a verdict."""
+    """List the sizes at which a check reached a verdict."""
     return _sizes(with_outcome(row, *VERDICTS))
 
 
 def passed(row: Row) -> str:
-    """What passed at which sizes: "imports, eval at 1 rank; finetune at 1, 2 ranks"."""
+    """Say what passed at which sizes: "imports, eval at 1 rank; finetune at 1, 2 ranks"."""
     by_name: dict[str, list[Result]] = {}
     for name, members in grouped(with_outcome(row, "pass")):
         by_name.setdefault(name, []).extend(members)
@@ -204,7 +191,7 @@ def passed(row: Row) -> str:
 
 
 def still_works(row: Row) -> str:
-    """What passed in a row where something else failed."""
+    """Name what passed in a row where something else failed."""
     return places(with_outcome(row, "pass")) if with_outcome(row, *FAILED) else ""
 
 
@@ -221,7 +208,7 @@ def failures(result: Result) -> list[Failure]:
 
 
 def problems(row: Row) -> list[Problem]:
-    """Why a row is not good: each distinct reason once."""
+    """Say why a row is not good, with each distinct reason once."""
     found: dict[str, dict[str, list[Result]]] = {}  # by reason, then by what qualifies the place
     logs: dict[str, str | None] = {}
     for result in with_outcome(row, *FAILED, "error"):
@@ -231,18 +218,18 @@ def problems(row: Row) -> list[Problem]:
                 remarks.append(flakiness(result))
             elif result["outcome"] == "error":
                 remarks.append("not tested")
-            reason = failure["reason"] or failure["cause"] or "no reason was recorded"
+            reason = failure["reason"] or failure["cause"] or _NO_REASON
             remark = f" ({', '.join(remarks)})" if remarks else ""
             found.setdefault(reason, {}).setdefault(remark, []).append(result)
             logs[reason] = logs.get(reason) or failure["log"] or result["log"]
     listed = []
     for reason, seen in found.items():
         where = (
-            name + _times(members[0]) + remark
+            name + _at_size(members[0]) + remark
             for remark, results in seen.items()
             for name, members in grouped(results, braces=False)
         )
-        listed.append(Problem(_joined(where), reason, logs[reason]))
+        listed.append(Problem(_distinct(where), reason, logs[reason]))
     overall = row.get("reason")
     if overall and not any(reason in overall for reason in found):
         listed.insert(0, Problem("", overall, None))
@@ -250,23 +237,23 @@ def problems(row: Row) -> list[Problem]:
 
 
 def skips(row: Row) -> dict[str, str]:
-    """For each reason, the checks that were skipped for it."""
+    """Return, for each reason, the checks that were skipped for it."""
     found: dict[str, list[Result]] = {}
     for result in with_outcome(row, "skipped"):
         if not result.get("warning"):
-            found.setdefault(result.get("reason") or "no reason was recorded", []).append(result)
+            found.setdefault(result.get("reason") or _NO_REASON, []).append(result)
     return {reason: places(results) for reason, results in found.items()}
 
 
 def warnings(row: Row) -> list[str]:
     said = [result["reason"] or "" for result in row["results"] if result.get("warning")]
-    return [*rehearsal_warnings(failed_rehearsals(row)), *said]
+    return [*rehearsal_warnings(facts.failed_rehearsals(row)), *said]
 
 
 def rehearsal_warnings(results: Iterable[Result]) -> list[str]:
     found: dict[str, list[Result]] = {}
     for result in results:
-        found.setdefault(result["rehearsal"]["reason"] or "no reason was recorded", []).append(result)
+        found.setdefault(result["rehearsal"]["reason"] or _NO_REASON, []).append(result)
     return [
         f"{places(failed, braces=False)} may fail on GPUs, as it did in a rehearsal on CPU ranks: {reason}"
         for reason, failed in found.items()
@@ -281,7 +268,7 @@ def unloaded(row: Row) -> dict[str, str]:
 
 
 def behaviour(row: Row) -> list[str]:
-    """What the checks noticed that is no fault, such as how a release averages its loss."""
+    """List what the checks noticed that is no fault, such as how a release averages its loss."""
     noted: dict[str, list[Result]] = {}
     for result in row["results"]:
         for text in result.get("notes", ()):
@@ -290,7 +277,7 @@ def behaviour(row: Row) -> list[str]:
 
 
 def caveats(row: Row) -> list[str]:
-    """What to know before relying on a row, whatever its status."""
+    """List what to know before relying on a row, whatever its status."""
     found = warnings(row)
     found += [f"{name} was not imported, so it is untested: {why}" for name, why in unloaded(row).items()]
     if row.get("is_earlier_lock"):
@@ -298,13 +285,11 @@ def caveats(row: Row) -> list[str]:
     found += behaviour(row)
     found += [_note(note) for note in row.get("notes", [])]
     ran = [result for result in row["results"] if result["outcome"] != "skipped" or result["log"]]
-    if earlier := [result for result in ran if result.get("earlier_version")]:
-        is_all = len(earlier) == len(ran)
-        found.append(
-            "all results are from an earlier version of the checks"
-            if is_all
-            else f"{places(earlier)}: from an earlier version of the check"
-        )
+    earlier = [result for result in ran if result.get("earlier_version")]
+    if earlier and earlier == ran:
+        found.append("all results are from an earlier version of the checks")
+    elif earlier:
+        found.append(f"{places(earlier)}: from an earlier version of the check")
     override = row.get("axes", {}).get("nccl", "default")
     if row["device"] == "cpu" and override not in ("default", "none") and passed_checks(row):
         found.append(f"on CPU, the NCCL {override} override shows only that the library loads")
@@ -312,7 +297,7 @@ def caveats(row: Row) -> list[str]:
 
 
 def version(row: Row, package: str) -> str:
-    """The version installed, else the one asked for; empty if the stack has no such package."""
+    """Return the version installed, else the one asked for, or "" if the stack has no such package."""
     asked = row.get("axes", {}).get(package, "")
     return row["versions"].get(package) or ("" if asked == "default" else asked)
 
@@ -322,9 +307,9 @@ def stack(row: Row, packages: Iterable[str]) -> str:
 
 
 def activities(parts: Collection[str]) -> list[str]:
-    """Checks and parts as a user would call them: ["resuming a checkpoint", "lm-eval"]."""
+    """Name checks and parts as a user would call them: ["resuming a checkpoint", "lm-eval"]."""
     words: list[str] = []
-    checks = sorted({part.partition("/")[0] for part in parts}, key=position)
+    checks = sorted({part.partition("/")[0] for part in parts}, key=facts.position)
     for check in [check for check in checks if check != IMPORTS] or checks:
         if not (spec := specs().get(check)):
             words += dict.fromkeys(part for part in parts if part.partition("/")[0] == check)
@@ -338,7 +323,7 @@ def activities(parts: Collection[str]) -> list[str]:
 
 
 def releases_text(when: Mapping[str, Sequence[str]]) -> str:
-    """ "peft 0.18.0 with transformers 4.37.0 to 4.51.3", or "torchtune 0.6.1 without torchao"."""
+    """Name ranges: "peft 0.18.0 with transformers 4.37.0 to 4.51.3", or "torchtune 0.6.1 without torchao"."""
     present = [f"{name} {span_text(*span)}" for name, span in when.items() if span[0] != ABSENT]
     absent = [name for name, (lowest, _) in when.items() if lowest == ABSENT]
     text = present[0] if present else "any stack"
@@ -347,14 +332,16 @@ def releases_text(when: Mapping[str, Sequence[str]]) -> str:
 
 
 def fails(parts: Collection[str], cause: str | None = None) -> str:
-    """ "SFT and DPO fail", or for a silent fault, "SFT gives wrong results"."""
+    """Say "SFT and DPO fail", or for a silent fault, "SFT gives wrong results"."""
     words = activities(parts) or ["installing"]
-    verb = "give" if cause == "wrong-result" else "fail"
-    return f"{joined(words, 4)} {verb}{'' if words[1:] else 's'}{' wrong results' if verb == 'give' else ''}"
+    ending = "s" if len(words) == 1 else ""
+    return f"{joined(words, 4)} " + (
+        f"give{ending} wrong results" if cause == "wrong-result" else f"fail{ending}"
+    )
 
 
 def works_with(found: Range) -> str:
-    """ "peft 0.13.2, or transformers 4.43.4 (with peft 0.14.0 to 0.15.2)"."""
+    """Name the ways out: "peft 0.13.2 or transformers 4.43.4 (with peft 0.14.0 to 0.15.2)"."""
     ways = []
     for each in found.get("works_with", ()):
         partners = " and ".join(f"{name} {span_text(*ends)}" for name, ends in each["only_with"].items())
@@ -368,7 +355,7 @@ def listed(items: Iterable[str], most: int = 8) -> str:
 
 
 def joined(items: Iterable[str], most: int = 6) -> str:
-    """ "SFT, DPO and GRPO"."""
+    """Join words as a sentence does: "SFT, DPO and GRPO"."""
     every = list(items)
     if every[most:]:
         return listed(every, most)
@@ -385,15 +372,17 @@ def _note(note: Note) -> str:
     return f"{where}: {text} (against {note['against']})"
 
 
-def _times(result: Result) -> str:
+def _at_size(result: Result) -> str:
     if result.get("nodes", 1) > 1:
-        return f" {size(result)}"
+        return f" {_size(result)}"
     return "" if result["ranks"] == 1 else f" ×{result['ranks']}"
 
 
-def _joined(names: Iterable[str]) -> str:
+def _distinct(names: Iterable[str]) -> str:
     return ", ".join(dict.fromkeys(names))
 
 
 def _sizes(results: Iterable[Result]) -> str:
-    return _joined(map(size, sorted(results, key=lambda result: (result.get("nodes", 1), result["ranks"]))))
+    return _distinct(
+        map(_size, sorted(results, key=lambda result: (result.get("nodes", 1), result["ranks"])))
+    )
