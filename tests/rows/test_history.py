@@ -12,12 +12,14 @@ import pytest
 
 from compat.cli.main import main
 from compat.errors import InputError
+from compat.files import write_atomic
 from compat.locking.lockfile import Lock, Pin
 from compat.records import packing
 from compat.records.archive import PACK_LIST
 from compat.records.model import CheckRecord, Slot, Suite, Superseded
 from compat.records.store import Store
 from compat.report.folder import publish_folder
+from compat.report.publish import publish
 from compat.rows import history
 from compat.rows.compiling import compile_rows
 from compat.rows.links import linked_files
@@ -32,6 +34,16 @@ PUBLISHED = ("table.json", "table.md", "index.html", "table.csv", "junit.xml")
 def small_packs(store, monkeypatch):
     monkeypatch.setattr(packing, "FEWEST_RECORDS", 1)
     monkeypatch.setattr(packing, "_FULL_RECORDS", 15)
+
+
+@pytest.fixture(autouse=True)
+def only_table_json(monkeypatch):
+    """The other formats take most of the time of publishing a small table, and link to no other file."""
+
+    def write(table, out, *_, **__):
+        write_atomic(out / "table.json", json.dumps(table))
+
+    monkeypatch.setattr("compat.report.folder.publish", write)
 
 
 class Nights:
@@ -140,7 +152,8 @@ def test_packed_merged_and_indexed_in_any_way_the_table_is_that_of_a_full_read(t
         assert published(out) == compile_rows(Store(loose)).rows, night
     assert len(files(out, "records")) < len(files(loose, "records")) / 2
     monkeypatch.setattr(packing, "FEWEST_RECORDS", 10**9)
-    published(loose)
+    monkeypatch.setattr("compat.report.folder.publish", publish)
+    assert published(loose) == published(out)
     for name in PUBLISHED:
         assert (out / name).read_bytes() == (loose / name).read_bytes()
     assert_nothing_lost(out, loose)
@@ -157,6 +170,18 @@ def test_publishing_reads_no_older_lock_twice(tmp_path, monkeypatch):
     published(tmp_path)
     assert sorted(read) == [str(nights.day - timedelta(1)), str(nights.day)]
     assert before.items() < files(tmp_path, "packs").items()  # git has none of them to store again
+
+
+def test_a_run_starts_from_the_latest_locks_and_can_still_find_an_older_pass(tmp_path):
+    nights = Nights(tmp_path)
+    checks = [nights.plain(night, "fail" if night else "pass") for night in range(10)]
+    record = nights.stack("1", 10, [part("lora")])
+    nights.check(record.key(part("lora")), "fail", reused_from=checks[2].id)
+    published(tmp_path)
+    store = Store(tmp_path)
+    assert store.recent_checks() == [checks[2], *checks[6:]]
+    assert list(store.keys_like(checks[9].key))[1:] == [check.key for check in reversed(checks)]
+    assert list(store.keys_like(replace(checks[9].key, workload="other"))) == []
 
 
 def test_a_long_history_shows_each_change_of_status_and_every_lock_can_be_had(tmp_path):
@@ -230,6 +255,7 @@ def test_a_kill_at_any_moment_loses_nothing_and_breaks_no_link(tmp_path, monkeyp
         steps, out = iter(range(allowed)), shutil.copytree(start, tmp_path / str(allowed))
         try:
             with monkeypatch.context() as patch:
+                patch.setattr("compat.report.folder.publish", publish)
                 patch.setattr(os, "replace", doomed(os.replace))
                 patch.setattr(os, "unlink", doomed(os.unlink))
                 publish_folder(Store(out))

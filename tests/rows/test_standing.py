@@ -3,6 +3,7 @@
 import pytest
 
 from compat.records.model import Setting, Skip, Superseded
+from compat.records.store import Store
 from compat.rows import layout, wording
 from tests.rows.runs import WHOLE, imports, outcomes, own, part, rehearsal, row, rows, run, tune
 
@@ -28,6 +29,17 @@ def test_the_suite_has_the_checks_that_applied_and_the_workload_only_where_it_is
     run(store, tune() | {own("pytest"): "pass"}, skips=(Skip("eval", 1, 1, "needs lm-eval"),))
     assert row(store)["suite"]["checks"] == ["imports", "tune", "pytest"]
     assert wording.suite(row(store)) == "tune on tiny; imports, pytest"
+
+
+def test_a_system_library_that_was_stored_as_a_failure_is_the_machines_error(store):
+    run(
+        store,
+        {imports(): {"outcome": "fail", "reason": "libstdc++.so.6: version `GLIBCXX_3.4.32' not found"}},
+    )
+    (ran,) = store.evidence
+    run(store, {imports(): {"outcome": "fail", "reason": ran.reason, "reused_from": ran.id}}, toy="2")
+    found = [(each["status"], each["reason"]) for each in rows(Store(store.folder))]
+    assert found == [("untested", f"imports: {ran.reason}")] * 2
 
 
 @pytest.mark.parametrize("newer", [lambda: {imports(): "pass"}, lambda: tune(resume=None)])
