@@ -79,7 +79,7 @@ def plan(args: argparse.Namespace) -> Planned:
 def _on_frontier(
     args: argparse.Namespace, frontier: Frontier, only: Selection, share: tuple[int, int] | None
 ) -> Planned:
-    """A plain run goes on from round to round. Anything else gets the stacks of the next round."""
+    """Plan the frontier's next round, unless this is a plain run, which goes on from round to round itself."""
     packages = frontier.packages
     if not frontier.maps and not frontier.included:
         raise _no_match(args, packages.matrix)
@@ -132,7 +132,7 @@ def _in_a_run(
     progress: Progress,
     choose: Callable[[Run], list[Stack]],
 ) -> list[Stack]:
-    """Which records still hold depends on the machine and the checks, which only a run knows."""
+    """Choose stacks inside an open run, since only that knows which records still hold on this machine."""
 
     async def ask() -> list[Stack]:
         async with open_run(packages, arguments.options(args), store, progress) as run:

@@ -12,7 +12,7 @@ _LINES_EACH = 2
 def show(
     lines: Sequence[str], command: str | None = None, details: Sequence[str] = (), *, verbose: bool
 ) -> None:
-    """The first line is the answer, and the others follow by importance. `command`, with its label, is never cut."""
+    """Print the answer, which is the first line, and then the others by importance. `command` is never cut."""
     last = _command(plain(command)) if command else []
     texts = [plain(line) for line in lines]
     if verbose:
@@ -52,7 +52,7 @@ def _wrapped(text: str, indent: str, most: int | None = None) -> list[str]:
 
 
 def _command(text: str) -> list[str]:
-    """It still works when pasted: a line ends inside quotes, or with a backslash."""
+    """Wrap a command so that it still works when pasted: a line ends inside quotes, or with a backslash."""
     lines = textwrap.wrap(
         text,
         _COLUMNS - 2,

@@ -93,7 +93,7 @@ def _matrix(args: argparse.Namespace) -> Matrix:
 async def _verify(
     packages: Packages, options: Options, store: Store, progress: Progress, runner: ExistingRunner
 ) -> tuple[Tested, set[str]]:
-    """The outcomes are this run's alone: an environment that has been mended passes, whatever it did before."""
+    """Test the environment, and return this run's outcomes alone, so that one that was mended passes."""
     matrix, lock = packages.matrix, runner.lock
     named = {name for spec in specs().values() for name in spec.needs}
     named |= {*matrix.axes, *(name for include in matrix.include for name in include.axes)}

@@ -10,7 +10,7 @@ from contextlib import suppress
 
 
 class Crowding:
-    """Over the whole run, and apart over the moments when it reported: timed steps may be a small part."""
+    """Measures the whole run, and apart from that the moments with events: timed steps may be a small part."""
 
     def __init__(self) -> None:
         self._sampled = time.monotonic()
@@ -36,7 +36,7 @@ class Crowding:
         return total
 
     def share(self) -> float | None:
-        """Of the time, for the process that waited longest. None if the kernel did not say."""
+        """Return the largest share of the time that any process waited, or None if the kernel did not say."""
         if not self._by_thread:
             return None
         shares = (max(w.values()) / 1e9 / self._seconds[span] for span, w in self._waited.items() if w)

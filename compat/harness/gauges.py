@@ -36,7 +36,7 @@ def _memory_counters() -> list[str]:
 
 
 def oom_kills() -> int:
-    """A count that rises whenever the kernel kills for memory, in this cgroup or on the machine."""
+    """Return a count that rises whenever the kernel kills for memory, in this cgroup or on the machine."""
     total = 0
     for name in _memory_counters():
         with suppress(OSError), open(name) as file:

@@ -37,7 +37,7 @@ def describe(distribution: Distribution) -> dict[str, Any]:
 
 
 def installed() -> dict[str, Any]:
-    """Of the running interpreter. The first of a name on the path is the one that imports."""
+    """Describe the running interpreter's packages. The first of a name on the path is the one that imports."""
     packages: dict[str, Any] = {}
     for distribution in distributions():
         name = distribution.metadata.get("Name")  # type: ignore[attr-defined, unused-ignore]

@@ -22,7 +22,7 @@ def dist(name: str) -> str:
 
 
 def of_entry(entry: str) -> str:
-    """For a name directly in site-packages: `six.py`, `numpy.libs`, `torch-2.6.0.dist-info`."""
+    """Return the probe for a name directly in site-packages: `six.py`, `numpy.libs`, `torch-2.6.0.dist-info`."""
     if entry.endswith((".dist-info", ".egg-info")):
         return dist(entry.rpartition(".")[0].partition("-")[0])
     if entry.endswith(".pth") or entry.partition(".")[0] == "sitecustomize":
@@ -31,5 +31,5 @@ def of_entry(entry: str) -> str:
 
 
 def of_outside(path: str) -> str:
-    """For a path in an environment but not in its site-packages: `bin/tune`, `share/doc/x`."""
+    """Return the probe for a path in an environment but not in its site-packages: `bin/tune`, `share/doc/x`."""
     return "top:" + "/".join(path.split("/")[:2])

@@ -8,7 +8,7 @@ SIGNAL = signal.SIGRTMIN + 7
 
 
 def keep(folder: str) -> None:
-    """torchrun's SIGTERM leaves a stack too."""
+    """Print this process's stack into the folder when the supervisor asks, and on torchrun's SIGTERM."""
     name = f"{os.getpid()}.{os.environ.get('RANK', '')}"
     file = os.open(os.path.join(folder, name), os.O_WRONLY | os.O_CREAT | os.O_APPEND)
     faulthandler.register(SIGNAL, file)

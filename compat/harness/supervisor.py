@@ -32,9 +32,7 @@ _TICK = 0.1
 _MEMORY_TICK = 1.0
 _STACK_SECONDS = 2
 _EXIT_SECONDS = 30  # from the report of finished work, or of a fatal error, to the end of the process
-_STOPPED_SECONDS = (
-    60  # or four time limits if that is longer: a check that stopped itself would wait for ever
-)
+_STOPPED_SECONDS = 60  # or four time limits if longer: a check that stopped itself would wait for ever
 _EVENTS_TAIL_BYTES = 64 << 10  # holds the longest event, which is a traceback
 _BALLAST_BYTES = 2 << 20  # freed at the end, so that a full disk still has room for the evidence
 
@@ -84,7 +82,7 @@ class Supervisor:
         path = os.pathsep.join([*self._order["path"], os.environ.get("PATH", os.defpath)])
         variables = {**os.environ, **self._order["variables"], "PATH": path}
         if "COMPAT_TRACE" in variables:
-            self._vouch_for_command(variables)
+            self._mark_untraced_command(variables)
         try:
             self._process = subprocess.Popen(
                 self._order["command"],
@@ -118,8 +116,8 @@ class Supervisor:
             pass
         self._seen["exit_code"] = self._tree.exits.get(pid, -9)
 
-    def _vouch_for_command(self, variables: dict[str, str]) -> None:
-        """A shell leaves no trace of its own, and those of the Pythons that it starts would pass for the whole."""
+    def _mark_untraced_command(self, variables: dict[str, str]) -> None:
+        """Mark the trace as blind under a shell, or those of the Pythons that it starts would pass for the whole."""
         program, *words = self._order["command"]
         program = os.path.join(self._order["cwd"], program) if "/" in program else program
         if not spawn_watch.starts_traced(program, words, variables, self._order["path"][0]):
@@ -127,7 +125,7 @@ class Supervisor:
                 file.write(f"{probes.BLIND} the command is not the environment's Python\n")
 
     def _watch(self, pid: int) -> str | None:
-        """Until the check ends, or until there is a reason to stop it."""
+        """Wait until the check ends, or return the reason to stop it."""
         stopwatch, progressed = Stopwatch(), 0.0
         next_tick = next_memory = time.monotonic() + _TICK
         finished = None
@@ -202,7 +200,7 @@ class Supervisor:
         return bool(self._ranks_that_reported("done") >= self._order["world"])
 
     def _is_dying(self) -> bool:
-        """A single rank goes on to its next part after an error. One of several ends the job."""
+        """Tell whether an error is ending the job. Only a single rank goes on to its next part after one."""
         return self._order["world"] > 1 and self._ranks_that_reported("raised") > 0
 
     def _is_called_off(self) -> bool:
@@ -225,7 +223,7 @@ class Supervisor:
         return True
 
     def _ask_for_stacks(self) -> None:
-        """Only of processes that said they would answer: the signal would end any other."""
+        """Signal the processes that said they would print their stacks. The signal would end any other."""
         folder, members = self._order["variables"]["COMPAT_STACKS"], self._tree.members()
         pids = {os.path.join(folder, name): int(name.partition(".")[0]) for name in os.listdir(folder)}
         asked = {path: pid for path, pid in pids.items() if pid in members}

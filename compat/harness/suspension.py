@@ -16,7 +16,7 @@ class Stopwatch:
         self._last = boot_time()
 
     def read(self, *, is_stopped: bool = False) -> float:
-        """The seconds so far, without those suspended. `is_stopped` is whether the check is stopped just now."""
+        """Return the seconds so far, without those suspended. `is_stopped` says that the check is stopped now."""
         before, self._last = self._last, boot_time()
         gap = self._last - before
         if gap > _LONGEST_GAP:
@@ -30,5 +30,5 @@ class Stopwatch:
 
 
 def boot_time() -> float:
-    """Unlike the monotonic clock, this one counts the time that the machine slept."""
+    """Read the clock that, unlike the monotonic one, counts the time that the machine slept."""
     return time.clock_gettime(time.CLOCK_BOOTTIME)

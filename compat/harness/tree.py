@@ -14,7 +14,7 @@ _PAGE = os.sysconf("SC_PAGE_SIZE")
 
 
 def end_with_parent() -> None:
-    """For a supervisor that is itself killed. SIGTERM, so that torchrun can still end its workers."""
+    """Ask for SIGTERM if the supervisor is killed, so that torchrun can still end its workers."""
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGTERM, 0, 0, 0)
 
 
@@ -26,7 +26,7 @@ class Tree:
         self._are_workers_stopped = False  # as of the last call of `members`
 
     def reap(self) -> bool:
-        """Collects those that have ended. False when none is left."""
+        """Collect the children that have ended, and tell whether any are left."""
         try:
             while True:
                 pid, status = os.waitpid(-1, os.WNOHANG | os.WUNTRACED | os.WCONTINUED)
@@ -41,7 +41,7 @@ class Tree:
             return False
 
     def members(self) -> dict[int, int]:
-        """The resident bytes of each descendant."""
+        """Return the resident bytes of each descendant."""
         children: dict[int, list[tuple[int, int]]] = {}
         stopped = set()
         for name in filter(str.isdigit, os.listdir("/proc")):
@@ -62,7 +62,7 @@ class Tree:
         return found
 
     def is_stopped(self, leader: int) -> bool:
-        """Whether the check's first process is stopped, or all the workers that it waits for.
+        """Tell whether the check's first process is stopped, or all the workers that it waits for.
 
         One stopped rank among running ones is a hang, since the others wait for it in vain.
         """
@@ -75,7 +75,7 @@ class Tree:
                     os.kill(pid, number)
 
     def wait(self, seconds: float) -> bool:
-        """True if all have ended within that time."""
+        """Wait for all descendants, and tell whether they ended in time."""
         deadline = time.monotonic() + seconds
         while self.reap():
             if time.monotonic() > deadline:

@@ -39,7 +39,7 @@ def _audit(event: str, arguments: tuple[Any, ...]) -> None:
         caller = sys._getframe().f_back
         if caller and caller.f_globals.get("__name__") in (*_COMPILERS, __name__):
             return
-        path = arguments[event == "os.rename"]
+        path = arguments[1 if event == "os.rename" else 0]
         if not isinstance(path, int):
             _guard(os.fsdecode(path), is_replaced=event == "os.rename")
     except (OSError, TypeError, ValueError):  # the check's own call will fail, or compat will find the damage
@@ -60,7 +60,7 @@ def _guard(path: str, *, is_replaced: bool) -> None:
 
 
 def unshare(path: str) -> None:
-    """Replaces a hard link by a copy."""
+    """Replace a hard link by a copy."""
     if os.stat(path).st_nlink > 1:
         draft = f"{path}.{os.urandom(4).hex()}.copy"
         _copy(path, draft)

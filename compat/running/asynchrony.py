@@ -24,7 +24,7 @@ class Turns:
         return name in self._taken
 
     async def wait(self, name: Hashable) -> None:
-        """Until its present holder lets go."""
+        """Wait until the present holder lets go."""
         await self._taken[name].wait()
 
     @asynccontextmanager
@@ -39,7 +39,7 @@ class Turns:
 
 
 async def gather(work: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
-    """Like asyncio's, but the first error cancels the rest and waits for them."""
+    """Run coroutines together. The first error cancels the rest, and waits for them to end."""
     try:
         async with asyncio.TaskGroup() as group:
             tasks = [group.create_task(coroutine) for coroutine in work]
@@ -49,7 +49,7 @@ async def gather(work: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
 
 
 def run_interruptibly(work: Coroutine[Any, Any, T]) -> T:
-    """Ctrl-C, SIGTERM or a lost terminal cancels the work, lets it clean up, and raises KeyboardInterrupt."""
+    """Run the work. On Ctrl-C, SIGTERM or a lost terminal, let it clean up and raise KeyboardInterrupt."""
     files, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)  # each job in flight holds a few locks
     if most_files != resource.RLIM_INFINITY:
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(files, min(most_files, 65536)), most_files))

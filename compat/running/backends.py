@@ -42,7 +42,7 @@ class Options:
 
 
 def before_download(progress: Progress, stack: Stack, files: int, size: int) -> None:
-    """Refuses a download that the disk cannot take, and announces any other."""
+    """Refuse a download that the disk cannot take, and announce any other."""
     preflight.room_for(Cache().root, _UNPACKED_TO_DOWNLOADED * size, "this environment")
     if size:
         progress.say(f"downloading {count(files, 'package')}, {in_words(size)}, for {progress.name(stack)}")

@@ -19,7 +19,7 @@ class Budget:
         return time.monotonic() >= self._end
 
     async def spend(self, items: Iterable[T], work: Callable[[T], Awaitable[object]], width: int) -> None:
-        """Takes the items in order, `width` at once. What was started is finished."""
+        """Work on the items in order, `width` at once. What was started is finished."""
         waiting = iter(items)
 
         async def worker() -> None:

@@ -39,7 +39,7 @@ class Comparison:
         return bool(given[spec.compares])
 
     def against(self, spec: Spec) -> str:
-        """A digest of all that the check's result depends on outside the stack. Empty if there is nothing."""
+        """Digest what the check compares a stack with. The result is empty if there is nothing."""
         if not (spec.compares and self.enables(spec)):
             return ""
         base = self.base and self.base.lock.name

@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from compat.flocks import locked
+from compat.running import scratch
 
 # Data sets and weights would take too long to copy. What the project has beyond these limits is linked.
 _MOST_ENTRIES = 50_000
@@ -34,32 +34,26 @@ class ProjectCode:
     @contextmanager
     def copied(self, folder: Path, within: Path) -> Iterator[Path]:
         """Give the top of a new copy inside `within`. The project's own `folder` is the first to be copied."""
-        scratch = within / os.urandom(6).hex()
-        owner = scratch.with_suffix(".owner")  # by which the next run finds the copies of a killed one
-        with locked(owner):
-            try:
-                yield self._copy(scratch, folder, within.parent)
-            finally:
-                shutil.rmtree(scratch, ignore_errors=True)
-                owner.unlink(missing_ok=True)
+        with scratch.folder(within) as place:
+            yield self._copy(place, folder, within.parent)
 
     def originals(self, folder: Path) -> list[Path]:
         """List the folders into which the links in a copy of `folder` may lead."""
         old = self.checkout and self.checkout / folder.relative_to(self.top)
         return [each for each in (folder, old) if each and each.exists()]
 
-    def _copy(self, scratch: Path, folder: Path, cache: Path) -> Path:
+    def _copy(self, place: Path, folder: Path, cache: Path) -> Path:
         """Copy the project, and the neighbours that it names, so that a path such as ../data still works."""
         inner = [self.top, *self.top.parents][:_LEVELS_AROUND][::-1]
-        copy = scratch.joinpath(*(each.name or "project" for each in inner))
+        copy = place.joinpath(*(each.name or "project" for each in inner))
         own = copy / folder.relative_to(self.top)
-        copy.parent.mkdir(parents=True)
+        copy.parent.mkdir(parents=True, exist_ok=True)
         unversioned = [(self.top / name, copy / name) for name in self.unversioned]
         named = self._fill([(self.checkout or self.top, copy), *unversioned], copy, own, cache)
         own.mkdir(parents=True, exist_ok=True)
         neighbours = [
-            (path.resolve(), place / name)
-            for original, place in zip(inner[::-1], copy.parents, strict=False)
+            (path.resolve(), around / name)
+            for original, around in zip(inner[::-1], copy.parents, strict=False)
             for name in sorted(named)
             if os.path.exists(path := original.parent / name) and name != original.name
         ]
@@ -110,9 +104,8 @@ class ProjectCode:
         """Keep a link inside the copy if it leads to the project, or by a relative path to a neighbour."""
         place = Path(os.path.normpath(self.top / os.path.relpath(target.parent, copy)))
         meant = Path(os.path.normpath(place / link.readlink()))
-        reach = [self.top, *self.top.parents][: 1 if link.readlink().is_absolute() else _LEVELS_AROUND + 1][
-            -1
-        ]
+        levels = 0 if link.readlink().is_absolute() else _LEVELS_AROUND
+        reach = [self.top, *self.top.parents][: levels + 1][-1]
         if meant.is_relative_to(reach) and meant != place / target.name:
             return Path(os.path.relpath(meant, place))
         return meant

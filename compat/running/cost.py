@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from compat.planning.forms import NONE
 from compat.planning.stack import Stack
+from compat.rows.wording import count
 from compat.running.checklist import Checklist
 
 # Of the torch 2.6.0 stack. Other CUDA builds are close to it.
@@ -20,7 +21,7 @@ class Cost:
     disk_gb: int
 
     def __str__(self) -> str:
-        text = f"{self.stacks} stack{'s' * (self.stacks != 1)}, at most {self.checks} checks to run."
+        text = f"{count(self.stacks, 'stack')}, at most {self.checks} checks to run."
         if self.download_gb:
             text += (
                 f" torch {', '.join(self.torch_builds)}: with an empty cache, about {self.download_gb} GB"

@@ -1,16 +1,15 @@
 """Where jobs run. This module has the interface, and the executor for this machine."""
 
 import asyncio
-import os
-import shutil
 from collections.abc import AsyncIterator
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from pathlib import Path
 from typing import Protocol
 
 from compat.flocks import locked
 from compat.machine.hardware import Machine
 from compat.machine.pool import Demand, Pool
+from compat.running import scratch
 from compat.running.job import Job, Placement, launch
 from compat.running.progress import Progress
 
@@ -51,7 +50,7 @@ class LocalExecutor:
         self._progress = progress
 
     async def start(self) -> None:
-        self._sweep()
+        scratch.sweep(self._area)
 
     def cannot_run(self, ranks: int, nodes: int) -> str | None:
         return f"{nodes} nodes need --executor slurm" if nodes > 1 else self.machine.cannot_run(ranks)
@@ -59,21 +58,15 @@ class LocalExecutor:
     @asynccontextmanager
     async def run(self, job: Job, *, label: str, alone: bool = False) -> AsyncIterator[Path]:
         demand = Demand(_cores_or_cards(job), job.need.memory)
-        work = self._area / os.urandom(6).hex()
-        with locked(work.with_suffix(".owner")):
-            try:
-                async with self._pool.hold(demand, alone=alone) as grant:
-                    with self._progress.doing(label):
-                        gpus = tuple(gpu for gpu in self.machine.gpus if gpu.uuid in grant.gpus)
-                        await self._launch(job, work, Placement(gpus, grant.port))
-                yield work
-            finally:
-                _remove(work)
+        with scratch.folder(self._area) as work:
+            async with self._pool.hold(demand, alone=alone) as grant:
+                with self._progress.doing(label):
+                    gpus = tuple(gpu for gpu in self.machine.gpus if gpu.uuid in grant.gpus)
+                    await self._launch(job, work, Placement(gpus, grant.port))
+            yield work
 
     async def _launch(self, job: Job, work: Path, placement: Placement) -> None:
-        work.mkdir()
-        lifeline = work / "lifeline"
-        running = None
+        lifeline, running = work / "lifeline", None
         try:
             with locked(lifeline):
                 running = asyncio.ensure_future(asyncio.to_thread(launch, job, work, placement, lifeline))
@@ -83,12 +76,6 @@ class LocalExecutor:
                 await asyncio.gather(running, return_exceptions=True)
             raise
 
-    def _sweep(self) -> None:
-        """Remove the work folders of runs that were killed."""
-        for owner in self._area.glob("*.owner"):
-            with suppress(BlockingIOError), locked(owner, wait=False):
-                _remove(owner.with_suffix(""))
-
     async def close(self) -> None:
         pass
 
@@ -97,9 +84,3 @@ def _cores_or_cards(job: Job) -> int:
     """Count what a job keeps busy. Much of a tiny one on CPU is torchrun starting and ending, on one core."""
     is_tiny = not (job.task.check.is_own or (job.task.check.uses_workload and job.workload.is_real))
     return max(1, job.task.ranks - 1) if is_tiny and job.device == "cpu" else job.task.ranks
-
-
-def _remove(work: Path) -> None:
-    shutil.rmtree(work, ignore_errors=True)
-    if not work.exists():
-        work.with_suffix(".owner").unlink(missing_ok=True)

@@ -118,12 +118,12 @@ def _missing_program(log: str, exit_code: int | None) -> str | None:
 
 
 def _with_global_ranks(log: str, first_rank: int) -> str:
-    """torchrun numbers its prefixes from 0 on every node."""
+    """Renumber torchrun's prefixes, which start from 0 on every node."""
     return re.sub(r"(?m)^\[default(\d+)\]:", lambda found: f"[default{first_rank + int(found[1])}]:", log)
 
 
 def _stacks(folder: Path) -> dict[str, str]:
-    """For each rank, the stack of its first process; for a check with no ranks, of each process."""
+    """Read the Python stack of each rank's first process, or of each process if the check has no ranks."""
     found: dict[str, str] = {}
     for path in sorted(folder.glob("*.*"), key=lambda path: (len(path.name), path.name)):
         pid, _, rank = path.name.partition(".")
@@ -134,7 +134,7 @@ def _stacks(folder: Path) -> dict[str, str]:
 
 
 def _stuck(stacks: dict[str, str], world: int, log: str) -> tuple[int, ...]:
-    """The ranks that were outside any collective, where others waited in one or had given up waiting."""
+    """Find the ranks that were outside any collective, where others waited in one or had given up waiting."""
     outside = []
     for name, text in stacks.items():
         frames = _INNERMOST_FRAME.findall(text)  # one for each thread, and the main one is last

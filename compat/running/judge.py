@@ -194,7 +194,7 @@ def _mismatch(loaded: Mapping[str, str], lock: Lock) -> tuple[str, str] | None:
 
 
 def _same_release(loaded: str, locked: str) -> bool:
-    """Build labels and post-release numbers are often left out of `__version__`."""
+    """Compare without build labels and post-release numbers, which `__version__` often leaves out."""
     try:
         return Version(Version(loaded).base_version) == Version(Version(locked).base_version)
     except InvalidVersion:

@@ -39,7 +39,7 @@ def read_tests(folders: list[Path], since: float, log: str, named: Callable[[str
 
 
 def _message(problem: ElementTree.Element) -> str:
-    """For a module that cannot be imported, pytest gives the error only in the traceback's last line."""
+    """Return a failure's message. For a module that cannot be imported, that is the traceback's last line."""
     message, lines = problem.get("message"), (problem.text or "").strip().splitlines()
     if lines and message in (None, "collection failure"):
         message = lines[-1].removeprefix("E ")

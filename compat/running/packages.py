@@ -119,7 +119,7 @@ class Packages:
         return self.fetched or self.wheelhouse
 
     def comparison(self) -> Comparison:
-        """For `usage` and `handoff`. If the base cannot be locked, its own row says why."""
+        """Return what `usage` and `handoff` compare with. If the base cannot be locked, its own row says why."""
         matrix, base = self.matrix, None
         if matrix.base:
             stack = included(replace(matrix, include=()), as_written, Selection())[0]
@@ -128,7 +128,7 @@ class Packages:
         return Comparison(base, self.root if matrix.project and not self.fetched else None)
 
     def lock(self, stack: Stack, constraints: Iterable[str] = ()) -> Lock:
-        """With what the matrix's checks add to the stack, unless it stands on a base."""
+        """Lock a stack, with what the matrix's checks add to it unless it stands on a base."""
         if self.matrix.base and not self.fetched:
             return self.user_locker.on_base(stack, self.base(stack.python), constraints)
         source = self.fetched or self.user_locker

@@ -39,7 +39,7 @@ class Progress:
 
     @contextmanager
     def doing(self, label: str) -> Iterator[None]:
-        """The label's first word is the kind of work."""
+        """Show some work while it lasts, and time it. The label's first word is its kind."""
         token, started = object(), time.monotonic()
         self._doing[token] = (_CONTROL.sub(" ", label), started)
         try:
@@ -52,7 +52,7 @@ class Progress:
 
     @contextmanager
     def _breaking_silence(self) -> Iterator[None]:
-        """In a CI log, a long download would otherwise look like a hang."""
+        """Say now and then what is still running, or a long download would look like a hang in a CI log."""
         ended = threading.Event()
 
         def watch() -> None:

@@ -28,7 +28,7 @@ class Project:
         self._folder = matrix_file.parent.resolve()
         # What the matrix says of a check is in the key of its records, so a new stack voids no result.
         self._matrix_file = self._folder / matrix_file.name
-        self._has_own_files = cache(lambda path: is_project_folder(path, cache_root, out.resolve()))
+        self._ours = cache_root, out.resolve()
         self._taken: dict[str, tuple[ProjectState, str]] = {}
 
     def state(self, check: Check) -> ProjectState:
@@ -96,9 +96,15 @@ class Project:
             yield path
         elif os.path.isdir(path) and os.access(path, os.R_OK) and path.resolve() not in seen:
             seen.add(path.resolve())
-            for name in map(Path, sorted(listing(path))):
-                folders = [path / each for each in (name, *name.parents[:-1])]
-                if all(map(self._has_own_files, filter(os.path.isdir, folders))):
+
+            @cache
+            def counts(folder: str) -> bool:
+                return not folder or (
+                    counts(os.path.dirname(folder)) and is_project_folder(path / folder, *self._ours)
+                )
+
+            for name in sorted(listing(path)):
+                if counts(name.rstrip("/") if os.path.isdir(f"{path}/{name}") else os.path.dirname(name)):
                     yield from self._walk(path / name, listing, seen)
 
 

@@ -18,7 +18,7 @@ from compat.running.progress import Progress
 async def push_good(
     tested: Sequence[Tested], repository: str, runner: Runner, store: Store, progress: Progress
 ) -> list[Tested]:
-    """One after another, so that a layer which stacks share is sent once."""
+    """Push the good stacks one after another, so that a layer which stacks share is sent once."""
     assert isinstance(runner, ContainerRunner)
     return [
         await _push(each, repository, runner, store, progress) if each.row["status"] == "good" else each

@@ -98,7 +98,7 @@ class Report:
                 self.gpu_memory = max(self.gpu_memory, int(_number(event["bytes"])))
 
     def shortfall(self, world: int, must_finish: bool) -> str | None:
-        """What is missing from the work that it said it would do."""
+        """Say what is missing from the work that the check announced."""
         for (rank, phase), expected in self.expected.items():
             if (observed := self.observed[rank, phase]) < expected:
                 return f"rank {rank} reported {observed} of {expected} steps of {phase}"
@@ -106,7 +106,7 @@ class Report:
         return f"rank {unfinished[0]} ended without reporting that it was done" if unfinished else None
 
     def measurements(self, named: Callable[[str], str]) -> Measurements:
-        """`named` makes a name that the check chose fit to publish."""
+        """Summarise the steps and scores. `named` makes a name that the check chose fit to publish."""
         rates = (
             rate([step[:2] for step in steps], named(self.units[phase]))
             for phase, steps in self.steps.items()
@@ -133,7 +133,7 @@ def _number(value: Any) -> float:
 
 
 def read_report(folder: Path, parts: Collection[str] = ()) -> Report:
-    """Each of `parts` that began gets a report of its own, with the events from its beginning to its end."""
+    """Read a job's events. Each of `parts` that began gets a report with those from its beginning to its end."""
     whole = Report()
     for path in sorted(folder.glob("rank-*.jsonl")):
         rank, current = re.fullmatch(r"rank-(\d+)", path.stem), whole

@@ -73,7 +73,7 @@ def prepare(
     store: Path,
     offline: bool = False,
 ) -> Workload:
-    """Paths are relative to `base`. A hub model is downloaded into `store`, once."""
+    """Find a workload's files. Paths are relative to `base`, and a hub model is downloaded into `store`, once."""
     steps = DEFAULT_STEPS if steps is None else steps
     if steps < 2:
         raise InputError(
@@ -192,7 +192,7 @@ def _needed_files(offered: list[str]) -> list[str]:
 
 
 def _model_digest(folder: Path, store: Path) -> str:
-    """Weights take minutes to hash, so the result is kept for as long as no file changes."""
+    """Digest a model's files. Weights take minutes to hash, so the result is kept until a file changes."""
     stats = {file: file.stat() for file in model_files(folder)}
     state = [(file, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for file, stat in stats.items()]
     kept = store / ".digests" / digest(state)

@@ -23,7 +23,7 @@ _AS_A_WHOLE = (
 
 
 def install(notes: Notes, module: Any) -> bool:
-    """False if the module is not as expected: its listings then count as touching everything."""
+    """Watch the module. Return False if it is not as expected: its listings then count as touching everything."""
     if not hasattr(module, "Distribution") or not hasattr(module, "entry_points"):
         return False
     finder = getattr(module, "MetadataPathFinder", None)
@@ -66,7 +66,7 @@ def _group(options: dict[str, Any]) -> str:
 
 
 def _watched(notes: Notes, listing: Any, by_key: Callable[[Any], str], whole: str) -> Any:
-    """A copy of a listing that notes how it is used."""
+    """Return a copy of a listing that notes how it is used."""
 
     def noting(name: str, question: Callable[[tuple[Any, ...], dict[str, Any]], str]) -> Any:
         def method(_: Any, *arguments: Any, **options: Any) -> Any:

@@ -14,7 +14,7 @@ _DT_NEEDED, _DT_STRTAB, _DT_RPATH, _DT_RUNPATH = 1, 5, 15, 29
 
 
 def search(library: str) -> tuple[list[str], list[str]]:
-    """The folders that a library names for the loader, and the libraries that it needs."""
+    """Return the folders that a library names for the loader, and the libraries that it needs."""
     try:
         file = os.open(library, os.O_RDONLY)
     except OSError:

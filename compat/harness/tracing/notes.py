@@ -47,7 +47,7 @@ class Notes:
         self.prefixes = tuple(dict.fromkeys([self.real(sys.prefix) + "/", sys.prefix + "/"]))
 
     def note(self, line: str) -> None:
-        """Written at once: forked children share the file, and may end without warning."""
+        """Write a line at once: forked children share the file, and may end without warning."""
         if line not in self._seen:
             self._seen.add(line)
             try:
@@ -70,7 +70,7 @@ class Notes:
             return
 
     def real(self, path: Any) -> str:
-        """With its links followed, and none of that traced."""
+        """Follow a path's links, without tracing that."""
         was_busy = get_ident() in self.busy
         self.busy.add(get_ident())
         try:
@@ -80,7 +80,7 @@ class Notes:
                 self.busy.discard(get_ident())
 
     def inside(self, path: Any) -> str | None:
-        """The path relative to the environment, if it lies there."""
+        """Return the path relative to the environment, if it lies there."""
         try:
             text = absolute(path) + "/"
         except (TypeError, ValueError, OSError):
@@ -91,7 +91,7 @@ class Notes:
         return None
 
     def reached(self, path: Any) -> Any:
-        """Where a path that lies outside the environment leads, since a link may lead into it."""
+        """Return where a path that lies outside the environment leads, since a link may lead into it."""
         try:
             is_plain = self.inside(path) is not None or absolute(path).startswith(self.standard_library)
             return path if is_plain else self.real(path)
@@ -102,7 +102,7 @@ class Notes:
         self.touched.clear()
 
     def holds_everything(self, path: Any) -> bool:
-        """Whether this is site-packages, or a folder of the environment above it."""
+        """Tell whether this is site-packages, or a folder of the environment above it."""
         relative = self.inside(path)
         return relative == "" or any(f"{folder}/".startswith(f"{relative}/") for folder in self.sites)
 
@@ -128,7 +128,7 @@ class Notes:
         self.note(probes.of_outside(relative))
 
     def hand_over(self, path: Any) -> None:
-        """For a path that goes where it cannot be followed: to a descriptor, or to another program."""
+        """Note a path that goes where it cannot be followed: to a descriptor, or to another program."""
         if self.holds_everything(self.reached(path)):
             self.note(probes.ALL)
         else:
@@ -141,8 +141,8 @@ def absolute(path: Any) -> str:
     return text if is_plain else os.path.abspath(text)
 
 
-def beside(descriptor: int | None, path: Any) -> Any:
-    """The path that a call with `dir_fd` means. Audit events give -1 where there is none."""
+def at_descriptor(descriptor: int | None, path: Any) -> Any:
+    """Return the path that a call with `dir_fd` means. Audit events give -1 where there is none."""
     if descriptor is None or descriptor < 0 or isinstance(path, int):
         return path
     try:

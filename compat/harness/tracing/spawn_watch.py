@@ -34,7 +34,7 @@ class SpawnWatch:
         self._variables = dict(os.environ)  # what a child inherits: `os.putenv` bypasses `os.environ`
 
     def handlers(self) -> dict[str, Callable[..., None]]:
-        """By audit event."""
+        """Return the handler of each audit event."""
         return {
             "subprocess.Popen": self._observe,
             "os.exec": lambda program, words, variables: self._observe(program, words, None, variables),
@@ -48,7 +48,7 @@ class SpawnWatch:
         }
 
     def watch_fork_exec(self, audit: Callable[[str, tuple[Any, ...]], None]) -> None:
-        """multiprocessing and its copies start children below `subprocess`, where there is no audit event."""
+        """Watch the children that multiprocessing starts below `subprocess`, where there is no audit event."""
         fork_exec: Any = _posixsubprocess.fork_exec
 
         def watched(*arguments: Any) -> Any:
@@ -120,7 +120,7 @@ class SpawnWatch:
 
 
 def starts_traced(program: str, words: list[str], variables: Mapping[str, str], scripts: str) -> bool:
-    """Whether this is the Python whose scripts lie in that folder, or a script for it, with site hooks on."""
+    """Tell whether this is the Python whose scripts lie in that folder, or a script for it, with site hooks on."""
     path = _find(program, variables)
     if path is None or _is_python(path, scripts):
         return path is not None and not _is_isolated(words)
@@ -152,7 +152,7 @@ def _is_python(path: str, scripts: str) -> bool:
 
 
 def _is_isolated(words: list[str]) -> bool:
-    """Whether these options keep Python from loading the tracer."""
+    """Tell whether these options keep Python from loading the tracer."""
     takes_value = False
     for word in words:
         if takes_value or word.startswith(("-X", "-W", "--")):

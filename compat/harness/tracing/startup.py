@@ -17,7 +17,7 @@ _PUNCTUATION = bytes.maketrans(b"()'\";\\", b"      ")
 
 
 def note_all(notes: Notes) -> None:
-    """Each module that they loaded counts, and each that they or those modules name in an import."""
+    """Note each module that they loaded, and each that they or those modules name in an import."""
     notes.note(probes.STARTUP)
     loaded = [getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values())]
     files = [file for file in loaded if file and notes.inside(file)]

@@ -10,7 +10,7 @@ from importlib.machinery import FileFinder
 
 from .. import probes
 from . import metadata_watch, native, startup
-from .notes import Notes, beside
+from .notes import Notes, at_descriptor
 from .spawn_watch import SpawnWatch
 
 TYPE_CHECKING = False  # importing typing would slow the start of every process
@@ -45,7 +45,7 @@ class Tracer:
             "os.listdir": self._list,
             "os.scandir": self._list,
             "os.symlink": self._symlink,
-            "os.link": lambda source, _, source_at, __: notes.touch(beside(source_at, source)),
+            "os.link": lambda source, _, source_at, __: notes.touch(at_descriptor(source_at, source)),
             "os.rename": self._rename,
             "import": lambda name, file, *_: self._load(file),
             "ctypes.dlopen": self._load,
@@ -86,12 +86,12 @@ class Tracer:
 
     def _symlink(self, source: Any, link: Any, at: int) -> None:
         """Note the link's target, since native code can follow it unseen."""
-        folder = os.path.dirname(os.fsdecode(beside(at, link)))
+        folder = os.path.dirname(os.fsdecode(at_descriptor(at, link)))
         self.notes.hand_over(os.path.join(folder, os.fsdecode(source)))
         self.notes.links_changed()
 
     def _rename(self, source: Any, target: Any, source_at: int, target_at: int) -> None:
-        self.notes.hand_over(source := beside(source_at, source))
+        self.notes.hand_over(source := at_descriptor(source_at, source))
         if os.path.islink(source):
             self.notes.links_changed()
 
@@ -100,7 +100,7 @@ class Tracer:
             self.notes.blind(f"called {name} through ctypes")
 
     def _load(self, library: Any, inherited: tuple[str, ...] = ()) -> None:
-        """Notes a shared library, and each place where the loader would look for those that it needs."""
+        """Note a shared library, and each place where the loader would look for those that it needs."""
         if library is None or "/" not in os.fsdecode(library):
             return
         notes, library = self.notes, os.path.abspath(os.fsdecode(library))
@@ -117,7 +117,7 @@ class Tracer:
 
     def _list(self, path: Any) -> None:
         lister = sys._getframe(2).f_globals.get("__name__", "")
-        path = beside(path, ".") if isinstance(path, int) else path or "."
+        path = at_descriptor(path, ".") if isinstance(path, int) else path or "."
         relative = self.notes.inside(path := self.notes.reached(path))
         if relative is None:
             return
@@ -128,7 +128,7 @@ class Tracer:
             self.notes.touch(path)
 
     def _watch_imports(self) -> None:
-        """Every search of a folder for a module passes here, whether it finds one or not."""
+        """Watch every search of a folder for a module, whether it finds one or not."""
         find_spec = FileFinder.find_spec
 
         def watched(finder: FileFinder, name: str, target: ModuleType | None = None) -> Any:
@@ -179,7 +179,7 @@ class Tracer:
         atexit.register(self._end)  # registered first, so it runs last
 
     def _end(self) -> None:
-        """Shared libraries load one another without Python knowing; the memory map shows them."""
+        """Finish the trace with the memory map, since shared libraries load one another without Python knowing."""
         try:
             with open("/proc/self/maps") as maps:
                 paths = {line[line.find("/") :].rstrip("\n") for line in maps if "/" in line}
@@ -215,7 +215,7 @@ class _Lookup:
         setattr(os, self.__name__, self)
 
     def __call__(self, path: Any, *arguments: Any, **options: Any) -> Any:
-        meant = beside(options["dir_fd"], path) if "dir_fd" in options else path
+        meant = at_descriptor(options["dir_fd"], path) if "dir_fd" in options else path
         if self.__name__ == "open":
             self._audit("open", (meant, None, 0))
         elif type(meant) is not str or meant not in self._touched:  # imports repeat 50,000 of these calls
