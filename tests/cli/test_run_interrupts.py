@@ -107,7 +107,7 @@ def test_two_runs_share_a_cache_and_an_output_folder(project, unbroken):
     with project.start("run") as one, project.start("run") as other:
         errors = one.communicate()[1] + other.communicate()[1]
     assert (one.returncode, other.returncode) == (0, 0), errors
-    # Each run may have run another twin, and a note goes only to those that share the run that changed.
+    # Each run may reuse another run, and a note goes only to the stacks that share the run that changed.
     assert [row[:-1] for row in verdicts(project)] == [row[:-1] for row in unbroken[0]]
 
 

@@ -4,7 +4,7 @@ import shutil
 
 from tests.support import toys
 
-TWINS = {"toy": ["1.0.0"], "bystander": ["1.0.0", "2.0.0", "3.0.0"]}
+EQUIVALENT = {"toy": ["1.0.0"], "bystander": ["1.0.0", "2.0.0", "3.0.0"]}
 
 
 def counts(project, *arguments, **options):
@@ -12,8 +12,8 @@ def counts(project, *arguments, **options):
     return summary["ran"], summary["reused"]
 
 
-def test_twins_wait_for_one_run_and_an_unchanged_rerun_does_nothing(project):
-    toys.matrix(project, toys.check(project, "trains", "import toy; time.sleep(0.3)"), **TWINS)
+def test_equivalent_stacks_wait_for_one_run_and_an_unchanged_rerun_does_nothing(project):
+    toys.matrix(project, toys.check(project, "trains", "import toy; time.sleep(0.3)"), **EQUIVALENT)
     assert counts(project, "--jobs", 3) == (1, 2)
     for result in toys.result_by(project, "bystander").values():
         assert (project.out / result["log"]).exists()
@@ -59,18 +59,20 @@ def test_failures_that_repeat_carry_over_and_crashes_do_not(project):
 
 
 def test_a_pass_after_a_failure_is_flaky_and_is_not_reused(project):
-    toys.matrix(project, toys.check(project, "coin", "assert attempt('coin')"), **TWINS)
+    toys.matrix(project, toys.check(project, "coin", "assert attempt('coin')"), **EQUIVALENT)
     assert counts(project) == (4, 0)
     assert sorted(project.statuses("bystander").values()) == ["flaky", "good", "good"]
 
 
-def test_a_twins_crash_keeps_a_later_pass_from_being_reused(project):
-    toys.matrix(project, toys.check(project, "coin", "if attempt('coin') < 2: os.abort()"), **TWINS)
+def test_an_equivalent_crash_keeps_a_later_pass_from_being_reused(project):
+    toys.matrix(project, toys.check(project, "coin", "if attempt('coin') < 2: os.abort()"), **EQUIVALENT)
     assert counts(project, "--jobs", 1) == (4, 0)
 
 
-def test_a_reused_pass_lapses_when_a_twin_fails(project):
-    toys.matrix(project, toys.check(project, "coin", "if attempt('coin') in (1, 3): os.abort()"), **TWINS)
+def test_a_reused_pass_lapses_when_an_equivalent_run_fails(project):
+    toys.matrix(
+        project, toys.check(project, "coin", "if attempt('coin') in (1, 3): os.abort()"), **EQUIVALENT
+    )
     assert counts(project) == (1, 2)
     reused = [
         v for v, result in toys.result_by(project, "bystander").items() if result["evidence"] == "reused"
@@ -81,7 +83,7 @@ def test_a_reused_pass_lapses_when_a_twin_fails(project):
     assert project.statuses("bystander")[reused[1]] == "good"
 
 
-def test_twins_are_run_when_the_rerun_for_a_note_finds_their_donor_flaky(project):
+def test_a_reused_result_is_run_when_the_rerun_for_a_note_finds_its_original_flaky(project):
     drifts = """
     import toy
     emit("step", loss=int(toy.__version__[0]))

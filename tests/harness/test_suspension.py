@@ -44,6 +44,8 @@ def supervise(folder, code, **changes):
     }
     (folder / "order.json").write_text(json.dumps(order | changes))
     programs = install_programs(folder / "programs")
+    supervisor = programs / "compat_harness" / "supervisor.py"  # this job's own copy
+    supervisor.write_text(supervisor.read_text().replace("_EXIT_SECONDS = 30", "_EXIT_SECONDS = 3"))
     Interpreter(sys.executable).supervise(Launch(programs, folder, (), (), (), network=False))
     return json.loads((folder / "observation.json").read_text())
 

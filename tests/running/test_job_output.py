@@ -60,7 +60,7 @@ def test_the_main_thread_is_found_after_hundreds_of_others(tmp_path):
 )
 def test_a_trace_is_whole_only_if_every_process_was_followed_to_its_end(tmp_path, other, trace):
     found = remains(tmp_path, {"trace/1": "top:a\n!ended\n"} | other).trace
-    assert (found and found.probes) == trace
+    assert found == trace
 
 
 def test_a_node_without_a_result_is_the_machines_fault(tmp_path):
