@@ -21,9 +21,9 @@ def tests(session: nox.Session) -> None:
     # Poetry makes real locks for the tests, from an environment of its own.
     tools = {"UV_TOOL_DIR": str(session.cache_dir / "tools"), "UV_TOOL_BIN_DIR": session.bin}
     session.run_install("uv", "tool", "install", "--force", f"--python={sys.executable}", "poetry", env=tools)
-    # One worker more than cores, since some tests wait. A file stays on one, so that its fixtures are made once.
+    # One worker more than cores, since some tests wait. Each takes neighbouring tests, which share fixtures.
     workers = len(os.sched_getaffinity(0)) + 1
-    session.run("pytest", f"--numprocesses={workers}", "--dist=loadfile", *session.posargs)
+    session.run("pytest", f"--numprocesses={workers}", "--dist=worksteal", *session.posargs)
 
 
 @nox.session(default=False, venv_backend="uv", reuse_venv=False)

@@ -1,7 +1,10 @@
 """Venvs share one cache, which stays under its limit and can be emptied."""
 
+import os
+
 from compat.environments.cache import Cache
-from compat.environments.eviction import READY, in_use
+from compat.environments.eviction import READY, Eviction, in_use
+from compat.environments.sealed import write_sealed
 
 
 def _matrix(project, index, versions=("1.0.0", "2.0.0", "3.0.0")):
@@ -70,3 +73,17 @@ def test_clean_frees_what_compat_made_and_nothing_else(project, index):
 def test_clean_leaves_a_cache_that_a_run_is_using(project):
     with in_use(Cache(project.cache)):
         assert "a run is using" in project.compat("clean", expect=3).stderr
+
+
+def test_an_unpacked_release_stays_while_a_venv_of_another_python_holds_it(tmp_path, monkeypatch):
+    cache, name = Cache(tmp_path), "big-1.0.0.dist-info"
+    (unpacked := cache.area("uv") / "archive-v0" / "any" / name).mkdir(parents=True)
+    for used, wheel in enumerate(["big-for-3.11", "big-for-3.12"]):
+        marker = cache.area("envs") / f"venv{used}" / READY
+        write_sealed(marker, {"folders": 0, "wheels": {wheel: 1000}, "dist_infos": {wheel: name}})
+        os.utime(marker, (used, used))
+    for limit, kept in (("1500", ["venv1"]), ("500", [])):
+        monkeypatch.setenv("COMPAT_CACHE_LIMIT", limit)
+        Eviction(cache).trim()
+        assert [path.name for path in cache.area("envs").iterdir() if path.is_dir()] == kept
+        assert unpacked.exists() == bool(kept)

@@ -5,7 +5,6 @@ Only GitHub's side is imitated: artifacts, the cache and Pages are folders, and 
 
 import fnmatch
 import json
-import multiprocessing
 import os
 import re
 import shutil
@@ -16,7 +15,7 @@ from pathlib import Path
 
 import yaml
 
-from compat.cli.main import main
+from tests.support import forking
 
 
 def copy(source, target):
@@ -64,10 +63,6 @@ def is_due(item, context, all_went_well):
 _NOTE = (
     """compat() { out=$(readlink /proc/$$/fd/1); printf '%s\\0' "$out" "$@" > "$RUNNER_TEMP.command"; }\n"""
 )
-_FORKS = multiprocessing.get_context("forkserver")
-_FORKS.set_forkserver_preload(
-    ["pytest", __name__, *(f"compat.cli.{name}" for name in ("plan", "run", "table"))]
-)
 
 
 def bash(script, folder, variables):
@@ -79,20 +74,11 @@ def bash(script, folder, variables):
         status = subprocess.run(shell, cwd=folder, env=variables, stdout=file, stderr=file).returncode
     if status == 0 and note.exists():
         output, *arguments = note.read_text().split("\0")[:-1]
-        process = _FORKS.Process(target=_compat, args=(arguments, folder, variables, output, log))
-        process.start()
-        process.join()
-        status = process.exitcode
+        status, stdout, stderr = forking.run(arguments, folder, variables, timeout=300)
+        for path, text in ((log, stderr), (output, stdout)):
+            with open(path, "a") as file:
+                file.write(text)
     return status, log.read_text()
-
-
-def _compat(arguments, folder, variables, output, log):
-    os.chdir(folder)
-    os.environ.clear()
-    os.environ.update(variables)
-    for number, path in ((1, output), (2, log)):
-        os.dup2(os.open(path, os.O_WRONLY | os.O_APPEND), number)
-    sys.exit(int(main(arguments)))
 
 
 @dataclass
