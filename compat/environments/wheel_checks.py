@@ -5,7 +5,7 @@ import csv
 import hashlib
 import os
 from collections import Counter
-from collections.abc import Collection, Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -50,8 +50,8 @@ class WheelChecks:
         entries = {w: known[w].entries if w in known else _top_entries(record_of(w)) for w in dist_infos}
         # Where wheels share a folder, its files depend on the order in which they were installed.
         owners = Counter(entry for each in entries.values() for entry in each)
-        apart = {wheel for wheel in dist_infos if all(owners[entry] == 1 for entry in entries[wheel])}
-        known = {wheel: each for wheel, each in known.items() if wheel in apart}
+        unshared = {wheel for wheel in dist_infos if all(owners[entry] == 1 for entry in entries[wheel])}
+        known = {wheel: each for wheel, each in known.items() if wheel in unshared}
         unknown = dist_infos.keys() - known.keys()
 
         files = scan(venv, skipped={entry for each in known.values() for entry in each.entries})
@@ -62,16 +62,12 @@ class WheelChecks:
         for wheel in unknown:
             unpacked = archives.get(dist_infos[wheel].name, [])
             unpacked_at = _unpacked_at(dist_infos[wheel], unpacked)
-            flaws = {name for name in strays if any((archive / name).exists() for archive in unpacked)}
-            for path, recorded in record_of(wheel).items():
-                if not _is_as_recorded(venv, path, files, recorded, unpacked_at):
-                    # Another wheel may have overwritten it.
-                    others = filter(None, (record_of(w).get(path) for w in dist_infos if w != wheel))
-                    if not any(_is_as_recorded(venv, path, files, other, unpacked_at) for other in others):
-                        flaws.add(f"{path} has {files[path][0]} bytes" if path in files else path)
+            others = (record_of(other) for other in dist_infos if other != wheel)
+            flaws = _flaws(venv, files, record_of(wheel), others, unpacked_at)
+            flaws |= {name for name in strays if any((archive / name).exists() for archive in unpacked)}
             if flaws and not self._are_published(wheel, flaws, is_renewed=wheel in renewed):
                 damaged.add(wheel)
-            elif wheel in apart and not flaws:
+            elif wheel in unshared and not flaws:
                 held = {path: files[path] for path in record_of(wheel) if _top_entry(path) in entries[wheel]}
                 # uv copies some files for each venv, such as the RECORD of a vendored package.
                 if all(int(state[1]) <= unpacked_at for state in held.values()):
@@ -126,6 +122,15 @@ def _top_entries(record: _Record) -> set[str]:
 def _is_linked(path: str) -> bool:
     """Say whether a file comes from uv's cache, unlike the scripts and metadata that uv writes for each venv."""
     return "/site-packages/" in path and not _top_entry(path).endswith(".dist-info")
+
+
+def _flaws(venv: Path, files: FileStates, record: _Record, others: Iterable[_Record], since: int) -> set[str]:
+    """Describe the files that differ from a wheel's RECORD, unless one of the other wheels overwrote them."""
+    wrong = {path for path in record if not _is_as_recorded(venv, path, files, record[path], since)}
+    if wrong:
+        for other in others:
+            wrong -= {p for p in wrong if p in other and _is_as_recorded(venv, p, files, other[p], since)}
+    return {f"{path} has {files[path][0]} bytes" if path in files else f"{path} is missing" for path in wrong}
 
 
 def _is_as_recorded(
