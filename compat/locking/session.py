@@ -9,6 +9,7 @@ from typing import Any
 from urllib.parse import unquote, unquote_to_bytes, urlsplit
 
 import requests
+import truststore
 import urllib3
 from requests.adapters import HTTPAdapter
 
@@ -25,9 +26,10 @@ class _SystemTrust(HTTPAdapter):
 
     @cached_property
     def _context(self) -> ssl.SSLContext:
-        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-        context.load_default_certs()
-        # urllib3 would parse the bundle again for each connection, which takes longer than the request.
+        # truststore and urllib3 would each parse their certificates for every connection, which takes longer than
+        # the request. So keep the plain context that truststore has set up, and let it load each bundle once.
+        system = truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        context = system.wrap_bio(ssl.MemoryBIO(), ssl.MemoryBIO(), server_hostname="localhost").context
         context.load_verify_locations = cache(context.load_verify_locations)  # type: ignore[assignment]
         return context
 

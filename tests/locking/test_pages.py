@@ -139,10 +139,14 @@ def test_a_link_that_has_expired_is_asked_of_the_index_again(bench, index, form)
         return found[0], json.dumps(page).encode()
 
     index._answer = signed
-    assert bench.pins("lib=2.0", DAY) == {"lib": "2.0"}
-    key = "second"
+    index.add("lib", "3.0")
+    locker = bench.locker()
+    assert locker.lock(stack("lib=3.0", DAY)).versions == {"lib": "3.0"}
+    key = "second"  # during the run
+    assert locker.lock(stack("lib=2.0", DAY)).versions == {"lib": "2.0"}
+    key = "third"  # before the next run, which starts from the stored page
     assert bench.pins("lib=1.0", DAY) == {"lib": "1.0"}
-    assert "sig=" not in stored(bench)
+    assert not re.search("sig=|first|second|third", stored(bench))
 
 
 def test_a_signature_is_redacted():
