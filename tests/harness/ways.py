@@ -117,6 +117,8 @@ EXACT = {
     "shared-data": "open(f'{sys.prefix}/share/{NAME}/data.txt').read()",
     "ctypes": "ctypes.CDLL(f'{FOLDER}/libvalue.so').value()",
     "needed-library": "ctypes.CDLL(f'{SITE}/fixed/lib{NAME}.so').twice()",
+    "ldd": "output(['ldd', '-r', f'{SITE}/fixed/lib{NAME}.so']).count('not found')",
+    "ldd-path": "output(['ldd', f'{SITE}/fixed/libplain.so'], env={'LD_LIBRARY_PATH': FOLDER}).count('not found')",
     "which": "bool(shutil.which(NAME))",
     "script": "output([NAME])",
     "child": "output([PY, '-c', CODE])",
@@ -200,6 +202,7 @@ def fixed(project, names, files=()):
     libraries = {
         f"fixed/lib{name}.so": library(source, *flags, f"-Wl,-rpath,$ORIGIN/../{name}") for name in names
     }
+    libraries["fixed/libplain.so"] = library(source, *flags)  # it names no folder
     project.wheel("fixed", "1.0.0", files=libraries | dict(files))
     project.write("looks.py", LOOKS)
     project.write("hook/sitecustomize.py", "")

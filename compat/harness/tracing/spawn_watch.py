@@ -28,7 +28,9 @@ _SHELL_BUILTINS = {".", "source", "exec", "eval", "command", "builtin", "type", 
 
 
 class SpawnWatch:
-    def __init__(self, notes: Notes) -> None:
+    def __init__(self, notes: Notes, link: Callable[[str, list[str]], None]) -> None:
+        """`link` notes where the loader would look for what a library needs, given further folders to search."""
+        self._link = link
         self._notes = notes
         self._home = os.getcwd().rstrip("/") + "/"  # a project's own script may be named like a tool
         self._variables = dict(os.environ)  # what a child inherits: `os.putenv` bypasses `os.environ`
@@ -84,9 +86,14 @@ class SpawnWatch:
                 break
         if path is None:  # nothing will start
             return True
-        is_own = os.path.dirname(self._notes.inside(path) or "") == "bin" or absolute(path).startswith(
-            self._home
-        )
+        is_in_environment = os.path.dirname(self._notes.inside(path) or "") == "bin"
+        is_own = is_in_environment or absolute(path).startswith(self._home)
+        if name == "ldd" and not is_own:
+            files = [os.path.join(cwd, word) for word in words if not word.startswith("-")]
+            folders = [os.path.join(cwd, each) for each in variables.get("LD_LIBRARY_PATH", "").split(":")]
+            for file in files:
+                self._link(file, folders)
+            return all(".so" in os.path.basename(file) for file in files) and "LD_PRELOAD" not in variables
         if name in (*_MACHINE_PROBES, *_COMPILERS, "git") and not is_own:
             self._follow_tool(name, words, cwd, variables)
             return True

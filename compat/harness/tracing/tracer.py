@@ -35,7 +35,7 @@ class Tracer:
         self._listers = set(_IMPORT_SYSTEM)
 
     def start(self) -> None:
-        notes, spawns = self.notes, SpawnWatch(self.notes)
+        notes, spawns = self.notes, SpawnWatch(self.notes, self._link)
         self._handlers: dict[str, Callable[..., None]] = {
             "open": self._open,
             "sqlite3.connect": self._connect,
@@ -114,6 +114,12 @@ class Tracer:
             notes.touch(folder)  # it may also load libraries from there that it does not declare
             for name in needed:
                 self._load(os.path.join(folder, name), searched)
+
+    def _link(self, library: str, folders: list[str]) -> None:
+        self._libraries.clear()  # those already seen may find other libraries in these folders
+        self._load(
+            os.path.abspath(library), tuple(filter(self.notes.inside, map(self.notes.reached, folders)))
+        )
 
     def _list(self, path: Any) -> None:
         lister = sys._getframe(2).f_globals.get("__name__", "")
