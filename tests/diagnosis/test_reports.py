@@ -1,6 +1,5 @@
 """Logs as people report them: with pytest's layout, quoted code, comments, and many launchers."""
 
-import subprocess
 import sys
 
 import pytest
@@ -52,17 +51,21 @@ TESTS = {
 
 
 @pytest.fixture
-def pytest_log(tmp_path):
+def pytest_log(tmp_path, monkeypatch, capsys):
     def run(body, style):
         (site := tmp_path / "site-packages").mkdir()
         for name, code in LIBRARIES.items():
             (site / f"{name}.py").write_text(code)
         (tmp_path / "test_m.py").write_text(f"import math, toy_app\n{body}\n")
-        command = [sys.executable, "-m", "pytest", f"--tb={style}", "--showlocals", "test_m.py"]
-        variables = {"PYTHONPATH": str(site), "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
-        return subprocess.run(command, cwd=tmp_path, env=variables, capture_output=True, text=True).stdout
+        monkeypatch.chdir(tmp_path)
+        monkeypatch.syspath_prepend(site)
+        monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
+        pytest.main([f"--tb={style}", "--showlocals", "--capture=no", "-pno:faulthandler", "test_m.py"])
+        return capsys.readouterr().out
 
-    return run
+    yield run
+    for name in ("test_m", *LIBRARIES):
+        sys.modules.pop(name, None)
 
 
 @pytest.mark.parametrize("style", ["auto", "long", "short", "native"])
