@@ -20,7 +20,6 @@ from compat.envfiles.listing import Claims, normalise, refuse_long_program
 from compat.envfiles.shell import UNKNOWN
 from compat.envfiles.wanted import INSTALLS_A_PROJECT, add_requirement, build_of_index, requirements_claims
 from compat.errors import InputError
-from compat.locking.target import Target
 
 _PLATFORM = {"TARGETPLATFORM": "linux/amd64", "TARGETARCH": "amd64", "TARGETOS": "linux"}
 _PROJECT = re.compile(r"\.(/?$|/?\[)")
@@ -264,10 +263,6 @@ class _Run:
         notes = self._stage.installed.unread if unread else self._stage.installed.notes
         notes.append(f"The RUN at line {self._line} {what}.".replace(UNKNOWN, "*"))
 
-    @property
-    def _target(self) -> Target:
-        return self._context.target("", self._stage.installed.python)
-
     def _python(self, *names: str) -> None:
         for name in names:
             if version := re.fullmatch(r"(?:\S*python|pip)?(3\.\d+)(?:\.\d+)?", name):
@@ -309,9 +304,9 @@ class _Run:
 
     def _want(self, wanted: Claims, spec: str) -> None:
         """Add one of pip's operands. Notes name only the package, since a URL may hold a login."""
-        if UNKNOWN not in spec and add_requirement(wanted, spec, self._target):
-            return
-        if "git+" in spec and add_requirement(wanted, spec.partition(UNKNOWN)[0], self._target):
+        known, unknown, _ = spec.partition(UNKNOWN)  # a repository is known without its branch
+        target = self._context.target("", self._stage.installed.python)
+        if (not unknown or "git+" in spec) and add_requirement(wanted, known, target):
             return
         if named := re.match(r"(\w[\w.-]*)(?:\[[^\]]*\])? *[=<>~!@]", spec):
             wanted.allow(named[1])
@@ -341,7 +336,9 @@ class _Run:
         """Follow a path in the image back to the file that was copied there."""
         path = _absolute(self._folder, name)
         if path in self._stage.written:
-            return requirements_claims(self._stage.written[path], Folder(), self._target.python, certain=True)
+            return requirements_claims(
+                self._stage.written[path], Folder(), self._stage.installed.python, certain=True
+            )
         if "://" in name:
             return self._copied(name)
         if not self._copies:  # an excerpt
@@ -361,7 +358,7 @@ class _Run:
             if name.endswith((".yml", ".yaml")):
                 return conda.read_environment_yaml(text, folder)
             as_toml = name.endswith((".lock", ".toml")) and documents.read_toml(text, folder)
-            return as_toml or requirements_claims(text, folder, self._target.python, certain=True)
+            return as_toml or requirements_claims(text, folder, self._stage.installed.python, certain=True)
         except InputError as error:
             return Claims(unread=[why_unread(name, error)])
 

@@ -81,8 +81,8 @@ def _listed(value: str) -> list[str | Path]:
 
 def _read_arguments(arguments: Mapping[str, Any], folder: Folder) -> Claims:
     claims = Claims()
-    if isinstance(supported := arguments.get("python_requires"), str) and supported.strip():
-        add_python(claims, supported)
+    supported = value if isinstance(value := arguments.get("python_requires"), str) else ""
+    add_python(claims, supported)
     target = folder.target(f"requires-python = '{supported}'")
     claims.absorb(_required(arguments.get("install_requires"), folder, target))
     declared = arguments.get("extras_require", {})

@@ -24,8 +24,9 @@ Names = ChainMap[str, Any]
 _MOST_STEPS = 200_000  # a value costs a step for each 100 items or characters, which also bounds the memory
 _HERE = "/stands/for/the/project"
 _REQUIREMENTS_FILE = re.compile(r"\.(txt|in|pip)$|require", re.IGNORECASE)
-_ON_LINUX = {"sys.platform": "linux", "os.name": "posix", "platform.system()": "Linux", "sys.argv": ()}
-_KNOWN = {**_ON_LINUX, "str.strip": str.strip}
+_KNOWN: dict[str, Any] = {"sys.platform": "linux", "os.name": "posix", "platform.system()": "Linux"}
+_KNOWN |= {"sys.argv": (), "str.strip": str.strip}
+# The methods that may be called: those that change a list or a dict, and those that only read a value.
 _CHANGING = re.compile("add|append|extend|insert|remove|pop|clear|update|setdefault")
 _READING = re.compile(
     "[lr]?strip|split(lines)?|partition|lower|(starts|ends)with|isspace|read(lines)?|joinpath|with_name"

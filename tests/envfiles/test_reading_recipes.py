@@ -87,6 +87,11 @@ SETUPS = {
     ),
     "a file that is missing": ('setup(install_requires=["trl", *open("gone.txt")])', "trl", "gone.txt"),
     "computed": ('setup(install_requires=["trl==0.17.0", "torch==" + newest()])', "trl=0.17.0", "never run"),
+    "other arguments that are computed": (
+        'setup(install_requires=["trl"], python_requires=oldest(), version=f"{v()}", **more())',
+        "trl",
+        None,
+    ),
     "by the environment": (
         'r = ["trl==0.17.0"]\nif os.getenv("OLD"):\n    r.append("torch==2.1.0")\nsetup(install_requires=r)',
         "trl=0.17.0",
