@@ -40,7 +40,7 @@ def measure(folder: Path, files: int) -> None:
     for number in range(files):
         project.write(f"package{number // 100}/module{number}.py", text)
     started = time.monotonic()
-    answer = json.loads(project.compat("try", "lib==2.0", "--json", expect=1, timeout=3600).stdout)
+    answer = json.loads(project.start("try", "lib==2.0", "--json").communicate()[0])
     seconds, used = time.monotonic() - started, resource.getrusage(resource.RUSAGE_CHILDREN)
     assert [each["file"] for each in answer["to_change"]] == ["zz/last.py"], answer
     print(
