@@ -2,6 +2,8 @@
 
 - `__init__.py` holds the `SPEC`. The host imports it, so it uses the standard library alone.
 - `__main__.py` hands its `main` to `events.run`, and its parts to `events.run_parts`.
+- The first thing that `main` calls is `ranks.start`, which imports the stack as a user would. Modules that import
+  torch or transformers at their top are imported after it.
 - The package is copied into the stack as `compat_checks`, so it uses relative imports and runs on Python 3.9.
 - Raise `CheckSkipped` for what a release lacks, and `CheckFailed("unsupported", ...)` for an API that the check does
   not know. Tell releases apart by looking at them, not by their numbers.
@@ -38,6 +40,6 @@ def specs() -> dict[str, Spec]:
 
 
 def selectors() -> list[str]:
-    """The names that select checks and their parts: "finetune", "finetune/resume"."""
+    """List the names that select checks and their parts: "finetune", "finetune/resume"."""
     parts = (f"{spec.name}/{part.name}" for spec in specs().values() for part in spec.parts if part.name)
     return [*specs(), *parts]

@@ -9,6 +9,7 @@ from __future__ import annotations
 import ast
 import hashlib
 import json
+import threading
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
@@ -16,11 +17,12 @@ from pathlib import Path
 from .catalog import specs
 
 _ROOT = Path(__file__).parent
+_READING = threading.Lock()  # or threads that ask at once would each parse the same files
 
 
 @cache
 def version_of(check: str, part: str | None = None) -> str:
-    """`part` matters to `imports`, whose parts are packages, and to a part that has a data file."""
+    """Digest the code. `part` matters to `imports`, whose parts are packages, and to a part that has a data file."""
     package = part if check == "imports" else specs()[check].imports_part
     waiting = [
         _ROOT / check / "__main__.py",
@@ -34,7 +36,8 @@ def version_of(check: str, part: str | None = None) -> str:
         file = waiting.pop()
         name = file.relative_to(_ROOT).as_posix()
         if name not in code and file.is_file():
-            code[name], imported = _read(file)
+            with _READING:
+                code[name], imported = _read(file)
             waiting += imported
     return hashlib.sha256(repr(sorted(code.items())).encode()).hexdigest()[:16]
 
@@ -46,7 +49,7 @@ def _read(file: Path) -> tuple[str, list[Path]]:
 
 
 def _imported(tree: ast.AST, file: Path) -> Iterator[Path]:
-    """The files that its relative imports may mean. An `__init__.py` holds no code but a `SPEC`."""
+    """Yield the files that its relative imports may mean. An `__init__.py` holds no code but a `SPEC`."""
     for node in ast.walk(tree):
         if isinstance(node, ast.ImportFrom) and node.level:
             module = file.parents[node.level - 1].joinpath(*(node.module or "").split("."))
@@ -55,7 +58,7 @@ def _imported(tree: ast.AST, file: Path) -> Iterator[Path]:
 
 
 def _outline(node: object) -> str:
-    """Like `ast.dump`, but the same in every Python: newer ones add unset fields, and empty texts to f-strings."""
+    """Dump a tree alike in every Python. Newer ones add unset fields to `ast.dump`, and empty texts to f-strings."""
     if isinstance(node, list):
         return ",".join(filter(None, map(_outline, node)))
     if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant):

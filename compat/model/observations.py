@@ -7,7 +7,7 @@ from itertools import combinations
 from typing import NamedTuple
 
 from compat.checks.catalog import specs
-from compat.checks.common.loaded import _WATCHED
+from compat.checks.common.loaded import WATCHED
 from compat.model.errors import MISSING, RESOLVING, Failure, failures
 from compat.model.runs import Runs, columns_of, members
 from compat.ordering import ABSENT
@@ -166,6 +166,6 @@ def packages_behind(failure: Failure, row: Row) -> set[str]:
 
 def _has_loaded(result: Result, package: str) -> bool:
     """A trace also counts a package whose metadata was only looked at, so the check's own report comes first."""
-    if package in _WATCHED and "loaded" in result:
+    if package in WATCHED and "loaded" in result:
         return package in result["loaded"]
     return package in result.get("used", [package])

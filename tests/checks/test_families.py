@@ -7,8 +7,7 @@ import pytest
 
 from compat.checks import versions
 from compat.checks.models import FAMILIES
-from compat.checks.models.family import Family
-from compat.checks.models.subject import WORDS
+from compat.checks.models.family import WORDS, Family
 from compat.planning.reader import read_matrix
 
 

@@ -15,8 +15,8 @@ WORDS = ("the", "a", "near", "again", *_ADJECTIVES, *_ANIMALS, *_VERBS, *_PLACES
 
 
 def sentences(count: int) -> list[str]:
-    """Of 11 or 12 tokens. Uneven, so that batches are padded; short, so that a library that counts one
-    token more or less per sentence shows it in the loss."""
+    """Make sentences of 11 or 12 tokens: uneven, so that batches are padded, and short, so that a library that
+    counts one token more or less per sentence shows it in the loss."""
     source = random.Random(0)
 
     def pick(words: Sequence[str]) -> str:
@@ -38,7 +38,7 @@ def write_training_data(path: Path, *, steps: int, batch: int) -> list[str]:
 
 
 def questions(count: int) -> list[dict[str, object]]:
-    """Sentences cut before their place. The choices differ in length, so that batches are padded."""
+    """Cut sentences before their place. The choices differ in length, so that batches are padded."""
     rows: list[dict[str, object]] = []
     for text in sentences(count):
         start, _, end = text.partition(" near the ")

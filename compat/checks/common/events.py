@@ -65,7 +65,7 @@ def require(condition: object, reason: str) -> None:
 
 @contextmanager
 def skipped_without_gpu() -> Iterator[None]:
-    """Turns an error that a CPU run meets only for want of a GPU into a skip."""
+    """Turn an error that a CPU run meets only for want of a GPU into a skip."""
     try:
         yield
     except (CheckSkipped, CheckFailed):
@@ -79,7 +79,7 @@ def skipped_without_gpu() -> Iterator[None]:
 
 
 def run(check: Callable[[], None]) -> None:
-    """Runs a check as the program, and reports how it ended."""
+    """Run a check as the program, and report how it ended."""
     # A check may change folder.
     os.environ["COMPAT_EVENTS"] = os.path.abspath(os.environ.get("COMPAT_EVENTS", "events"))
     os.makedirs(os.environ["COMPAT_EVENTS"], exist_ok=True)
@@ -96,7 +96,7 @@ def run(check: Callable[[], None]) -> None:
 
 
 def run_parts(parts: Mapping[str, Callable[[], None]]) -> None:
-    """Runs the parts that the host named on the command line, each to a result of its own.
+    """Run the parts that the host named on the command line, each to a result of its own.
 
     What fails before the first part fails them all. On several ranks a failure ends the process, since the
     other ranks may be waiting in a collective; the host then starts the remaining parts again.

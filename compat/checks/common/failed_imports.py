@@ -32,7 +32,7 @@ _REPEATER = _Repeater()
 
 
 def remember(error: BaseException) -> None:
-    """Notes each module whose import this error ended."""
+    """Note each module whose import this error ended."""
     for frame, _ in traceback.walk_tb(error.__traceback__):
         name = frame.f_globals.get("__name__", "")
         if frame.f_code.co_name == "<module>" and name not in sys.modules:

@@ -11,11 +11,11 @@ from pathlib import Path
 from . import events
 
 # Reported only once something has imported them: looking for a package makes the result depend on it.
-_WATCHED = ("torch", "torchao", "torchtune", "transformers", "peft", "accelerate", "datasets", "lm-eval")
+WATCHED = ("torch", "torchao", "torchtune", "transformers", "peft", "accelerate", "datasets", "lm-eval")
 
 
 def report(*also: str) -> None:
-    versions = {name: version(name) for name in (*filter(_module, _WATCHED), *also)}
+    versions = {name: version(name) for name in (*filter(_module, WATCHED), *also)}
     cuda = getattr(getattr(_module("torch"), "version", None), "cuda", None)
     if cuda:
         versions["cuda"] = ".".join(cuda.split(".")[:2])

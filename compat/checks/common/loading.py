@@ -57,7 +57,7 @@ def importing() -> Iterator[None]:
 
 
 def load_each(load_one: Callable[[str], object], names: Iterable[str]) -> None:
-    """One that needs a GPU does not hide a fault in the next."""
+    """Load each name. One that needs a GPU does not hide a fault in the next."""
     skips = []
     for name in names:
         try:

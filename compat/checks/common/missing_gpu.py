@@ -28,7 +28,7 @@ def on_cpu() -> bool:
 
 
 def import_gpu_libraries() -> None:
-    """On CPU, imports DeepSpeed and bitsandbytes with triton hidden, before Trainer or peft imports them.
+    """On CPU, import DeepSpeed and bitsandbytes with triton hidden, before Trainer or peft imports them.
 
     Some of their releases set up triton's kernels as they are imported, which takes a GPU. All training would then
     be skipped merely because they are installed. Any other error shows again where the library is really used.
@@ -45,7 +45,7 @@ def import_gpu_libraries() -> None:
 
 
 def reason_to_skip(error: BaseException) -> str | None:
-    """None if the error must be reported. Lazy modules wrap errors, so the whole chain is read."""
+    """Return None if the error must be reported. Lazy modules wrap errors, so the whole chain is read."""
     chain = [error]
     while (earlier := chain[-1].__cause__ or chain[-1].__context__) and earlier not in chain:
         chain.append(earlier)

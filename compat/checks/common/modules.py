@@ -19,7 +19,7 @@ _JUNK = re.compile(
 
 
 def public_modules(name: str) -> list[str]:
-    """Those that stand for a distribution without a loader. Empty for one of data or native libraries."""
+    """List the modules that stand for a distribution without a loader. One of data or native libraries has none."""
     distribution = metadata.distribution(name)
     paths = _paths(distribution)
     if not paths or any(path.endswith(".pth") for path in paths):
@@ -58,7 +58,7 @@ def choose(name: str, paths: Iterable[str]) -> list[str]:
 
 
 def _outermost(path: str, files: set[str]) -> str | None:
-    """The first real package above a file. A namespace such as `google` imports even when empty."""
+    """Find the first real package above a file. A namespace such as `google` imports even when empty."""
     *folders, file = path.split("/")
     stem, _, suffix = file.partition(".")
     is_extension = f".{suffix}" in EXTENSION_SUFFIXES and not (suffix == "so" and stem.startswith("lib"))

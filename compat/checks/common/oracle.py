@@ -2,7 +2,7 @@
 
 The worst faults of training libraries raise nothing and log the right loss, so checks compare the update:
 
-    expected = oracle.expect(model, [lambda: oracle.token_loss(model, batch)], bf16=rank.bf16)
+    expected = oracle.expect_on_batches(model, [batch], bf16=rank.bf16)
     ...  # the library trains the same model on the same batch, with SGD at oracle.LEARNING_RATE
     expected.require("Trainer with LoRA", oracle.trainable(model))
 
@@ -12,8 +12,9 @@ SGD, because Adam would hide a gradient of the wrong size.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from . import events
@@ -27,6 +28,8 @@ Example = Mapping[str, Sequence[int]]  # "input_ids", and "labels" of the same l
 # Bounds on the error of an update, as a share of its length. Working stacks stay under 2e-5 and 2e-2.
 _FP32_ERROR, _BF16_ERROR = 1e-3, 5e-2
 _BF16_SCALE_ERROR = 2e-2  # rounding points in all directions, so it barely changes the scale
+# The oracle holds about five copies of the weights that it follows, so it follows no more than these.
+_MOST_FOLLOWED = 2**24
 
 
 @dataclass(frozen=True)
@@ -38,7 +41,7 @@ class Difference:
 
     @property
     def cosine(self) -> float:
-        """Of the angle between them: 1 if they point the same way, whatever their lengths."""
+        """Return that of the angle between them: 1 if they point the same way, whatever their lengths."""
         squared_length = self.error**2 + 2 * self.scale - 1
         return self.scale / math.sqrt(squared_length) if squared_length > 0 else 0
 
@@ -65,12 +68,10 @@ class Expected:
     allowed_error: float = _FP32_ERROR
     allowed_scale_error: float = _FP32_ERROR
     reference: str = "what plain torch computes"
-
-    def difference(self, after: Weights) -> Difference:
-        return compare(subtract(after, self.before), self.update)
+    note: str | None = None  # for the user, if a release follows this convention among several
 
     def mismatch(self, after: Weights) -> str | None:
-        """What is wrong with these trained weights, in words. None if they are right."""
+        """Say what is wrong with these trained weights. Return None if they are right."""
         missing = sorted(set(self.before) - set(after))
         if missing:
             return f"{len(missing)} of the {len(self.before)} trained weights are gone, such as {missing[0]}"
@@ -93,9 +94,14 @@ class Expected:
 
 
 def expect(
-    model: Any, steps: Sequence[Callable[[], Any]], *, bf16: bool, learning_rate: float = LEARNING_RATE
+    model: Any,
+    steps: Sequence[Callable[[], Any]],
+    *,
+    bf16: bool,
+    learning_rate: float = LEARNING_RATE,
+    note: str | None = None,
 ) -> Expected:
-    """Takes an SGD step on the loss that each of `steps` returns, and then puts the weights back.
+    """Take an SGD step on the loss that each of `steps` returns, and then put the weights back.
 
     Call it before the library wraps the model, which must be in fp32. `bf16` says that the library will compute
     in bf16. How much that rounds depends on the model, so the steps are taken in both types to see.
@@ -104,31 +110,56 @@ def expect(
     update, losses = _descend(model, before, steps, learning_rate, bf16=False)
     events.require(any(tensor.any() for tensor in update.values()), "the model gives no weight a gradient")
     if not bf16:
-        return Expected(before, update, losses)
+        return Expected(before, update, losses, note=note)
     rounding = compare(_descend(model, before, steps, learning_rate, bf16=True)[0], update).error
-    return Expected(
-        before, update, losses, max(_BF16_ERROR, 3 * rounding), max(_BF16_SCALE_ERROR, 1.5 * rounding)
-    )
+    allowed = max(_BF16_ERROR, 3 * rounding), max(_BF16_SCALE_ERROR, 1.5 * rounding)
+    return Expected(before, update, losses, *allowed, note=note)
 
 
-def require_one_of(conventions: Sequence[Expected], what: str, after: Weights) -> Expected:
-    """For data on which libraries differ on purpose. Returns the first that the weights agree with."""
+def expect_on_batches(model: Any, batches: Sequence[Sequence[Example]], *, bf16: bool) -> Expected:
+    return expect(model, [partial(token_loss, model, batch) for batch in batches], bf16=bf16)
+
+
+def uninterrupted(before: Weights, update: Weights, allowed: float) -> Expected:
+    """Expect of resumed training the update of training that was never interrupted."""
+    return Expected(before, update, (), allowed, allowed, "that of uninterrupted training")
+
+
+def require_one_of(conventions: Iterable[Expected], what: str, after: Weights) -> str | None:
+    """Return the note of the first convention that the weights agree with, where releases differ on purpose."""
+    tried = []
     for expected in conventions:
         if expected.mismatch(after) is None:
-            return expected
-    nearest = max(conventions, key=lambda expected: expected.difference(after).cosine)
+            return expected.note
+        tried.append(expected)
+    nearest = max(tried, key=lambda each: compare(subtract(after, each.before), each.update).cosine)
     raise events.CheckFailed("wrong-result", f"{what}: {nearest.mismatch(after)}")
 
 
 def trainable(model: Any) -> dict[str, Any]:
-    """A copy of the weights that training may change."""
+    """Copy the weights that training may change."""
     return {name: copy_of(weight) for name, weight in model.named_parameters() if weight.requires_grad}
+
+
+def followed_weights(model: Any) -> set[str]:
+    """Name all trainable weights, or for a large model some from each end."""
+    sizes = [(name, weight.numel()) for name, weight in model.named_parameters() if weight.requires_grad]
+    names, room = set(), _MOST_FOLLOWED
+    for name, size in dict(pair for ends in zip(sizes, reversed(sizes)) for pair in ends).items():
+        if size <= room:
+            names.add(name)
+            room -= size
+    return names
+
+
+def weights_of(model: Any, names: Container[str]) -> dict[str, Any]:
+    return {name: copy_of(weight) for name, weight in model.named_parameters() if name in names}
 
 
 def copy_of(tensor: Any) -> Any:
     import torch
 
-    return tensor.detach().to("cpu", torch.float32, copy=True)
+    return tensor.detach().to("cpu", torch.float32, copy=True).contiguous()
 
 
 def subtract(after: Weights, before: Weights) -> dict[str, Any]:
@@ -136,7 +167,7 @@ def subtract(after: Weights, before: Weights) -> dict[str, Any]:
 
 
 def compare(update: Weights, reference: Weights) -> Difference:
-    """Over the weights that `reference` names."""
+    """Compare the updates of the weights that `reference` names."""
     product = squared_error = squared_length = 0.0
     for name, expected in reference.items():
         product += float((update[name] * expected).sum())
@@ -152,13 +183,39 @@ def distance(logits: Any, reference: Any) -> float:
     return float((logits - reference).norm() / (reference - reference.mean(-1, keepdim=True)).norm())
 
 
+def logits_of(model: Any, tokens: Sequence[int], *, bf16: bool = False) -> Any:
+    """Return the logits after each token of one text, without batch, padding or cache."""
+    import torch
+
+    with torch.no_grad(), torch.autocast(model.device.type, torch.bfloat16, enabled=bf16):
+        output = model(input_ids=torch.tensor([tokens], device=model.device), use_cache=False)
+    return copy_of(output.logits[0])
+
+
 def token_loss(model: Any, examples: Sequence[Example]) -> Any:
-    """The mean cross-entropy over every token that has a label. The model is asked only for logits."""
+    """Return the mean cross-entropy over every token that has a label. The model is asked only for logits."""
     return -log_likelihoods(model, examples).sum() / sum(map(predicted_tokens, examples))
 
 
+def mean_of_batches(
+    model: Any, batches: Sequence[Sequence[Example]], weigh: Callable[[Sequence[Example]], int] = lambda _: 1
+) -> Any:
+    """Average the batches' own losses, which differs from `token_loss` where their lengths differ."""
+    return sum(token_loss(model, batch) * weigh(batch) for batch in batches) / sum(map(weigh, batches))
+
+
+def share_with_first_labels(examples: Sequence[Example]) -> float:
+    """Return how much of `token_loss` remains where a release also divides by the first labels."""
+    labels = sum(label != IGNORED for example in examples for label in example["labels"])
+    return sum(map(predicted_tokens, examples)) / labels
+
+
+def in_batches(examples: Sequence[Example], size: int) -> list[Sequence[Example]]:
+    return [examples[start : start + size] for start in range(0, len(examples), size)]
+
+
 def log_likelihoods(model: Any, examples: Sequence[Example]) -> Any:
-    """For each example, the sum over its labels. Padding follows the text, so it needs no attention mask."""
+    """Sum over the labels of each example. Padding follows the text, so it needs no attention mask."""
     import torch
 
     device = next(model.parameters()).device

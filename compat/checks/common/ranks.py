@@ -49,7 +49,7 @@ class Rank:
             dist.barrier()
 
     def any(self, condition: bool) -> bool:
-        """Whether it holds on some rank. All must ask."""
+        """Tell whether it holds on some rank. All must ask."""
         if self.count == 1:
             return condition
         import torch
@@ -68,15 +68,15 @@ class Rank:
             dist.destroy_process_group()
 
     def clock(self) -> float:
-        """Seconds, once the device has done what it was given."""
+        """Return the seconds, once the device has done what it was given."""
         if self.on_gpu:
             import torch
 
             torch.cuda.synchronize()
         return time.perf_counter()
 
-    def note(self, text: str) -> None:
-        if self.number == 0:
+    def note(self, text: str | None) -> None:
+        if text and self.number == 0:
             events.note(text)
 
     def finish(self) -> None:
@@ -88,8 +88,8 @@ class Rank:
         loaded.report()
 
 
-def start(part: str, *, uses_trainer: bool = False) -> Rank:
-    """Runs one part of `imports`, then takes the device that the host asked for, or fails."""
+def start(package: str, *, uses_trainer: bool = False) -> Rank:
+    """Run one part of `imports`, then take the device that the host asked for, or fail."""
     on_gpu = not missing_gpu.on_cpu()
     if on_gpu:
         # Some images turn TF32 on. It rounds fp32 products to 1 part in 1,000, which is more than checks allow.
@@ -103,7 +103,7 @@ def start(part: str, *, uses_trainer: bool = False) -> Rank:
     if uses_trainer:
         with loading.importing():
             missing_gpu.import_gpu_libraries()
-    loading.load(part)
+    loading.load(package)
     import torch
 
     device = _take_gpu() if on_gpu else torch.device("cpu")
@@ -162,7 +162,7 @@ def _take_gpu() -> Any:
 
 
 def _driver_cuda_major() -> int:
-    """0 without a driver."""
+    """Return 0 without a driver."""
     version = ctypes.c_int()
     try:
         ctypes.CDLL("libcuda.so.1").cuDriverGetVersion(ctypes.byref(version))

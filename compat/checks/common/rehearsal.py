@@ -15,23 +15,18 @@ from collections.abc import Callable, Iterator
 from importlib import import_module
 from typing import Any
 
+import torch
+import torch.distributed as dist
+
 from . import events
 from .ranks import Rank
 
 _ABOUT_THE_DEVICE = re.compile(r"cuda|nccl|gloo|nvidia|\b(gpus?|cpu|xpu)\b|non-cpu|accelerator device", re.I)
 
 
-def of_trainer(rank: Rank) -> contextlib.AbstractContextManager[None]:
-    return _staged(rank, _shim_accelerate)
-
-
-def of_torchtune(rank: Rank) -> contextlib.AbstractContextManager[None]:
-    return _staged(rank, _shim_torchtune)
-
-
 @contextlib.contextmanager
-def _staged(rank: Rank, shim_library: Callable[[], None]) -> Iterator[None]:
-    """An error that may come from the lack of a GPU says nothing about the stack, and becomes a skip."""
+def staged(rank: Rank, shim_library: Callable[[], None]) -> Iterator[None]:
+    """Apply the shims. An error that may come from the lack of a GPU says nothing of the stack, and is a skip."""
     if rank.on_gpu or rank.count == 1:
         yield
         return
@@ -60,12 +55,12 @@ def _wants_gpu(error: Exception) -> bool:
     # torch has code of its own for each device, so an error inside it need not happen on a GPU. Reading a
     # checkpoint is the same on all.
     is_loading = frame.name == "load_state_dict" or os.path.basename(place) == "serialization.py"
-    in_torch = place.startswith(import_module("torch").__path__[0] + os.sep) and not is_loading
+    in_torch = place.startswith(torch.__path__[0] + os.sep) and not is_loading
     return bool(in_torch or place == __file__ or _ABOUT_THE_DEVICE.search(str(error)))
 
 
 def _wrap(owner: Any, name: str) -> Callable[[Callable[..., Any]], None]:
-    """Replaces a function by the decorated one, which gets the original as its first argument."""
+    """Replace a function by the decorated one, which gets the original as its first argument."""
 
     def replace(shim: Callable[..., Any]) -> None:
         stock = getattr(owner, name)
@@ -79,8 +74,7 @@ def _nothing(*_: object, **__: object) -> None:
 
 
 def _shim_collectives() -> None:
-    """gloo for NCCL. Older releases of it cannot average."""
-    import torch.distributed as dist
+    """Use gloo for NCCL. Older releases of it cannot average."""
 
     @_wrap(dist, "init_process_group")
     def _(stock: Any, backend: object = None, **options: Any) -> Any:
@@ -101,8 +95,6 @@ def _shim_collectives() -> None:
 
 def _shim_streams() -> None:
     """The CPU does everything in order, so there is nothing to wait for."""
-    import torch
-
     for owner, name, stand_in in (
         (torch.cpu.Stream, "record_event", lambda *_: torch.cpu.Event()),
         (torch.cpu.Stream, "wait_event", _nothing),
@@ -114,7 +106,6 @@ def _shim_streams() -> None:
 
 
 def _shim_fsdp1() -> None:
-    import torch
     from torch.distributed import fsdp
 
     if not hasattr(fsdp, "FullyShardedDataParallel"):
@@ -136,8 +127,6 @@ def _shim_fsdp1() -> None:
 
 
 def _broadcast_from_first_rank(model: Any) -> None:
-    import torch
-
     if any(weight.is_meta for weight in model.parameters()):
         model.to_empty(device="cpu")
     for tensor in (*model.parameters(), *model.buffers()):
@@ -146,8 +135,6 @@ def _broadcast_from_first_rank(model: Any) -> None:
 
 def _shim_fsdp2() -> None:
     """Given no mesh, it makes one for the kind of GPU that torch was built for."""
-    import torch
-
     if hasattr(torch._C, "_get_accelerator"):
         torch._C._get_accelerator = lambda *_: torch.device("cpu")
 
@@ -157,9 +144,8 @@ def _shim_fsdp2() -> None:
         return stock(*args, out=out and [tensor.data for tensor in out], **options)
 
 
-def _shim_accelerate() -> None:
+def shim_accelerate() -> None:
     """accelerate uses FSDP only where it believes that it has several GPUs."""
-    import torch
     from accelerate import state, utils
 
     for shared in (state.PartialState, state.AcceleratorState):
@@ -177,10 +163,8 @@ def _shim_accelerate() -> None:
         stock(self)
 
 
-def _shim_torchtune() -> None:
+def shim_torchtune() -> None:
     """Its recipes log the card's memory."""
-    import torch
-
     torch.cuda.reset_peak_memory_stats = _nothing
     for name in ("torchtune.utils", "torchtune.training"):
         with contextlib.suppress(ModuleNotFoundError):

@@ -43,13 +43,13 @@ def write(folder: Path) -> Path:
 
 
 def chat_text(messages: Sequence[Mapping[str, str]], *, add_generation_prompt: bool = False) -> str:
-    """What the chat template should make of a conversation."""
+    """Return what the chat template should make of a conversation."""
     turns = "".join(f"<s>{message['role']}\n{message['content']}</s>" for message in messages)
     return f"{turns}<s>assistant\n" if add_generation_prompt else turns
 
 
 def write_sentencepiece(path: Path) -> Path:
-    """A unigram model of whole words, in protobuf, for torchtune's Llama 2 tokenizer."""
+    """Write a unigram model of whole words, in protobuf, for torchtune's Llama 2 tokenizer."""
 
     def field(number: int, payload: bytes) -> bytes:
         return bytes([number << 3 | 2, len(payload)]) + payload  # every payload is under 128 bytes
@@ -86,7 +86,7 @@ def _config(vocabulary_size: int) -> dict[str, object]:
 
 
 def _byte_pairs() -> tuple[list[str], list[str]]:
-    """Every byte, so that users' tasks can be read too, and one token for each word of the corpus."""
+    """Make a token of every byte, so that users' tasks can be read too and of each word of the corpus."""
     printable = [*range(33, 127), *range(161, 173), *range(174, 256)]
     vocabulary = [*_SPECIAL, *map(chr, printable), *map(chr, range(256, 512 - len(printable)))]
     merges = []

@@ -7,7 +7,7 @@ import shutil
 import sysconfig
 from pathlib import Path
 
-from ..common import corpus, events, oracle, ranks, tiny_llama, training
+from ..common import events, oracle, ranks, training
 from ..common.workload import BATCH
 
 _STEPS = 2  # the second runs what the first compiled, on changed weights
@@ -19,24 +19,15 @@ def main() -> None:
     os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
     rank = ranks.start("transformers", uses_trainer=True)
     _require_compiler(rank)
-    import transformers
     from torch._dynamo.utils import counters
 
-    source = tiny_llama.write(rank.folder / "tiny-llama")
-    tokenizer = training.load_tokenizer(source)
-    examples = training.even_examples(tokenizer(corpus.sentences(BATCH))["input_ids"])
-    model = training.load_model(source).to(rank.device)
-    expected = oracle.expect(model, [lambda: oracle.token_loss(model, examples)] * _STEPS, bf16=rank.bf16)
+    tiny = training.Pretrained(rank)
+    model, examples = tiny.load().to(rank.device), tiny.examples(BATCH)
+    expected = oracle.expect_on_batches(model, [examples] * _STEPS, bf16=rank.bf16)
 
     events.phase("compiling and training")
-    transformers.Trainer(
-        model=model,
-        args=training.arguments(
-            rank, rank.folder / "compile", torch_compile=True, max_steps=_STEPS, **training.PLAIN_SGD
-        ),
-        train_dataset=examples,
-        data_collator=training.collator(tokenizer),
-    ).train()
+    options = {"torch_compile": True, "max_steps": _STEPS, **training.PLAIN_SGD}
+    tiny.trainer(model, examples, training.arguments(rank, rank.folder / "compile", **options)).train()
     events.require(
         counters["stats"]["unique_graphs"], "Trainer compiled nothing, although torch_compile is set"
     )

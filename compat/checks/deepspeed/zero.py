@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import gc
-from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ..common import corpus, events, oracle, ranks, tiny_llama, training
+from ..common import events, oracle, ranks, training
 
 _MICRO_BATCH, _ACCUMULATION = 2, 2
 _STEPS = 2  # the second shows gradients that were not cleared
@@ -18,21 +17,17 @@ _RESUMED_ERROR = 2e-2
 
 class Zero:
     def __init__(self, rank: ranks.Rank) -> None:
-        import torch
-
-        self.rank = rank
-        self.source = tiny_llama.write(rank.folder / "tiny-llama")
-        self.tokenizer = training.load_tokenizer(self.source)
+        self.rank, self.tiny = rank, training.Pretrained(rank)
         size = _MICRO_BATCH * _ACCUMULATION * rank.count
-        self.examples = training.even_examples(self.tokenizer(corpus.sentences(size * _STEPS))["input_ids"])
+        self.examples = self.tiny.examples(size * _STEPS)
         # Computed now, because transformers shards every model that is loaded while ZeRO-3 is configured.
-        plain = training.load_model(self.source).to(rank.device)
+        plain = self.tiny.load().to(rank.device)
         if rank.bf16:  # DeepSpeed makes its fp32 copy from the weights that it has rounded
             for weight in plain.parameters():
-                weight.data = weight.data.to(torch.bfloat16).float()
-        batches = [self.examples[start : start + size] for start in range(0, len(self.examples), size)]
-        steps = [partial(oracle.token_loss, plain, batch) for batch in batches]
-        self.expected = oracle.expect(plain, steps, bf16=rank.bf16)
+                weight.data = weight.data.bfloat16().float()
+        self.expected = oracle.expect_on_batches(
+            plain, oracle.in_batches(self.examples, size), bf16=rank.bf16
+        )
 
     def train_and_save(self, stage: int) -> None:
         from safetensors.torch import load_file
@@ -56,7 +51,7 @@ class Zero:
             )
 
     def resume(self, stage: int) -> None:
-        """With AdamW, so that there is an optimizer's state to restore."""
+        """Train with AdamW, so that there is an optimizer's state to restore."""
         folder = self.rank.shared / f"zero{stage}-resume"
         adam = {"optim": "adamw_torch", "learning_rate": 1e-3, "max_steps": 3}
         events.phase(f"ZeRO-{stage}: saving a checkpoint")
@@ -64,42 +59,24 @@ class Zero:
         events.phase(f"ZeRO-{stage}: resuming")
         _, resumed = self._train(stage, folder, str(folder / "checkpoint-1"), **adam)
         before = self.expected.before
-        uninterrupted = oracle.Expected(
-            before,
-            oracle.subtract(straight, before),
-            allowed_error=_RESUMED_ERROR,
-            allowed_scale_error=_RESUMED_ERROR,
-            reference="that of uninterrupted training",
-        )
+        uninterrupted = oracle.uninterrupted(before, oracle.subtract(straight, before), _RESUMED_ERROR)
         uninterrupted.require(f"ZeRO-{stage}, resumed from a checkpoint", resumed)
 
     def _train(
         self, stage: int, folder: Path, checkpoint: str | None, **options: Any
     ) -> tuple[Any, oracle.Weights]:
-        import transformers
         from accelerate import DistributedType
         from deepspeed.utils import safe_get_full_fp32_param
 
         gc.collect()  # a Trainer holds its engine in cycles
-        arguments = training.arguments(
-            self.rank,
-            folder,
-            per_device_train_batch_size=_MICRO_BATCH,
-            gradient_accumulation_steps=_ACCUMULATION,
-            deepspeed=_config(stage),
-            **options,
-        )
+        options.update(per_device_train_batch_size=_MICRO_BATCH, gradient_accumulation_steps=_ACCUMULATION)
+        arguments = training.arguments(self.rank, folder, deepspeed=_config(stage), **options)
         if not self.rank.on_gpu:
             # On a GPU, the arguments do this. Without it, accelerate before 0.34 leaves DeepSpeed out.
             arguments.distributed_state.distributed_type = DistributedType.DEEPSPEED
-        model = training.load_model(self.source)  # after the arguments, so that ZeRO-3 shards it as it loads
-        trainer = transformers.Trainer(
-            model=model,
-            args=arguments,
-            train_dataset=self.examples * 2,
-            data_collator=training.collator(self.tokenizer),
-        )
-        training.in_order(trainer).train(resume_from_checkpoint=checkpoint)
+        model = self.tiny.load()  # after the arguments, so that ZeRO-3 shards it as it loads
+        trainer = self.tiny.trainer(model, self.examples * 2, arguments)
+        trainer.train(resume_from_checkpoint=checkpoint)
         engine = trainer.model_wrapped
         events.require(
             hasattr(engine, "zero_optimization_stage") and engine.zero_optimization_stage() == stage,

@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
+import torch
+import torch.distributed as dist
+
 from ..common import events
 from ..common.ranks import Rank
 
@@ -13,9 +16,6 @@ _BANDWIDTH_ROUNDS = 10
 
 
 def check(rank: Rank) -> None:
-    import torch
-    import torch.distributed as dist
-
     events.phase("collectives")
     count, own = rank.count, rank.number
     # Row r is rank r's input. Whole numbers, so that sums are exact in any order.
@@ -62,10 +62,7 @@ def check(rank: Rank) -> None:
 
 
 def measure_bandwidth(rank: Rank) -> None:
-    """Bus bandwidth as nccl-tests defines it, so that rank counts can be compared."""
-    import torch
-    import torch.distributed as dist
-
+    """Report bus bandwidth as nccl-tests defines it, so that rank counts can be compared."""
     events.phase("measuring bandwidth")
     part = torch.zeros(_BANDWIDTH_ELEMENTS // rank.count, device=rank.device)
     whole = part.repeat(rank.count)
@@ -88,6 +85,4 @@ def measure_bandwidth(rank: Rank) -> None:
 
 
 def reduce_scatter() -> Any:
-    import torch.distributed as dist
-
     return getattr(dist, "reduce_scatter_single", None) or dist.reduce_scatter_tensor

@@ -45,7 +45,8 @@ def main() -> None:
     rank.leave()  # the others need not wait, within the collective timeout, for what follows
     if rank.number == 0:
         events.phase("computing the answers directly")
-        gc.collect()
+        if work.model:
+            gc.collect()  # lm-eval holds its own copy of the model in cycles
         reference = Reference(rank, model, tokens, pairs)
         scores = _scores(output)
         _check_choices(reference, questions, _answers(output, CHOICE, len(questions)), scores)
@@ -135,22 +136,18 @@ def _one_file(output: Path, pattern: str) -> str:
 
 
 def _scores(output: Path) -> dict[str, float]:
-    """Named task/metric, with the filter where there is one."""
+    """Return the scores, named task/metric, with the filter where there is one."""
     scores = {}
     for task, results in json.loads(_one_file(output, "results*.json"))["results"].items():
         for key, value in results.items():
-            if (
-                "," in key
-                and "_stderr," not in key
-                and isinstance(value, (int, float))
-                and math.isfinite(value)
-            ):
+            is_score = "," in key and "_stderr," not in key
+            if is_score and isinstance(value, (int, float)) and math.isfinite(value):
                 scores[f"{task}/{key.removesuffix(',none')}"] = float(value)
     return scores
 
 
 def _answers(output: Path, task: str, count: int) -> list[Any]:
-    """For each question in order, what the model answered to each of its requests."""
+    """Return, for each question in order, what the model answered to each of its requests."""
     lines = _one_file(output, f"samples_{task}_*.jsonl").split("\n")
     samples = sorted((json.loads(line) for line in lines if line), key=lambda sample: sample["doc_id"])
     numbers = [sample["doc_id"] for sample in samples]

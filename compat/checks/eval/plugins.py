@@ -22,7 +22,7 @@ _SECONDS_BETWEEN_SIGNS_OF_LIFE = 5
 
 
 def limit_index(own_folder: Path, work: GivenWorkload) -> list[str]:
-    """Returns the workload's task names. The command has no option to leave out its own thousands of
+    """Return the workload's task names. The command has no option to leave out its own thousands of
     tasks, whose indexing takes longer than all the rest of the check."""
     names, built_in = list(work.tasks), bool(work.tasks)
     for folder in work.task_folders:
@@ -49,7 +49,7 @@ def skip_machine_survey() -> None:
 
 
 def register_model(rank: Rank, pairs: Sequence[tuple[str, str]]) -> dict[str, list[int]]:
-    """Registers the stock `hf` model, observed. Once the command has made it, the result holds the tokens
+    """Register the stock `hf` model, observed. Once the command has made it, the result holds the tokens
     of each context and each whole text: whether they start with BOS differs by lm-eval release."""
     tokens: dict[str, list[int]] = {}
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from ..common import events
+from ..common import events, oracle
 from ..common.ranks import Rank
 
 _FP32_PRECISION = 1e-4  # relative to the logits, which are near 100 in some models
@@ -70,8 +70,8 @@ class Reference:
             )
 
     def _best_tokens(self, tokens: list[int]) -> list[int]:
-        """The best next token, then those that rounding could put before it."""
-        logits = self._logits(tokens)[-1]
+        """Return the best next token, then those that rounding could put before it."""
+        logits = oracle.logits_of(self.model, tokens)[-1]
         tie = _FP32_PRECISION * float(logits.abs().max()) + _MARGIN * self.rounding
         best = logits.topk(min(_MOST_TIED, len(logits)))
         return list(best.indices[best.values >= best.values[0] - tie].tolist())
@@ -80,14 +80,7 @@ class Reference:
         return str(self.tokenizer.decode(tokens, skip_special_tokens=True).strip())
 
     def _likelihoods(self, context: str, continuation: str, *, bf16: bool = False) -> tuple[Any, Any]:
-        """The log-likelihood of each token of the continuation, and the logits that predict it."""
+        """Return the log-likelihood of each token of the continuation, and the logits that predict it."""
         whole, start = self.tokens[context + continuation], len(self.tokens[context])
-        logits = self._logits(whole[:-1], bf16=bf16)[start - 1 :]
+        logits = oracle.logits_of(self.model, whole[:-1], bf16=bf16)[start - 1 :]
         return logits.log_softmax(-1)[list(range(len(logits))), whole[start:]], logits
-
-    def _logits(self, tokens: list[int], *, bf16: bool = False) -> Any:
-        import torch
-
-        with torch.no_grad(), torch.autocast(self.rank.device.type, torch.bfloat16, enabled=bf16):
-            logits = self.model(torch.tensor([tokens], device=self.rank.device), use_cache=False).logits
-        return logits[0].float().cpu()

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from importlib.util import find_spec
 
-from ..common import events, ranks, rehearsal, workload
-from . import conventions, generation, updates
-from .curves import Curves
-from .subject import FSDP_FULL, FSDP_LORA, FULL, LORA, Subject
+from ..common import events, ranks, workload
 
 
 def main() -> None:
     rank = ranks.start("transformers", uses_trainer=True)
+    from ..common import rehearsal
+    from . import generation, updates
+    from .curves import Curves
+    from .subject import FSDP_FULL, FSDP_LORA, FULL, LORA, Subject
+
     if rank.count > 1:
         rank.join()
     subject = Subject(rank, workload.read())
@@ -27,14 +29,14 @@ def main() -> None:
     def full() -> None:
         updates.check(subject, FULL)
         if rank.count == 1:
-            conventions.note_first_label(subject)
+            updates.note_first_label(subject)
         else:
-            conventions.note_unequal_ranks(subject)
+            updates.note_unequal_ranks(subject)
 
     def accumulate() -> None:
         updates.check(subject, FULL, accumulation=2)
         if rank.count == 1:
-            conventions.note_unequal_batches(subject)
+            updates.note_unequal_batches(subject)
 
     def resume() -> None:
         if not has_peft:  # or else `lora` has shown that the loss falls
@@ -42,7 +44,7 @@ def main() -> None:
         curves.check_resuming(LORA if has_peft else FULL)
 
     def fsdp() -> None:
-        with rehearsal.of_trainer(rank):
+        with rehearsal.staged(rank, rehearsal.shim_accelerate):
             for method in (FSDP_LORA, FSDP_FULL) if has_peft else (FSDP_FULL,):
                 updates.check(subject, method)
                 curves.check_training(method)

@@ -8,8 +8,10 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from ..common import corpus, events, oracle, training, workload
-from .subject import Method, Subject, followed_weights, weights_of
+from .subject import Method, Subject
 
 
 @dataclass(frozen=True)
@@ -60,18 +62,13 @@ class Curves:
         # Adam turns a GPU's noise in a gradient near zero into a whole step, so these bounds are wider than SGD's.
         allowed = 5e-2 if self.rank.bf16 else 1e-2
         update = oracle.subtract(curve.after, curve.before)
-        uninterrupted = oracle.Expected(
-            curve.before, update, (), allowed, allowed, reference="that of uninterrupted training"
-        )
-        uninterrupted.require(what, resumed.after)
+        oracle.uninterrupted(curve.before, update, allowed).require(what, resumed.after)
 
     def _same_loss(self, one: float, other: float) -> bool:
         return abs(one - other) < (1e-2 if self.rank.bf16 else 1e-3) * max(other, 1)
 
     def _untrained_loss(self, method: Method) -> float:
-        """On the batch that follows the checkpoint."""
-        import torch
-
+        """Return the loss of a new model on the batch that follows the checkpoint."""
         batch = self._examples[self.halfway * self.subject.batch :][: self.subject.batch]
         with torch.no_grad():
             return float(oracle.token_loss(self.subject.new_model(method), batch))
@@ -82,7 +79,7 @@ class Curves:
         return self._finished[method]
 
     def _train(self, method: Method, checkpoint: Path | None) -> Curve:
-        from .plugins import Reporter
+        from .reporter import Reporter
 
         subject = self.subject
         phase = f"ddp-{method.name}" if self.rank.count > 1 and not method.fsdp else method.name
@@ -91,12 +88,11 @@ class Curves:
         lengths = [len(example["input_ids"]) for example in self._examples]
         reporter = Reporter(self.rank, phase, lengths, save_at=None if checkpoint else self.halfway)
         model = subject.new_model(method)
-        followed = followed_weights(model)
-        before = weights_of(model, followed)
+        followed = oracle.followed_weights(model)
+        before = oracle.weights_of(model, followed)
         rate = subject.work.learning_rate(lora=method.lora)
-        trainer = subject.trainer(
-            method, model, self._data, [reporter], max_steps=self.steps, learning_rate=rate
-        )
+        trainer = subject.trainer_for(method, model, self._data, max_steps=self.steps, learning_rate=rate)
+        trainer.add_callback(reporter)
         events.expect(phase, len(numbers))
         trainer.train(resume_from_checkpoint=checkpoint and str(checkpoint))
         events.require(
@@ -109,7 +105,7 @@ class Curves:
             del trainer, model
             model = subject.saved_model(method)
         logits = None if method.fsdp else self._logits(model)
-        return Curve(list(reporter.losses.values()), logits, before, weights_of(model, followed))
+        return Curve(list(reporter.losses.values()), logits, before, oracle.weights_of(model, followed))
 
     @cached_property
     def _data(self) -> Any:
@@ -132,8 +128,4 @@ class Curves:
         return list(self._data)
 
     def _logits(self, model: Any) -> Any:
-        import torch
-
-        tokens = torch.tensor([self._examples[0]["input_ids"]], device=self.rank.device)
-        with torch.no_grad(), torch.autocast(self.rank.device.type, torch.bfloat16, enabled=self.rank.bf16):
-            return model.eval()(input_ids=tokens).logits.float().cpu()
+        return oracle.logits_of(model.eval(), self._examples[0]["input_ids"], bf16=self.rank.bf16)

@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
+import torch
+import transformers
+
 from ..common import corpus, events, oracle, tiny_llama
 from .subject import FULL, Subject
 
@@ -11,21 +14,16 @@ _NEW_TOKENS = 6
 
 
 def check(subject: Subject) -> None:
-    import torch
-    import transformers
-
     prompts = _prompts(subject)
     model = subject.new_model(FULL).eval()
     # A model's own settings, such as a repetition penalty or an end token, would bend greedy decoding.
     model.generation_config = transformers.GenerationConfig(pad_token_id=subject.tokenizer.pad_token_id)
     if subject.rank.bf16:
         model.bfloat16()
-    with torch.no_grad():
-        outputs = {cache: _generate(subject, model, prompts, cache) for cache in (True, False)}
-        rounded = {cache: _direct(model, prompts, new) for cache, (new, _) in outputs.items()}
-        exact = rounded
-        if subject.rank.bf16:
-            exact = {cache: _direct(model.float(), prompts, new) for cache, (new, _) in outputs.items()}
+    outputs = {cache: _generate(subject, model, prompts, cache) for cache in (True, False)}
+    exact = rounded = {cache: _direct(model, prompts, new) for cache, (new, _) in outputs.items()}
+    if subject.rank.bf16:
+        exact = {cache: _direct(model.float(), prompts, new) for cache, (new, _) in outputs.items()}
     for cache, (new, scores) in outputs.items():
         what = f"generate {'with' if cache else 'without'} its cache"
         error = oracle.distance(scores, exact[cache])
@@ -40,7 +38,7 @@ def check(subject: Subject) -> None:
 
 
 def _prompts(subject: Subject) -> list[list[int]]:
-    """Of two lengths, so that one is padded."""
+    """Return prompts of two lengths, so that one is padded."""
     tokenizer, texts = subject.tokenizer, corpus.sentences(3)
     if not getattr(tokenizer, "chat_template", None):
         events.require(subject.work.model, "the tokenizer loaded without its chat template")
@@ -62,9 +60,7 @@ def _prompts(subject: Subject) -> list[list[int]]:
 
 
 def _generate(subject: Subject, model: Any, prompts: list[list[int]], cache: bool) -> tuple[Any, Any]:
-    """The new tokens of each prompt, and the logits that they were chosen from."""
-    import torch
-
+    """Return the new tokens of each prompt, and the logits that they were chosen from."""
     events.phase("generating")
     width = max(map(len, prompts))
     tokens = [[subject.tokenizer.pad_token_id] * (width - len(prompt)) + prompt for prompt in prompts]
@@ -85,9 +81,6 @@ def _generate(subject: Subject, model: Any, prompts: list[list[int]], cache: boo
 
 
 def _direct(model: Any, prompts: list[list[int]], new: Any) -> Any:
-    """The logits before each new token, without batch, padding or cache."""
-    import torch
-
+    """Return the logits before each new token, from a plain pass."""
     texts = [prompt + tokens[:-1] for prompt, tokens in zip(prompts, new.tolist())]
-    logits = [model(torch.tensor([text], device=model.device)).logits[0, -_NEW_TOKENS:] for text in texts]
-    return torch.stack(logits).float().cpu()
+    return torch.stack([oracle.logits_of(model, text)[-_NEW_TOKENS:] for text in texts])

@@ -7,7 +7,6 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from ..common import events, loading, ranks, sides, workload
-from .pieces import Pieces
 
 
 def main() -> None:
@@ -20,6 +19,8 @@ def main() -> None:
             loading.touch("transformers", "Trainer.train")
         if find_spec("peft"):
             loading.touch("peft", "PeftModel.from_pretrained")
+    from .pieces import Pieces
+
     pieces = Pieces(rank, workload.read())
 
     def load() -> None:

@@ -5,7 +5,6 @@ Adapters and checkpoints go onto the model as it first was, so that a fault in t
 
 from __future__ import annotations
 
-import gc
 import json
 import traceback
 from collections.abc import Callable
@@ -13,13 +12,15 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import transformers
+from safetensors.torch import load_file, save_file
+
 from ..common import corpus, events, findings, missing_gpu, oracle, ranks, training, workload
 from . import settings
 
 _STEPS, _HALFWAY = 4, 2
 _LOGITS_ERROR = 1e-3  # attention kernels differ by about 1e-6 in fp32, and a lost setting by 1e-2 or more
 _UPDATE_ERROR = 1e-2  # Adam turns the noise in a gradient near zero into a whole step
-_MOST_COMPARED = 2**24  # weights of a checkpoint
 _LONGEST_ERROR = 95
 _TEXTS = (
     "The red cat sees a quiet owl near the river again.",
@@ -39,7 +40,8 @@ class _Piece(NamedTuple):
 class Pieces:
     def __init__(self, rank: ranks.Rank, work: workload.GivenWorkload) -> None:
         self._rank, self._work = rank, work
-        self._source = work.model or settings.write_tiny_llama(rank.folder / "tiny-llama")
+        source = work.model or settings.write_tiny_llama(rank.folder / "tiny-llama")
+        self._pretrained = training.Pretrained(rank, source)
         self._all = (
             _Piece("model", "the model", (), self._save_model, self._model_mismatch),
             _Piece("tokenizer", "the tokenizer", (), self._save_tokenizer, _tokenizer_mismatch),
@@ -50,7 +52,7 @@ class Pieces:
 
     def save(self, folder: Path) -> None:
         folder.mkdir()
-        texts = training.load_tokenizer(self._source)(corpus.sentences(_STEPS * workload.BATCH))["input_ids"]
+        texts = self._pretrained.tokenizer(corpus.sentences(_STEPS * workload.BATCH))["input_ids"]
         (folder / _INPUTS).write_text(json.dumps(texts))
         for piece in self._all:
             # A real model's optimizer state is large, so LoRA's stands for it.
@@ -77,18 +79,19 @@ class Pieces:
                 traceback.print_exc()
                 said = " ".join(f"{type(error).__name__}: {error}".split())
                 problem = f"does not load ({said[:_LONGEST_ERROR]}{'...' * (len(said) > _LONGEST_ERROR)})"
-            problems += [f"{piece.in_words} {problem}"] if problem else []
+            if problem:
+                problems.append(f"{piece.in_words} {problem}")
         findings.require_none("wrong-result", problems, opening)
 
     def _save_model(self, folder: Path) -> None:
-        model = self._load(self._source)
+        model = self._pretrained.load()
         for name, value in settings.GENERATION.items():
             setattr(model.generation_config, name, value)
         model.save_pretrained(str(folder))
-        _write_expected(folder, logits=self._logits(model, folder))
+        save_file({"logits": self._logits(model, folder)}, f"{folder}.expected")
 
     def _model_mismatch(self, folder: Path) -> str | None:
-        model = self._load(folder)
+        model = self._pretrained.load(folder)
         now = {name: getattr(model.generation_config, name, None) for name in settings.GENERATION}
         lost = (
             f"generates with {name}={now[name]}, though it was saved with {value}"
@@ -98,89 +101,57 @@ class Pieces:
         return self._logits_mismatch(model, folder) or next(lost, None)
 
     def _save_tokenizer(self, folder: Path) -> None:
-        settings.tokenizer(self._source).save_pretrained(str(folder))
+        settings.tokenizer(self._pretrained.source).save_pretrained(str(folder))
         folder.with_suffix(".expected").write_text(json.dumps(_behaviour_of_tokenizer(folder)))
 
     def _save_adapter(self, folder: Path) -> None:
-        model = self._with_lora(self._load(self._source))
+        model = settings.add_lora(self._pretrained.load())
         model.save_pretrained(str(folder))
-        _write_expected(folder, logits=self._logits(model, folder))
+        save_file({"logits": self._logits(model, folder)}, f"{folder}.expected")
 
     def _adapter_mismatch(self, folder: Path) -> str | None:
-        import peft
-
-        model = peft.PeftModel.from_pretrained(self._load(self._source), str(folder), torch_device="cpu")
-        return self._logits_mismatch(model, folder)
+        return self._logits_mismatch(self._pretrained.load_adapter(folder), folder)
 
     def _save_run(self, folder: Path) -> None:
         """The checkpoint is from halfway, and what is expected is the end of the same, uninterrupted training."""
-        from .plugins import Halfway
-
         trainer = self._trainer(folder, self._rank.folder / f"saving-{folder.name}")
-        halfway = Halfway(_HALFWAY, lambda: _trained_weights(trainer.model))
-        trainer.add_callback(halfway)
+        followed, before = oracle.followed_weights(trainer.model), {}
+
+        def save_halfway(arguments: Any, state: Any, control: Any, **_: object) -> None:
+            if state.global_step == _HALFWAY:
+                control.should_save = True
+                before.update(oracle.weights_of(trainer.model, followed))
+
+        callback = transformers.TrainerCallback()
+        callback.on_step_end = save_halfway
+        trainer.add_callback(callback)
         trainer.train()
         Path(trainer.args.output_dir, f"checkpoint-{_HALFWAY}").rename(folder)
-        update = oracle.subtract(_trained_weights(trainer.model), halfway.weights)
-        _write_expected(
-            folder,
-            **{f"before/{name}": weight for name, weight in halfway.weights.items()},
-            **{f"update/{name}": weight for name, weight in update.items()},
-        )
+        save_file(before, f"{folder}.before")
+        save_file(oracle.subtract(oracle.weights_of(trainer.model, followed), before), f"{folder}.expected")
 
     def _run_mismatch(self, folder: Path) -> str | None:
         trainer = self._trainer(folder, self._rank.folder / f"resuming-{folder.name}")
         trainer.train(resume_from_checkpoint=str(folder))
-        saved = _read_expected(folder)
-        before, update = (
-            {name.partition("/")[2]: weight for name, weight in saved.items() if name.startswith(kind)}
-            for kind in ("before/", "update/")
-        )
-        expected = oracle.Expected(
-            before, update, (), _UPDATE_ERROR, _UPDATE_ERROR, reference="that of uninterrupted training"
-        )
-        weights = dict(trainer.model.named_parameters())
-        mismatch = expected.mismatch(
-            {name: oracle.copy_of(weights[name]) for name in before if name in weights}
-        )
+        before, update = load_file(f"{folder}.before"), load_file(f"{folder}.expected")
+        expected = oracle.uninterrupted(before, update, _UPDATE_ERROR)
+        mismatch = expected.mismatch(oracle.weights_of(trainer.model, before))
         return mismatch and f"resumes wrongly: {mismatch}"
 
     def _trainer(self, folder: Path, output: Path) -> Any:
-        import transformers
-
-        is_lora, model = folder.name == "lora", self._load(self._source)
+        is_lora, model = folder.name == "lora", self._pretrained.load()
+        model = (settings.add_lora(model) if is_lora else model).to(self._rank.device)
         options = {"max_steps": _STEPS, "learning_rate": self._work.learning_rate(lora=is_lora)}
-        trainer = transformers.Trainer(
-            model=(self._with_lora(model) if is_lora else model).to(self._rank.device),
-            args=training.arguments(self._rank, output, None, **options, **settings.TRAINING),
-            train_dataset=training.even_examples(_inputs(folder)),
-            data_collator=training.collator(training.load_tokenizer(self._source)),
-        )
-        return training.in_order(trainer)
-
-    def _load(self, folder: Path) -> Any:
-        if self._work.model:
-            gc.collect()  # the last Trainer holds its model in cycles
-        return training.load_model(folder)
-
-    def _with_lora(self, model: Any) -> Any:
-        import peft
-
-        model = peft.get_peft_model(model, settings.lora_config(model))
-        workload.seed_lora(model, as_if_trained=True)
-        return model
+        arguments = training.arguments(self._rank, output, None, **options, **settings.TRAINING)
+        return self._pretrained.trainer(model, training.even_examples(_inputs(folder)), arguments)
 
     def _logits(self, model: Any, folder: Path) -> Any:
-        """Of several sentences in a row, since the settings for positions show only over some distance."""
-        import torch
-
+        """Run several sentences in a row, since the settings for positions show only over some distance."""
         tokens = [token for text in _inputs(folder)[:4] for token in text]
-        model = model.to(self._rank.device).eval()
-        with torch.no_grad():
-            return oracle.copy_of(model(input_ids=torch.tensor([tokens], device=self._rank.device)).logits)
+        return oracle.logits_of(model.to(self._rank.device).eval(), tokens)
 
     def _logits_mismatch(self, model: Any, folder: Path) -> str | None:
-        saved, logits = _read_expected(folder)["logits"], self._logits(model, folder)
+        saved, logits = load_file(f"{folder}.expected")["logits"], self._logits(model, folder)
         if logits.shape != saved.shape:
             return f"gives logits for {logits.shape[-1]} tokens, and was saved with {saved.shape[-1]}"
         # Some models add a large constant to all logits of a position, which would hide a difference.
@@ -190,9 +161,7 @@ class Pieces:
 
 
 def _behaviour_of_tokenizer(folder: Path) -> dict[str, Any]:
-    """By the words for a difference. The chat template is not rendered, since some put today's date in."""
-    import transformers
-
+    """Return what it does, by the words for a difference. The template is not rendered: some put in the date."""
     tokenizer = transformers.AutoTokenizer.from_pretrained(str(folder))
     special = [getattr(tokenizer, f"{name}_token_id") for name in ("bos", "eos", "pad")]
     return {
@@ -208,32 +177,8 @@ def _tokenizer_mismatch(folder: Path) -> str | None:
     return " and ".join(words for words in saved if now[words] != saved[words]) or None
 
 
-def _trained_weights(model: Any) -> dict[str, Any]:
-    """Of a large model, as many as fit."""
-    found, room = {}, _MOST_COMPARED
-    for name, weight in model.named_parameters():
-        if weight.requires_grad and weight.numel() <= room:
-            found[name] = oracle.copy_of(weight)
-            room -= weight.numel()
-    return found
-
-
 def _inputs(folder: Path) -> list[list[int]]:
     return list(json.loads(folder.with_name(_INPUTS).read_bytes()))
-
-
-def _write_expected(folder: Path, **tensors: Any) -> None:
-    from safetensors.torch import save_file
-
-    save_file(
-        {name: tensor.contiguous() for name, tensor in tensors.items()}, str(folder.with_suffix(".expected"))
-    )
-
-
-def _read_expected(folder: Path) -> dict[str, Any]:
-    from safetensors.torch import load_file
-
-    return dict(load_file(str(folder.with_suffix(".expected"))))
 
 
 def _is_the_machines(error: Exception) -> bool:

@@ -18,6 +18,7 @@ TRAINING = {
     "warmup_steps": 1,
 }
 SPECIAL_TOKEN, PLAIN_TOKEN = "<|tool|>", "<plain-word>"
+_LORA: dict[str, Any] = {"r": 4, "lora_alpha": 12, "use_rslora": True, "alpha_pattern": {"v_proj": 6}}
 _TINY_LLAMA = {
     "rope_theta": 500000.0,
     "rope_scaling": {"type": "linear", "factor": 2.0},
@@ -43,13 +44,9 @@ def tokenizer(source: Path) -> Any:
     return loaded
 
 
-def lora_config(model: Any) -> Any:
-    """Of the optional settings, those that this peft has."""
-    usual = training.lora_config(model)
-    known = {field.name for field in dataclasses.fields(usual)}
-    wanted = {"r": 4, "lora_alpha": 12, "use_rslora": True, "alpha_pattern": {"v_proj": 6}}
-    return type(usual)(
-        task_type=usual.task_type,
-        target_modules=usual.target_modules,
-        **{name: value for name, value in wanted.items() if name in known},
-    )
+def add_lora(model: Any) -> Any:
+    """Use those of the optional settings that this peft has."""
+    import peft
+
+    known = {field.name for field in dataclasses.fields(peft.LoraConfig)}
+    return training.add_lora(model, as_if_trained=True, **{key: _LORA[key] for key in _LORA.keys() & known})

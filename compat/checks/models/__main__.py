@@ -5,13 +5,14 @@ from __future__ import annotations
 from functools import partial
 
 from ..common import events, ranks
-from . import FAMILIES, comparisons
+from . import FAMILIES
 from .family import Family
-from .subject import Subject
 
 
 def main() -> None:
     rank = ranks.start("transformers", uses_trainer=True)
+    from . import comparisons
+    from .subject import Subject
 
     def check(name: str) -> None:
         events.try_each(comparisons.of(Subject(rank, Family.read(FAMILIES[name]))))

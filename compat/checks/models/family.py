@@ -11,6 +11,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+VOCABULARY, WINDOW = 128, 16  # of every family: its tokens, and how many of them a sliding window holds
+WORDS = range(3, 110)  # the other tokens end a text or stand for images
+
 
 @dataclass(frozen=True)
 class Image:

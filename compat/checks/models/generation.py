@@ -4,8 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
+import torch
+
 from ..common import events, oracle
-from .subject import PAD, VOCABULARY, WORDS, Subject, in_type_of, require_same
+from .family import VOCABULARY, WORDS
+from .subject import PAD, Subject, in_type_of, require_same
 
 _PLAIN = "of a plain pass over the same tokens"
 
@@ -30,8 +33,6 @@ def check_afterwards(subject: Subject) -> None:
 
 def check_bf16(subject: Subject) -> None:
     """Compare the median token, since rounding may send a single one to another expert."""
-    import torch
-
     in_bf16 = {"dtype" if hasattr(subject.load().config, "dtype") else "torch_dtype": torch.bfloat16}
     texts, logits = _generate(subject, subject.load(**in_bf16), subject.texts(4, 2), 6)
     reference = _plain(subject, texts, 6)
@@ -49,8 +50,6 @@ def _check(subject: Subject, prompts: list[list[int]], new_tokens: int) -> None:
 
 def _generate(subject: Subject, model: Any, prompts: list[list[int]], count: int) -> tuple[Any, Any]:
     """Return the finished texts, and the logits that each new token was chosen from."""
-    import torch
-
     output = model.generate(
         **in_type_of(model, subject.batch(prompts, pad_left=True)),
         max_new_tokens=count,
@@ -67,6 +66,4 @@ def _generate(subject: Subject, model: Any, prompts: list[list[int]], count: int
 
 
 def _plain(subject: Subject, texts: list[list[int]], count: int, **options: Any) -> Any:
-    import torch
-
     return torch.cat([subject.logits(subject.load(**options), [text[:-1]])[-count:] for text in texts])

@@ -5,6 +5,8 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from ..common import events
 from .family import draw
 from .subject import Subject, require_same
@@ -18,8 +20,6 @@ def check_loading(subject: Subject) -> None:
 
 
 def check_logits(subject: Subject, kind: str) -> None:
-    import torch
-
     recorded = torch.tensor(subject.family.logits[kind])
     require_same(fingerprint(subject, kind), recorded, "that other releases compute from the same checkpoint")
 

@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+import transformers
+from safetensors.torch import load_file
+
 from ..common import ranks
 from . import passes
 from .family import Family
@@ -27,11 +30,7 @@ def recorded(rank: ranks.Rank, family: Family) -> Family:
 
 
 def _saved_shapes(subject: Subject) -> dict[str, list[int]]:
-    import transformers
-    from safetensors.torch import load_file
-
     folder = subject.folder / "new"
-    subject.model_class(transformers.AutoConfig.from_pretrained(str(subject.checkpoint))).save_pretrained(
-        folder
-    )
+    config = transformers.AutoConfig.from_pretrained(str(subject.checkpoint))
+    subject.model_class(config).save_pretrained(folder)
     return {name: list(tensor.shape) for name, tensor in load_file(folder / "model.safetensors").items()}

@@ -9,12 +9,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import torch
+import transformers
+
 from ..common import events, loaded, oracle, ranks
-from .family import Family, draw
+from .family import WORDS, Family, draw
 
 PAD = 0
-VOCABULARY, WINDOW = 128, 16  # of every family: its tokens, and how many of them a sliding window holds
-WORDS = range(3, 110)  # the other tokens end a text or stand for images
 _IMAGE_PLACE = 1  # tokens before the image
 
 
@@ -22,8 +23,6 @@ class Subject:
     """With `with_image`, each text of a batch holds an image."""
 
     def __init__(self, rank: ranks.Rank, family: Family, *, with_image: bool = False) -> None:
-        import transformers
-
         self.rank, self.family = rank, family
         self.image = family.image if with_image else None
         self.model_type = family.config["model_type"]
@@ -39,8 +38,6 @@ class Subject:
 
     @cached_property
     def model_class(self) -> Any:
-        import transformers
-
         return getattr(transformers, self.family.config["architectures"][0])
 
     def load(self, folder: Path | None = None, **options: object) -> Any:
@@ -57,8 +54,6 @@ class Subject:
 
     def batch(self, texts: Sequence[Sequence[int]], *, pad_left: bool = False) -> dict[str, Any]:
         """Return the model's arguments, as the family's processor or tokenizer would make them."""
-        import torch
-
         tokens = padded(texts, pad_left=pad_left)
         if self.image and self._expands_images:
             is_repeat = (tokens == self.image.token) & (tokens.roll(1, 1) == self.image.token)
@@ -83,8 +78,6 @@ class Subject:
 
     def logits(self, model: Any, texts: Sequence[Sequence[int]], *, pad_left: bool = False) -> Any:
         """Return the logits of one plain pass, a row for each token that is not padding."""
-        import torch
-
         with torch.no_grad():
             logits = model(**in_type_of(model, self.batch(texts, pad_left=pad_left)), use_cache=False).logits
         return logits.float().cpu()[padded(texts, pad_left=pad_left) != PAD]
@@ -98,8 +91,6 @@ class Subject:
 
 
 def padded(texts: Sequence[Sequence[int]], *, pad_left: bool = False) -> Any:
-    import torch
-
     width = max(map(len, texts))
     fillers = [[PAD] * (width - len(text)) for text in texts]
     return torch.tensor(

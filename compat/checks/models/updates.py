@@ -7,7 +7,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from ..common import events, oracle, training, workload
+import torch
+import transformers
+
+from ..common import events, oracle, training
 from .subject import Subject, padded, require_same
 
 # Each half is padded, and both have as many labels: releases differ on purpose in how they weigh unequal batches.
@@ -42,8 +45,6 @@ class Updates:
     @cached_property
     def _expected(self) -> oracle.Expected:
         """Ask the model for logits alone, and outside training mode, so that a fault in either shows."""
-        import torch
-
         subject, model = self._subject, self._new_model().eval()
         labels = subject.labels(padded(self._texts))[:, 1:].to(subject.rank.device)
 
@@ -54,8 +55,6 @@ class Updates:
         return oracle.expect(model, [loss], bf16=subject.rank.bf16, learning_rate=1.0)
 
     def _train(self, model: Any, accumulation: int = 1, **options: object) -> None:
-        import transformers
-
         def collate(texts: list[list[int]]) -> dict[str, Any]:
             batch = {name: tensor.cpu() for name, tensor in self._subject.batch(texts).items()}
             return {**batch, "labels": self._subject.labels(batch["input_ids"])}
@@ -96,17 +95,7 @@ class Lora:
         self._require_adapted(model)
 
     def _new_model(self) -> Any:
-        import peft
-
-        config = peft.LoraConfig(
-            task_type="CAUSAL_LM",
-            r=workload.LORA_RANK,
-            lora_alpha=workload.LORA_ALPHA,
-            target_modules="all-linear",
-        )
-        model = peft.get_peft_model(self._subject.load(), config)
-        workload.seed_lora(model, as_if_trained=True)
-        return model.eval()
+        return training.add_lora(self._subject.load(), as_if_trained=True, target_modules="all-linear").eval()
 
     @cached_property
     def _saved(self) -> tuple[Path, Any]:

@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from ..common import events, ranks, sides
-from . import miniature, tokenizer
 
 
 def main() -> None:
     side, left, model = sides.read(), Path(sides.LEFT), Path(sides.MODEL).absolute()
     rank = ranks.start("transformers", uses_trainer=True)
+    from . import miniature, tokenizer
 
     def run(name: str, record: Callable[[], Any], compare: Callable[[Any], None]) -> None:
         if side.given:

@@ -12,6 +12,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import torch
+import transformers
+
 from ..common import events, ranks, workload
 from ..models import comparisons, recording
 from ..models.family import Family
@@ -36,8 +39,6 @@ def record(rank: ranks.Rank, folder: Path) -> dict[str, Any]:
 
 
 def compare(rank: ranks.Rank, folder: Path, base: dict[str, Any]) -> None:
-    import transformers
-
     family = Family(**base["family"]) if base["family"] else _miniature(rank, folder)
     if base["family"]:
         # The real configuration comes first: a release may refuse the miniature's sizes and accept the user's.
@@ -62,7 +63,6 @@ def compare(rank: ranks.Rank, folder: Path, base: dict[str, Any]) -> None:
 
 
 def _miniature(rank: ranks.Rank, folder: Path) -> Family:
-    import transformers
     from transformers.models.auto import modeling_auto
 
     written = json.loads((folder / "config.json").read_bytes())
@@ -96,9 +96,6 @@ def _miniature(rank: ranks.Rank, folder: Path) -> Family:
 
 
 def _without_weights(model_class: Any, folder: Path) -> Any:
-    import torch
-    import transformers
-
     config = transformers.AutoConfig.from_pretrained(str(folder), trust_remote_code=False)
     with torch.device("meta"):
         return model_class(config)

@@ -9,7 +9,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from ..models.subject import VOCABULARY, WINDOW, WORDS
+from ..models.family import VOCABULARY, WINDOW, WORDS
 
 _HIDDEN = ("hidden_size", "n_embd", "d_model")
 _HEADS = ("num_attention_heads", "n_head", "n_heads", "num_heads")

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from pathlib import Path
 from typing import Any
 
-from ..common import corpus, events, loading, oracle, ranks, tiny_llama, training
+from ..common import events, loading, oracle, ranks, training
 from ..common.workload import BATCH
 
 _STEPS = 2  # LoRA's A first moves at step 2
@@ -16,28 +15,22 @@ def main() -> None:
     rank = ranks.start("bitsandbytes", uses_trainer=True)
     with loading.importing():
         import peft
-        import transformers
 
         loading.touch("transformers", "Trainer.train")
     if not rank.on_gpu:
         _skip_unless_it_runs_on_cpu()
-    source = tiny_llama.write(rank.folder / "tiny-llama")
-    tokenizer = training.load_tokenizer(source)
-    examples = training.even_examples(tokenizer(corpus.sentences(BATCH))["input_ids"])
+    tiny = training.Pretrained(rank)
+    examples = tiny.examples(BATCH)
 
     events.phase("quantising")
-    quantised = peft.prepare_model_for_kbit_training(_load_in_4_bits(source, rank))
-    plain = training.add_lora(_dequantised(source, quantised)).to(rank.device)
-    expected = oracle.expect(plain, [lambda: oracle.token_loss(plain, examples)] * _STEPS, bf16=rank.bf16)
+    quantised = peft.prepare_model_for_kbit_training(_load_in_4_bits(str(tiny.source), rank))
+    plain = training.add_lora(_dequantised(tiny.load(), quantised)).to(rank.device)
+    expected = oracle.expect_on_batches(plain, [examples] * _STEPS, bf16=rank.bf16)
 
     events.phase("training")
     model = training.add_lora(quantised)
-    transformers.Trainer(
-        model=model,
-        args=training.arguments(rank, rank.folder / "qlora", max_steps=_STEPS, **training.PLAIN_SGD),
-        train_dataset=examples,
-        data_collator=training.collator(tokenizer),
-    ).train()
+    arguments = training.arguments(rank, rank.folder / "qlora", max_steps=_STEPS, **training.PLAIN_SGD)
+    tiny.trainer(model, examples, arguments).train()
     expected.require("LoRA on 4-bit layers", oracle.trainable(model))
     rank.finish()
 
@@ -59,7 +52,7 @@ def _skip_unless_it_runs_on_cpu() -> None:
         raise events.CheckSkipped("needs a GPU: this transformers does not load 4-bit layers on a CPU")
 
 
-def _load_in_4_bits(source: Path, rank: ranks.Rank) -> Any:
+def _load_in_4_bits(source: str, rank: ranks.Rank) -> Any:
     import torch
     import transformers
 
@@ -69,18 +62,16 @@ def _load_in_4_bits(source: Path, rank: ranks.Rank) -> Any:
         bnb_4bit_use_double_quant=True,
         bnb_4bit_compute_dtype=torch.bfloat16 if rank.bf16 else torch.float32,
     )
+    place = {"": rank.device.index if rank.on_gpu else "cpu"}
     return transformers.AutoModelForCausalLM.from_pretrained(
-        str(source),
-        quantization_config=config,
-        device_map={"": rank.device.index if rank.on_gpu else "cpu"},
+        source, quantization_config=config, device_map=place
     )
 
 
-def _dequantised(source: Path, quantised: Any) -> Any:
-    """A plain model with the values that the quantised one holds, which must be near the originals."""
+def _dequantised(plain: Any, quantised: Any) -> Any:
+    """Give the plain model the values that the quantised one holds, which must be near the originals."""
     import bitsandbytes
 
-    plain = training.load_model(source)
     stored = dict(quantised.named_parameters())
     for name, weight in plain.named_parameters():
         value = stored[name]

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import dataclasses
 
-from ..common import corpus, events, ranks, rehearsal, workload
+from ..common import corpus, events, ranks, workload
 from . import plugins, recipe, recipe_model, update
 from .recipe_model import component, first_found
 
 
 def main() -> None:
     rank = ranks.start("torchtune")
+    from ..common import rehearsal
+
     if not first_found("torchtune.datasets.text_completion_dataset"):
         raise events.CheckFailed("unsupported", "torchtune before 0.2 has another API, which no check knows")
     tiny = recipe_model.tiny(rank.folder)
-    with rehearsal.of_torchtune(rank):
+    with rehearsal.staged(rank, rehearsal.shim_torchtune):
         _check_training(rank, tiny)
         update.check(rank, tiny)
     rank.finish()

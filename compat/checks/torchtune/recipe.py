@@ -43,7 +43,7 @@ def run(rank: ranks.Rank, model: Model, data: Path, output: Path, **settings: ob
 
 
 def saved_adapters(output: Path) -> dict[str, dict[str, Any]]:
-    """The weights in each file. A recipe writes torchtune's own format as `.pt`, and often peft's beside it."""
+    """Read each file. A recipe writes torchtune's own format as `.pt`, and often peft's beside it."""
     files = [file for file in output.rglob("adapter*") if file.suffix in (".pt", ".bin", ".safetensors")]
     events.require(files, "the recipe wrote no adapter")
     return {file.name: _read(file) for file in files}

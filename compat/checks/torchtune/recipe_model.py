@@ -56,7 +56,7 @@ def tiny(scratch: Path) -> Model:
 
 
 def describe(folder: Path) -> Model:
-    """For a model of the Llama architecture, whatever its family is called."""
+    """Describe a model of the Llama architecture, whatever its family is called."""
     config = _read_config(folder)
     if config.get("model_type") != "llama" or config.get("attention_bias") or config.get("mlp_bias"):
         raise CannotTake("it is not a plain Llama")

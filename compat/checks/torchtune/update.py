@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from importlib import import_module
 from typing import Any
@@ -15,8 +16,6 @@ from .recipe_model import Model, component
 _LEARNING_RATE = 1.0  # in bf16 the recipe holds the adapter itself in bf16, where a small update is lost
 _SHORT = 3  # words
 
-Batch = Sequence[oracle.Example]
-
 
 def check(rank: ranks.Rank, model: Model) -> None:
     texts = _texts(rank.count)
@@ -25,7 +24,7 @@ def check(rank: ranks.Rank, model: Model) -> None:
     builder = {**model.builder, "as_if_trained": True}
     recipe.run(
         rank,
-        Model(model.folder, model.files, model.kind, builder, model.tokenizer),
+        replace(model, builder=builder),
         data,
         output,
         optimizer=component(f"{plugins.__name__}.optimizer", kind="SGD", lr=_LEARNING_RATE),
@@ -54,38 +53,31 @@ def check(rank: ranks.Rank, model: Model) -> None:
     tokenizer = _instantiate(model.tokenizer)
     tokens = [tokenizer.encode(text, add_bos=True, add_eos=True) for text in texts]
     examples = [{"input_ids": one, "labels": one} for one in tokens]
-    batches = [examples[: len(examples) // 2], examples[len(examples) // 2 :]]
+    batches = oracle.in_batches(examples, BATCH * rank.count)
 
-    def expect(weigh: Callable[[Batch], int]) -> oracle.Expected:
-        step = partial(_weighted_loss, network, batches, weigh)
-        return oracle.expect(network, [step], bf16=rank.bf16, learning_rate=_LEARNING_RATE)
+    def expect(weigh: Callable[[Sequence[oracle.Example]], int], note: str | None = None) -> oracle.Expected:
+        step = partial(oracle.mean_of_batches, network, batches, weigh)
+        return oracle.expect(network, [step], bf16=rank.bf16, learning_rate=_LEARNING_RATE, note=note)
 
     by_tokens = expect(lambda batch: sum(map(oracle.predicted_tokens, batch)))
     # Counting the first label too only shifts the batches' weights a little, and is not worth a note.
     by_labels = expect(lambda batch: sum(len(example["labels"]) for example in batch))
-    alike = expect(lambda batch: 1)
+    alike = expect(
+        lambda batch: 1,
+        f"On torchtune {loaded.version('torchtune').partition('+')[0]}, gradient accumulation gives each batch "
+        "the same weight, however few tokens it has, so it does not equal one large batch. "
+        "Set dataset.packed=True if you need the two to match.",
+    )
     what = "the recipe with gradient accumulation"
-    if oracle.require_one_of([by_tokens, by_labels, alike], what, after) is alike:
-        release = loaded.version("torchtune").partition("+")[0]
-        rank.note(
-            f"On torchtune {release}, gradient accumulation gives each batch the same weight, "
-            "however few tokens it has, so it does not equal one large batch. Set dataset.packed=True if you "
-            "need the two to match."
-        )
+    rank.note(oracle.require_one_of([by_tokens, by_labels, alike], what, after))
 
 
 def _texts(count: int) -> list[str]:
-    """A batch of short texts for each rank, then one of long texts. The recipe deals them out one by one,
+    """Return a batch of short texts for each rank, then one of long texts. The recipe deals them out one by one,
     and every rank gets the same number of tokens."""
     sentences = corpus.sentences(4 * BATCH * count)  # every second one is a word longer
     texts = [sentences[2 * index + index // count % 2] for index in range(2 * BATCH * count)]
     return [" ".join(text.split()[:_SHORT]) for text in texts[: BATCH * count]] + texts[BATCH * count :]
-
-
-def _weighted_loss(network: Any, batches: Sequence[Batch], weigh: Callable[[Batch], int]) -> Any:
-    return sum(oracle.token_loss(network, batch) * weigh(batch) for batch in batches) / sum(
-        map(weigh, batches)
-    )
 
 
 def _instantiate(settings: dict[str, object]) -> Any:

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from ..common import events, oracle, training
 from ..common.tiny_llama import chat_text
 from ..common.workload import BATCH
-from .data import exchanges, turn
-from .method import Objective, TrlMethod, has_peft
+from .method import TrlMethod, exchanges, has_peft, turn
 
 _BETA = 0.3
 # At the first step the model equals its reference, so only the second shows that the reference is frozen.
@@ -75,18 +74,17 @@ def _case(
     trainer = dpo.trainer(rows, lora=lora, beta=_BETA, max_steps=_STEPS)
     trainer.train()
     plain = dpo.plain_model(lora=lora)
-    objectives = [_objective(dpo, plain, texts, note) for note, texts in readings.items()]
+    objectives = {note: _objective(dpo, plain, texts) for note, texts in readings.items()}
     dpo.require_update(what, trainer, plain, objectives)
     first = training.logged_losses(trainer)[0]
     if not abs(first - math.log(2)) < (3e-2 if dpo.rank.bf16 else 1e-3):
         logged = f"{what} logs a first loss of {first:.4f}, but a model that equals its reference has ln 2 (0.6931)"
-        events.require(
-            dpo.accumulation > 1, logged
-        )  # as in `finetune`, a loss that is only logged scaled is a note
-        dpo.note(f"{logged}. It updates the weights correctly.")
+        # As in `finetune`, a loss that accumulation only logs scaled is a note.
+        events.require(dpo.accumulation > 1, logged)
+        dpo.rank.note(f"{logged}. It updates the weights correctly.")
 
 
-def _objective(dpo: TrlMethod, untrained: Any, texts: Texts, note: str | None) -> Objective:
+def _objective(dpo: TrlMethod, untrained: Any, texts: Texts) -> Callable[[Any], Any]:
     import torch
 
     examples = [dpo.example(row[0], row[answer]) for answer in (1, 2) for row in texts]
@@ -97,6 +95,4 @@ def _objective(dpo: TrlMethod, untrained: Any, texts: Texts, note: str | None) -
 
     with torch.no_grad():
         reference = preference(untrained)
-    return Objective(
-        lambda model: -torch.nn.functional.logsigmoid(_BETA * (preference(model) - reference)).mean(), note
-    )
+    return lambda model: -torch.nn.functional.logsigmoid(_BETA * (preference(model) - reference)).mean()

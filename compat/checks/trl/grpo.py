@@ -5,15 +5,14 @@ from __future__ import annotations
 import statistics
 import zlib
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import dropwhile
 from typing import Any
 
 from ..common import events, oracle
 from ..common.tiny_llama import chat_text
-from .data import exchanges, turn
-from .method import Objective, TrlMethod
+from .method import Objectives, TrlMethod, exchanges, turn
 
 _PROMPTS, _GROUP, _NEW_TOKENS = 2, 4, 6
 _TOP_K = 50  # what transformers takes in the releases of trl that have no such option
@@ -79,13 +78,10 @@ def _case(
     _require_likely(what, plain, rollouts, slack=0.2 if grpo.rank.bf16 else 1e-3)
 
     rewards = [_score(grpo.tokenizer.decode(one.completion, skip_special_tokens=True)) for one in rollouts]
-    if grpo.has_option("loss_type"):
-        objectives = [_objective(rollouts, rewards, _WEIGHS_TOKENS[trainer.args.loss_type])]
-    else:
-        objectives = [
-            _objective(rollouts, rewards, False),
-            _objective(rollouts, rewards, True, _TOKENS_WEIGHED),
-        ]
+    weighs_tokens = grpo.has_option("loss_type") and _WEIGHS_TOKENS[trainer.args.loss_type]
+    objectives: Objectives = {None: _objective(rollouts, rewards, weighs_tokens)}
+    if not grpo.has_option("loss_type"):
+        objectives[_TOKENS_WEIGHED] = _objective(rollouts, rewards, weighs_tokens=True)
     grpo.require_update(what, trainer, plain, objectives)
 
 
@@ -99,7 +95,7 @@ def _score(text: str) -> float:
 
 
 def _record_rollouts(model: Any, tokenizer: Any, *, is_even: bool) -> list[Rollout]:
-    """The list fills as the model generates. Older releases show a reward function no tokens.
+    """Return a list that fills as the model generates. Older releases show a reward function no tokens.
 
     An untrained model hardly ever ends a text, so every other completion is ended for it. The trainer then has
     padding to leave out of its loss. With `is_even`, none ends, and so all have the same length.
@@ -130,15 +126,10 @@ def _record_rollouts(model: Any, tokenizer: Any, *, is_even: bool) -> list[Rollo
 
 def _require_likely(what: str, model: Any, rollouts: Sequence[Rollout], slack: float) -> None:
     """The update is right for any completions, so this is what shows that they came from the model."""
-    import torch
-
-    texts = [torch.tensor([*rollout.prompt, *rollout.sampled], device=model.device) for rollout in rollouts]
-    with torch.no_grad():
-        batch = model(torch.nn.utils.rnn.pad_sequence(texts, batch_first=True)).logits
     unlikely = 0
-    for rollout, tokens, row in zip(rollouts, texts, batch):
-        logits = row[len(rollout.prompt) - 1 : len(tokens) - 1]
-        taken = logits.gather(1, tokens[len(rollout.prompt) :, None])[:, 0]
+    for rollout in rollouts:
+        logits = oracle.logits_of(model, [*rollout.prompt, *rollout.sampled[:-1]])[len(rollout.prompt) - 1 :]
+        taken = logits[list(range(len(logits))), list(rollout.sampled)]
         unlikely += int((taken < logits.topk(_TOP_K).values[:, -1] - slack).sum())
     events.require(
         not unlikely,
@@ -148,8 +139,8 @@ def _require_likely(what: str, model: Any, rollouts: Sequence[Rollout], slack: f
 
 
 def _objective(
-    rollouts: Sequence[Rollout], rewards: Sequence[float], weighs_tokens: bool, note: str | None = None
-) -> Objective:
+    rollouts: Sequence[Rollout], rewards: Sequence[float], weighs_tokens: bool
+) -> Callable[[Any], Any]:
     examples, weights = [], []
     mean_length = statistics.mean(len(rollout.completion) for rollout in rollouts)
     for rollout, reward in zip(rollouts, rewards):
@@ -163,4 +154,4 @@ def _objective(
         likelihoods = oracle.log_likelihoods(model, examples)
         return -(likelihoods * likelihoods.new_tensor(weights)).mean()
 
-    return Objective(loss, note)
+    return loss

@@ -9,19 +9,13 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache, partial
 from importlib.util import find_spec
-from pathlib import Path
-from typing import Any
+from typing import Any, Optional
 
-from ..common import events, oracle, ranks, tiny_llama, training, workload
+from ..common import corpus, events, oracle, ranks, training, workload
 from ..common.loaders.trl import offers
 
-
-@dataclasses.dataclass(frozen=True)
-class Objective:
-    """A loss that a release may be minimising. Releases differ by design, so a case may allow several."""
-
-    loss: Callable[[Any], Any]  # of a plain model
-    note: str | None = None  # for the user, if this is the one
+# The losses of a plain model that a release may be minimising, by the note that each calls for.
+Objectives = dict[Optional[str], Callable[[Any], Any]]
 
 
 class TrlMethod:
@@ -36,8 +30,7 @@ class TrlMethod:
         self.trainer_class = getattr(trl, f"{name}Trainer")
         # Before trl 0.9 a trainer took Trainer's own arguments, and its other options by keyword.
         self.config_class = getattr(trl, f"{name}Config") if offers(f"{name}Config") else TrainingArguments
-        self._model, self.tokenizer = _load(rank.folder / "tiny-llama")
-        self._notes: set[str] = set()
+        self._model, self.tokenizer = _load(rank)
 
     def begin(self, data: str) -> str:
         """Start a phase for training on this kind of data, and return its name for messages."""
@@ -51,7 +44,7 @@ class TrlMethod:
         return any(field.name == name for field in dataclasses.fields(self.config_class))
 
     def source_uses(self, name: str) -> bool:
-        """Whether the trainer's module defines or imports this name."""
+        """Tell whether the trainer's module defines or imports this name."""
         return hasattr(sys.modules[self.trainer_class.__module__], name)
 
     def tokens(self, text: str) -> list[int]:
@@ -66,7 +59,7 @@ class TrlMethod:
         return example
 
     def plain_model(self, *, lora: bool = False) -> Any:
-        """A model that trl never touches."""
+        """Return a model that trl never touches."""
         model = copy.deepcopy(self._model)
         return (training.add_lora(model) if lora else model).to(self.rank.device)
 
@@ -111,21 +104,28 @@ class TrlMethod:
             workload.seed_lora(trainer.model)
         return trainer
 
-    def require_update(self, what: str, trainer: Any, plain: Any, objectives: Sequence[Objective]) -> None:
-        """The trained weights must be those of one of the objectives."""
+    def require_update(self, what: str, trainer: Any, plain: Any, objectives: Objectives) -> None:
+        """Require the weights of one of the objectives, and give its note."""
         steps = trainer.args.max_steps
-        allowed = [
-            oracle.expect(plain, [partial(objective.loss, plain)] * steps, bf16=self.rank.bf16)
-            for objective in objectives
-        ]
+        allowed = (
+            oracle.expect(plain, [partial(loss, plain)] * steps, bf16=self.rank.bf16, note=note)
+            for note, loss in objectives.items()
+        )
         after = {name: oracle.copy_of(weight) for name, weight in trainer.model.named_parameters()}
-        found = oracle.require_one_of(allowed, what, after)
-        self.note(next(one.note for one, expected in zip(objectives, allowed) if expected is found))
+        self.rank.note(oracle.require_one_of(allowed, what, after))
 
-    def note(self, text: str | None) -> None:
-        if text and text not in self._notes:
-            self._notes.add(text)
-            events.note(text)
+
+def exchanges(count: int) -> list[tuple[str, str]]:
+    """Cut sentences into a prompt and an answer. A cut at a space leaves the tokens as they were."""
+    halves = []
+    for index, words in enumerate(text.split() for text in corpus.sentences(count)):
+        cut = 3 + index % 3  # uneven, so that batches are padded
+        halves.append((" ".join(words[:cut]), " " + " ".join(words[cut:])))
+    return halves
+
+
+def turn(role: str, content: str) -> dict[str, str]:
+    return {"role": role, "content": content}
 
 
 def has_peft() -> bool:
@@ -134,7 +134,7 @@ def has_peft() -> bool:
 
 
 @cache
-def _load(folder: Path) -> tuple[Any, Any]:
+def _load(rank: ranks.Rank) -> tuple[Any, Any]:
     """Copying them for each trainer is quicker than loading them again."""
-    tiny_llama.write(folder)
-    return training.load_model(folder), training.load_tokenizer(folder)
+    tiny = training.Pretrained(rank)
+    return tiny.load(), tiny.tokenizer

@@ -9,8 +9,7 @@ from typing import Any
 from ..common import events, oracle, training
 from ..common.tiny_llama import chat_text
 from ..common.workload import BATCH
-from .data import exchanges, turn
-from .method import Objective, TrlMethod, has_peft
+from .method import Objectives, TrlMethod, exchanges, has_peft, turn
 
 _PROMPTS_NOT_MASKED = (
     "This SFTTrainer trains on prompts as well as completions, by design. To train on completions alone, "
@@ -57,18 +56,18 @@ def check(sft: TrlMethod) -> None:
         answers = [sft.example(*_asked_and_answered(chat)) for chat in chats]
         whole_turns = [sft.example(chat_text(chat[:1]), chat_text(chat[1:])) for chat in chats]
         if _trained_tokens(trainer) == _labels(whole_turns):
-            sft.note(_HEADER_TRAINED)
+            sft.rank.note(_HEADER_TRAINED)
             answers = whole_turns
         _case(sft, "prompt-completion conversations", trainer, answers)
     elif sft.source_uses("get_formatting_func_from_dataset"):
         # These releases make a conversation of each text, and refuse one that is already split.
-        sft.note(_PROMPTS_NOT_MASKED)
+        sft.rank.note(_PROMPTS_NOT_MASKED)
         made = [chat_text([turn("user", prompt), turn("assistant", answer)]) for prompt, answer in pairs]
         _case(sft, "prompt-completion text", texts, [sft.example("", text) for text in made])
     else:
-        sft.note(_PROMPTS_NOT_MASKED)
+        sft.rank.note(_PROMPTS_NOT_MASKED)
         ending = "</s>" if sft.tokenizer.eos_token_id in _trained_tokens(texts) else ""
-        sft.note(None if ending else _NO_EOS)
+        sft.rank.note(None if ending else _NO_EOS)
         joined = [sft.example("", prompt + answer + ending) for prompt, answer in pairs]
         _case(sft, "prompt-completion text", texts, joined)
         _case(sft, "prompt-completion conversations", sft.trainer(split_chats), whole_chats)
@@ -114,20 +113,12 @@ def _case(
     events.require(count == wanted_count, f"{what} trains on {count} tokens instead of {wanted_count}")
     events.require(trained == wanted, f"{what} trains on {sum((trained - wanted).values())} wrong tokens")
     trainer.train()
-    objectives = [Objective(lambda model: oracle.token_loss(model, examples))]
-    first_labels = sum(row["labels"][0] != oracle.IGNORED for row in examples)
-    if first_labels:
-        share = count / (count + first_labels)
-        objectives += [
-            Objective(lambda model: share * oracle.token_loss(model, examples), _FIRST_LABEL_COUNTED)
-        ]
+    objectives: Objectives = {None: lambda model: oracle.token_loss(model, examples)}
+    if (share := oracle.share_with_first_labels(examples)) < 1:
+        objectives[_FIRST_LABEL_COUNTED] = lambda model: share * oracle.token_loss(model, examples)
     if sft.accumulation > 1:
-        batches = [examples[start : start + BATCH] for start in range(0, len(examples), BATCH)]
-
-        def mean_of_batches(model: Any) -> Any:
-            return sum(oracle.token_loss(model, batch) for batch in batches) / len(batches)
-
-        objectives += [Objective(mean_of_batches, _BATCHES_WEIGHED)]
+        batches = oracle.in_batches(examples, BATCH)
+        objectives[_BATCHES_WEIGHED] = lambda model: oracle.mean_of_batches(model, batches)
     sft.require_update(what, trainer, sft.plain_model(lora=lora), objectives)
 
 
@@ -139,5 +130,5 @@ def _trained_tokens(trainer: Any) -> Counter[int]:
 
 
 def _labels(examples: Sequence[oracle.Example]) -> Counter[int]:
-    """Those that the model is asked to predict."""
+    """Count the labels that the model is asked to predict."""
     return Counter(label for row in examples for label in row["labels"][1:] if label != oracle.IGNORED)

@@ -50,6 +50,7 @@ def check_trl(model: Path, rank: ranks.Rank) -> None:
             import_module("vllm.worker.worker")
 
     def train() -> None:
+        tiny = training.Pretrained(rank, model)
         arguments = training.arguments(
             rank,
             rank.folder / "grpo",
@@ -61,8 +62,8 @@ def check_trl(model: Path, rank: ranks.Rank) -> None:
             **where,
         )
         trl.GRPOTrainer(
-            model=training.load_model(model),
-            processing_class=training.load_tokenizer(model),
+            model=tiny.load(),
+            processing_class=tiny.tokenizer,
             reward_funcs=lambda completions, **_: [0.0] * len(completions),
             args=arguments,
             train_dataset=datasets.Dataset.from_list([{"prompt": _PROMPT}] * 4),

@@ -7,7 +7,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from ..common import corpus, events, ranks, training
+from ..common import corpus, events, oracle, ranks, training
 from .front_end import tokens_of
 
 _NEW_TOKENS = 16
@@ -17,11 +17,11 @@ _ALLOWED_NATS = 0.1  # the engine computes in fp16, which every card has, and tr
 def check(tiny: Path, rank: ranks.Rank) -> None:
     if not rank.on_gpu:
         raise events.CheckSkipped("needs a GPU: vLLM's engine does not run without one")
-    import torch
     import vllm
 
     folder = rank.folder / "wider-llama"
     reference = _write_model(tiny, folder)
+    training.Pretrained(rank, tiny).tokenizer.save_pretrained(str(folder))
     events.phase("starting vLLM's engine")
     os.environ["VLLM_ENABLE_V1_MULTIPROCESSING"] = "0"  # this process has used CUDA, so it cannot fork
     engine = vllm.LLM(
@@ -39,8 +39,7 @@ def check(tiny: Path, rank: ranks.Rank) -> None:
         events.require(
             len(tokens) == _NEW_TOKENS, f"vLLM generated {len(tokens)} tokens instead of {_NEW_TOKENS}"
         )
-        with torch.no_grad():
-            expected = reference(torch.tensor([prompt + tokens])).logits[0, len(prompt) - 1 :].log_softmax(-1)
+        expected = oracle.logits_of(reference, prompt + tokens)[len(prompt) - 1 :].log_softmax(-1)
         for token, reported, row in zip(tokens, completion.logprobs, expected):
             error, shortfall = abs(reported[token].logprob - float(row[token])), float(row.max() - row[token])
             events.require(
@@ -54,7 +53,7 @@ def check(tiny: Path, rank: ranks.Rank) -> None:
 
 
 def _write_model(tiny: Path, folder: Path) -> Any:
-    """Save a Llama with the tiny one's tokenizer and wider heads, which vLLM's attention kernels need. Return it."""
+    """Save and return a Llama with wider heads than the tiny one's, which vLLM's attention kernels need."""
     import torch
     import transformers
 
@@ -62,5 +61,4 @@ def _write_model(tiny: Path, folder: Path) -> Any:
     torch.manual_seed(0)
     model = transformers.LlamaForCausalLM(transformers.LlamaConfig(**config)).eval()
     model.save_pretrained(str(folder))
-    training.load_tokenizer(tiny).save_pretrained(str(folder))
     return model

@@ -18,7 +18,7 @@ def load() -> None:
 
 
 def load_features() -> None:
-    """What training needs. A model generates without any of it."""
+    """Load what training needs. A model generates without any of it."""
     if find_spec("torch"):
         if find_spec("accelerate"):
             touch("accelerate", "Accelerator.prepare")

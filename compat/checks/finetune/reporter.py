@@ -1,4 +1,4 @@
-"""What `finetune` plugs into Trainer. Imports the stack, so the host never imports this module."""
+"""The callback that follows a fine-tune. It is imported late, so that `generate` needs nothing of Trainer."""
 
 from __future__ import annotations
 
