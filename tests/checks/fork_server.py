@@ -7,6 +7,7 @@ import os
 import runpy
 import signal
 import sys
+import traceback
 
 _SECONDS = 300
 
@@ -42,9 +43,20 @@ def run(request):
     os.dup2(log, 2)
     os.chdir(request["folder"])
     sys.argv[1:] = request["arguments"]
-    exec(request["before"], {"__name__": "before"})
-    runpy.run_module(f"compat_checks.{request['check']}", run_name="__main__", alter_sys=True)
+    try:
+        exec(request["before"], {"__name__": "before"})
+        runpy.run_module(f"compat_checks.{request['check']}", run_name="__main__", alter_sys=True)
+    except SystemExit as ending:
+        return ending.code or 0
+    except Exception:
+        traceback.print_exc()
+        return 1
+    return 0
 
 
 if __name__ == "__main__":
-    run(serve())
+    code = run(serve())
+    sys.stdout.flush()
+    os._exit(
+        code
+    )  # taking the libraries apart costs as much as most checks. test_real_stacks.py exits in full

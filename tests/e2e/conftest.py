@@ -37,6 +37,8 @@ def fork(real_python, tmp_path_factory):
         "transformers.trainer",
         "transformers.models.llama.modeling_llama",
         "torchtune._cli.tune",
+        "torchtune.datasets",
+        "pytablewriter",
         "lm_eval.evaluator",
         "lm_eval.models.huggingface",
     )

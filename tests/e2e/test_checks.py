@@ -16,8 +16,7 @@ TRAINING = ("lora", "full", "accumulate", "checkpointing", "resume")
     ("check", "parts", "ranks"),
     [
         ("finetune", (*TRAINING, "generate"), 0),
-        ("finetune", TRAINING, 2),
-        ("finetune", ("fsdp",), 2),
+        ("finetune", (*TRAINING, "fsdp"), 2),
         ("torchtune", (), 0),
         ("torchtune", (), 2),
         ("eval", (), 0),

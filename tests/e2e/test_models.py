@@ -81,9 +81,10 @@ PatchMerger.forward = lambda self, x: stock(self, x) * 0.9
 VISION_TOWER_NOT_TRAINED = IMAGE_SCALED.replace(
     "stock(self, x) * 0.9", "stock(self, x.detach() if self.training else x)"
 )
-GENERATING_DROPS_THE_IMAGE = f"""{IN_QWEN2_VL}
-stock = Model.generate
-Model.generate = lambda self, pixel_values=None, **k: stock(self, **k)
+GENERATING_ENDS_EARLY = """
+from transformers import GenerationMixin
+stock = GenerationMixin.generate
+GenerationMixin.generate = lambda self, max_new_tokens, **k: stock(self, max_new_tokens=max_new_tokens - 1, **k)
 """
 TRAINING_NEEDS_AN_IMAGE = f"""{IN_QWEN2_VL}
 import functools
@@ -95,7 +96,39 @@ def forward(self, **k):
     return stock(self, **k)
 Model.forward = forward
 """
+VISION_SDPA_SCALED = """
+from transformers.models.qwen2_vl.modeling_qwen2_vl import VisionSdpaAttention as Attention
+stock = Attention.forward
+Attention.forward = lambda *a, **k: stock(*a, **k) * 0.9
+"""
+IMAGE_LEAVES_STATE = GENERATING_LEAVES_STATE.replace("*= 2", "*= 2 if 'pixel_values' in k else 1")
+IMAGES_DIVIDED_TWICE = """
+import transformers
+stock = transformers.Trainer.compute_loss
+def compute_loss(self, model, inputs, **k):
+    return stock(self, model, inputs, **k) / (self.args.gradient_accumulation_steps if "pixel_values" in inputs else 1)
+transformers.Trainer.compute_loss = compute_loss
+"""
+# What follows the first fault is not looked at, and would take as long again.
+ENDS_AT_THE_FIRST_FAULT = """
+import sys
+from compat_checks.common import events
+def emit(event, stock=events.emit, **fields):
+    stock(event, **fields)
+    if event == "fault":
+        sys.exit()
+events.emit = emit
+"""
 SHORT = "the update is 0.96 times what plain torch computes"
+
+
+def generating_drops_the_image(when="True"):
+    return f"""{IN_QWEN2_VL}
+import torch
+stock = Model.generate
+Model.generate = lambda self, pixel_values=None, **k: stock(self, pixel_values=None if {when} else pixel_values, **k)
+"""
+
 
 CASES = [  # family, sabotage, the first failure's activity, words of its reason
     (
@@ -109,6 +142,8 @@ CASES = [  # family, sabotage, the first failure's activity, words of its reason
     ("mistral", WINDOW_ONE_TOO_WIDE, "A forward pass past the sliding window", "that other releases compute"),
     ("llama", SDPA_IGNORES_THE_MASK, "The default attention", "of eager attention"),
     ("llama", sabotages.CACHE_SPOILS_ITS_KEYS, "Generating", "of a plain pass"),
+    ("llama", GENERATING_ENDS_EARLY, "Generating", "it gave 2 new tokens, not 3"),
+    ("llama", CACHE_SPOILS_KEYS_PAST_THE_WINDOW, "Generating a longer text", "of a plain pass"),
     ("mistral", CACHE_SPOILS_KEYS_PAST_THE_WINDOW, "Generating past the sliding window", "of a plain pass"),
     ("llama", CACHE_SPOILS_KEYS_IN_BF16, "Generating in bf16", "of a plain pass"),
     ("llama", GENERATING_LEAVES_STATE, "A forward pass after generating", "of a new model"),
@@ -127,19 +162,51 @@ CASES = [  # family, sabotage, the first failure's activity, words of its reason
         "of the adapter that was saved",
     ),
     ("qwen2_vl", IMAGE_SCALED, "A forward pass with an image", "that other releases compute"),
-    ("qwen2_vl", GENERATING_DROPS_THE_IMAGE, "Generating with an image", "of a plain pass"),
+    ("qwen2_vl", generating_drops_the_image(), "Generating with an image", "of a plain pass"),
+    ("qwen2_vl", VISION_SDPA_SCALED, "The default attention with an image", "of eager attention"),
+    (
+        "qwen2_vl",
+        generating_drops_the_image("k['input_ids'].shape[1] > 20"),
+        "Generating a longer text with an image",
+        "of a plain pass",
+    ),
+    (
+        "qwen2_vl",
+        generating_drops_the_image("self.dtype == torch.bfloat16"),
+        "Generating in bf16 with an image",
+        "of a plain pass",
+    ),
+    ("qwen2_vl", IMAGE_LEAVES_STATE, "A forward pass after generating with an image", "of a new model"),
+    ("qwen2_vl", IMAGES_DIVIDED_TWICE, "Gradient accumulation with an image", "is 0.50 times"),
+    (
+        "qwen2_vl",
+        sabotages.CHECKPOINT_CUTS_THE_GRADIENT,
+        "Gradient checkpointing with an image",
+        "the update",
+    ),
     ("qwen2_vl", VISION_TOWER_NOT_TRAINED, "Training with an image", "the update"),
     ("qwen2_vl", TRAINING_NEEDS_AN_IMAGE, "Training on text", "ValueError: give an image"),
 ]
+# The one family of this stack with images and a window fails this comparison by itself.
+REAL_FAULT = "Generating past the sliding window with an image"
 
 
 @pytest.mark.parametrize(("family", "sabotage", "activity", "words"), CASES, ids=[case[2] for case in CASES])
 def test_a_sabotage_is_found_even_with_the_wide_tolerances_of_bf16(
     fork, tmp_path, family, sabotage, activity, words
 ):
-    ending = fork(tmp_path, "models", family, before=sabotage, env=BF16)
+    ending = fork(tmp_path, "models", family, before=sabotage + ENDS_AT_THE_FIRST_FAULT, env=BF16)
     failure = ending.failures().get(family, "")
     assert failure.startswith(f"{activity}: ") and words in failure, ending.log
+
+
+def test_every_comparison_is_seen_to_fail_in_this_file(fork, tmp_path):
+    only_names = """
+from compat_checks.common import events
+events.try_each = lambda comparisons: [events.note(activity) for activity, _ in comparisons]
+"""
+    ending = fork(tmp_path, "models", before=only_names, env=BF16)
+    assert {note["text"] for note in ending.of("note")} == {REAL_FAULT, *(case[2] for case in CASES)}
 
 
 def test_an_adapter_that_does_nothing_cannot_pass_for_one_that_was_loaded(fork, tmp_path):
@@ -159,4 +226,5 @@ def test_the_stack_of_april_2025_has_its_known_faults_and_lacks_later_families(f
     reasons = {fault["activity"]: fault["reason"] for fault in ending.of("fault")}
     assert reasons["Gradient accumulation"] == "the update is 2.00 times what plain torch computes"
     assert "of a plain pass" in reasons["Generating past the sliding window"]
+    assert "of a plain pass" in reasons[REAL_FAULT]
     assert [skip["reason"] for skip in ending.of("skip")] == ["transformers 4.51.3 does not have gpt_oss"]

@@ -1,4 +1,4 @@
-"""Each part of a check fails when its subject is sabotaged."""
+"""Each part of a check fails when its subject is sabotaged, even in bf16, whose tolerances are the widest."""
 
 import pytest
 
