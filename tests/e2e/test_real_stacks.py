@@ -17,8 +17,7 @@ lm-eval = ["0.4.8"]
 torch = "2.6.0"
 torchtune = "0.6.1"
 torchao = "none"
-transformers = "4.51.3"
-lm-eval = "0.4.8"
+lm-eval = "0.4.8"  # it brings transformers, so the locks differ in torchao alone, and finetune need not run again
 """
 
 
