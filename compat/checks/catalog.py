@@ -1,9 +1,8 @@
 """The built-in checks. A new one is a folder with a `SPEC` and a `__main__.py`, and its name in the list here.
 
 - `__init__.py` holds the `SPEC`. The host imports it, so it uses the standard library alone.
-- `__main__.py` hands its `main` to `events.run`, and its parts to `events.run_parts`.
-- The first thing that `main` calls is `ranks.start`, which imports the stack as a user would. Modules that import
-  torch or transformers at their top are imported after it.
+- `__main__.py` hands its `main` to `ranks.run`, and its parts to `events.run_parts`. `ranks.run` imports the stack as
+  a user would, so a module that imports torch or transformers at its top is imported inside `main`.
 - The package is copied into the stack as `compat_checks`, so it uses relative imports and runs on Python 3.9.
 - Raise `CheckSkipped` for what a release lacks, and `CheckFailed("unsupported", ...)` for an API that the check does
   not know. Tell releases apart by looking at them, not by their numbers.

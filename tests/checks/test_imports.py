@@ -83,3 +83,7 @@ def test_the_catalog_needs_only_the_standard_library():
     names = subprocess.check_output([sys.executable, "-S", "-c", code], text=True, cwd=ROOT).split()
     assert names == list(specs())
     assert set(names) == {program.parent.name for program in ROOT.glob("compat/checks/*/__main__.py")}
+
+
+def test_a_rehearsal_is_its_checks_last_part_so_that_its_shims_reach_no_verdict():
+    assert not [part for spec in specs().values() for part in spec.parts[:-1] if part.rehearsed_on_cpu]

@@ -5,8 +5,9 @@ from __future__ import annotations
 import ctypes
 import os
 import re
+import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
@@ -79,17 +80,22 @@ class Rank:
         if text and self.number == 0:
             events.note(text)
 
-    def finish(self) -> None:
-        self.leave()
-        if self.on_gpu:
-            import torch
 
-            events.emit("gpu_memory", bytes=torch.cuda.max_memory_allocated())
+def run(package: str, check: Callable[[Rank], None], *, uses_trainer: bool = False) -> None:
+    """Run a check as the program, once `package` is loaded as `imports` loads it and this rank has its device."""
+
+    def program() -> None:
+        rank = _start(package, uses_trainer)
+        check(rank)
+        rank.leave()
+        if rank.on_gpu:
+            events.emit("gpu_memory", bytes=sys.modules["torch"].cuda.max_memory_allocated())
         loaded.report()
 
+    events.run(program)
 
-def start(package: str, *, uses_trainer: bool = False) -> Rank:
-    """Run one part of `imports`, then take the device that the host asked for, or fail."""
+
+def _start(package: str, uses_trainer: bool) -> Rank:
     on_gpu = not missing_gpu.on_cpu()
     if on_gpu:
         # Some images turn TF32 on. It rounds fp32 products to 1 part in 1,000, which is more than checks allow.

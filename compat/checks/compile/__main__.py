@@ -13,11 +13,7 @@ from ..common.workload import BATCH
 _STEPS = 2  # the second runs what the first compiled, on changed weights
 
 
-def main() -> None:
-    # A cache from another stack would spare this one its compiling, and a pool of workers takes every core.
-    os.environ["TORCHINDUCTOR_CACHE_DIR"] = os.path.abspath("inductor")
-    os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
-    rank = ranks.start("transformers", uses_trainer=True)
+def main(rank: ranks.Rank) -> None:
     _require_compiler(rank)
     from torch._dynamo.utils import counters
 
@@ -32,7 +28,6 @@ def main() -> None:
         counters["stats"]["unique_graphs"], "Trainer compiled nothing, although torch_compile is set"
     )
     expected.require("Trainer with torch_compile", oracle.trainable(model))
-    rank.finish()
 
 
 def _require_compiler(rank: ranks.Rank) -> None:
@@ -44,5 +39,7 @@ def _require_compiler(rank: ranks.Rank) -> None:
         raise events.CheckFailed("machine", "torch.compile needs Python.h: install this Python's headers")
 
 
-if __name__ == "__main__":
-    events.run(main)
+# A cache from another stack would spare this one its compiling, and a pool of workers takes every core.
+os.environ["TORCHINDUCTOR_CACHE_DIR"] = os.path.abspath("inductor")
+os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
+ranks.run("transformers", main, uses_trainer=True)

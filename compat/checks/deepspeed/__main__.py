@@ -12,8 +12,7 @@ from ..common.loaders import deepspeed as deepspeed_loader
 from .zero import Zero
 
 
-def main() -> None:
-    rank = ranks.start("torch")
+def main(rank: ranks.Rank) -> None:
     events.phase("importing deepspeed")
     with loading.importing():
         if rank.on_gpu:
@@ -28,7 +27,6 @@ def main() -> None:
     parts = {f"zero{stage}": partial(zero.train_and_save, stage) for stage in (2, 3)}
     parts.update({f"zero{stage}-resume": partial(zero.resume, stage) for stage in (2, 3)})
     events.run_parts(parts)
-    rank.finish()
 
 
 def _load_for_cpu() -> None:
@@ -59,5 +57,4 @@ def _gather_as_nccl_does(rank: ranks.Rank) -> None:
     dist.all_gather_into_tensor = gather
 
 
-if __name__ == "__main__":
-    events.run(main)
+ranks.run("torch", main)

@@ -7,8 +7,7 @@ from importlib.util import find_spec
 from ..common import events, ranks
 
 
-def main() -> None:
-    rank = ranks.start("torch")
+def main(rank: ranks.Rank) -> None:
     if not find_spec("torch.distributed.checkpoint.state_dict"):
         raise events.CheckFailed(
             "unsupported", "torch before 2.2 has a checkpoint API that the check does not know"
@@ -23,8 +22,6 @@ def main() -> None:
     from . import training
 
     training.check(rank)
-    rank.finish()
 
 
-if __name__ == "__main__":
-    events.run(main)
+ranks.run("torch", main)

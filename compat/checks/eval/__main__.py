@@ -20,8 +20,7 @@ CHOICE, GENERATION = "compat_choice", "compat_generation"
 NEW_TOKENS = 4
 
 
-def main() -> None:
-    rank = ranks.start("lm-eval")
+def main(rank: ranks.Rank) -> None:
     import lm_eval.tasks
 
     manager = getattr(lm_eval.tasks, "TaskManager", None)
@@ -59,7 +58,6 @@ def main() -> None:
         events.require(theirs or not names, "lm-eval gave the workload's tasks no score")
         for name, value in scores.items():
             events.emit("score", name=name, value=value)
-    rank.finish()
 
 
 def _write_tasks(folder: Path, questions: Sequence[object]) -> Path:
@@ -173,5 +171,4 @@ def _check_choices(
     events.require(f"{GENERATION}/exact_match" in scores, f"lm-eval gave {GENERATION} no score")
 
 
-if __name__ == "__main__":
-    events.run(main)
+ranks.run("lm-eval", main)

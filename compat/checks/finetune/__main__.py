@@ -7,8 +7,7 @@ from importlib.util import find_spec
 from ..common import events, ranks, workload
 
 
-def main() -> None:
-    rank = ranks.start("transformers", uses_trainer=True)
+def main(rank: ranks.Rank) -> None:
     from ..common import rehearsal
     from . import generation, updates
     from .curves import Curves
@@ -61,8 +60,6 @@ def main() -> None:
             "fsdp": fsdp,
         }
     )
-    rank.finish()
 
 
-if __name__ == "__main__":
-    events.run(main)
+ranks.run("transformers", main, uses_trainer=True)

@@ -9,10 +9,10 @@ from pathlib import Path
 from ..common import events, loading, ranks, sides, workload
 
 
-def main() -> None:
+def main(rank: ranks.Rank) -> None:
     side, left = sides.read(), Path(sides.LEFT).absolute()
     # bf16 would round away the differences that a lost setting makes.
-    rank = dataclasses.replace(ranks.start("transformers", uses_trainer=True), bf16=False)
+    rank = dataclasses.replace(rank, bf16=False)
     # A library that cannot be imported is no fault of the files, and keeps its own traceback.
     with loading.importing():
         if find_spec("accelerate"):
@@ -35,8 +35,6 @@ def main() -> None:
         events.run_parts(
             {"forward": load, "back": load if side.role == "return" else lambda: pieces.save(left)}
         )
-    rank.finish()
 
 
-if __name__ == "__main__":
-    events.run(main)
+ranks.run("transformers", main, uses_trainer=True)

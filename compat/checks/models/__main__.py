@@ -9,8 +9,7 @@ from . import FAMILIES
 from .family import Family
 
 
-def main() -> None:
-    rank = ranks.start("transformers", uses_trainer=True)
+def main(rank: ranks.Rank) -> None:
     from . import comparisons
     from .subject import Subject
 
@@ -18,8 +17,6 @@ def main() -> None:
         events.try_each(comparisons.of(Subject(rank, Family.read(FAMILIES[name]))))
 
     events.run_parts({name: partial(check, name) for name in FAMILIES})
-    rank.finish()
 
 
-if __name__ == "__main__":
-    events.run(main)
+ranks.run("transformers", main, uses_trainer=True)

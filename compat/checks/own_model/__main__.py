@@ -11,10 +11,10 @@ from typing import Any
 from ..common import events, ranks, sides
 
 
-def main() -> None:
-    side, left, model = sides.read(), Path(sides.LEFT), Path(sides.MODEL).absolute()
-    rank = ranks.start("transformers", uses_trainer=True)
+def main(rank: ranks.Rank) -> None:
     from . import miniature, tokenizer
+
+    side, left, model = sides.read(), Path(sides.LEFT), Path(sides.MODEL).absolute()
 
     def run(name: str, record: Callable[[], Any], compare: Callable[[Any], None]) -> None:
         if side.given:
@@ -28,8 +28,6 @@ def main() -> None:
         "tokenizer": (partial(tokenizer.record, model), partial(tokenizer.compare, model)),
     }
     events.run_parts({name: partial(run, name, *steps) for name, steps in parts.items()})
-    rank.finish()
 
 
-if __name__ == "__main__":
-    events.run(main)
+ranks.run("transformers", main, uses_trainer=True)

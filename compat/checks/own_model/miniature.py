@@ -88,11 +88,15 @@ def _miniature(rank: ranks.Rank, folder: Path) -> Family:
             raise ValueError("it is still too large")
         return recording.recorded(rank, family)
 
-    made: list[Family] = []
     for layers in _LAYERS:
-        if not (error := _error_of(lambda: made.append(attempt(layers)))):  # noqa: B023
-            return made[0]
-    raise events.CheckSkipped(f"compat cannot shrink this {model_type} model: {_in_short(error)}")
+        try:
+            return attempt(layers)
+        except MemoryError:
+            raise
+        except Exception as error:
+            traceback.print_exc()
+            reason = _in_short(error)
+    raise events.CheckSkipped(f"compat cannot shrink this {model_type} model: {reason}")
 
 
 def _without_weights(model_class: Any, folder: Path) -> Any:

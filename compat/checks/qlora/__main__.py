@@ -11,8 +11,7 @@ _STEPS = 2  # LoRA's A first moves at step 2
 _NF4_ERROR = 0.15  # as a share of a weight's length. Working releases lose 0.09
 
 
-def main() -> None:
-    rank = ranks.start("bitsandbytes", uses_trainer=True)
+def main(rank: ranks.Rank) -> None:
     with loading.importing():
         import peft
 
@@ -32,7 +31,6 @@ def main() -> None:
     arguments = training.arguments(rank, rank.folder / "qlora", max_steps=_STEPS, **training.PLAIN_SGD)
     tiny.trainer(model, examples, arguments).train()
     expected.require("LoRA on 4-bit layers", oracle.trainable(model))
-    rank.finish()
 
 
 def _skip_unless_it_runs_on_cpu() -> None:
@@ -87,5 +85,4 @@ def _dequantised(plain: Any, quantised: Any) -> Any:
     return plain
 
 
-if __name__ == "__main__":
-    events.run(main)
+ranks.run("bitsandbytes", main, uses_trainer=True)

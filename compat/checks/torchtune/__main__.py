@@ -9,8 +9,7 @@ from . import plugins, recipe, recipe_model, update
 from .recipe_model import component, first_found
 
 
-def main() -> None:
-    rank = ranks.start("torchtune")
+def main(rank: ranks.Rank) -> None:
     from ..common import rehearsal
 
     if not first_found("torchtune.datasets.text_completion_dataset"):
@@ -19,7 +18,6 @@ def main() -> None:
     with rehearsal.staged(rank, rehearsal.shim_torchtune):
         _check_training(rank, tiny)
         update.check(rank, tiny)
-    rank.finish()
 
 
 def _check_training(rank: ranks.Rank, tiny: recipe_model.Model) -> None:
@@ -55,5 +53,4 @@ def _check_training(rank: ranks.Rank, tiny: recipe_model.Model) -> None:
         events.require(all(weight.isfinite().all() for weight in weights.values()), f"{file} is not finite")
 
 
-if __name__ == "__main__":
-    events.run(main)
+ranks.run("torchtune", main)

@@ -9,24 +9,14 @@ from . import dpo, grpo, sft
 from .method import TrlMethod
 
 
-def main() -> None:
-    rank = ranks.start("trl", uses_trainer=True)
-    checks = {
-        "sft": sft.check,
-        "dpo": dpo.check,
-        "grpo": grpo.check,
-        "sft-accumulate": sft.check_accumulation,
-        "dpo-accumulate": dpo.check_accumulation,
-        "grpo-accumulate": grpo.check,
-    }
-
+def main(rank: ranks.Rank) -> None:
     def run_part(name: str) -> None:
         method, _, accumulates = name.partition("-")
-        checks[name](TrlMethod(method.upper(), rank, accumulation=2 if accumulates else 1))
+        module = {"sft": sft, "dpo": dpo, "grpo": grpo}[method]
+        module.check(TrlMethod(method.upper(), rank, accumulation=2 if accumulates else 1))
 
-    events.run_parts({name: partial(run_part, name) for name in checks})
-    rank.finish()
+    names = ("sft", "dpo", "grpo", "sft-accumulate", "dpo-accumulate", "grpo-accumulate")
+    events.run_parts({name: partial(run_part, name) for name in names})
 
 
-if __name__ == "__main__":
-    events.run(main)
+ranks.run("trl", main, uses_trainer=True)

@@ -28,8 +28,15 @@ Texts = Sequence[tuple[str, str, str]]  # each prompt, with its chosen and its r
 
 
 def check(dpo: TrlMethod) -> None:
-    rows, as_text = _text_data()
+    pairs = exchanges(BATCH + 1)
+    texts = [(prompt, answer, other) for (prompt, answer), (_, other) in zip(pairs, pairs[1:])]
+    rows = [dict(zip(("prompt", "chosen", "rejected"), row)) for row in texts]
+    as_text = {None: _framed(texts, "", "</s>"), _BOS_ADDED: _framed(texts, "<s>", "</s>")}
     _case(dpo, "text", rows, as_text)
+    if (
+        dpo.accumulation > 1
+    ):  # the loss is a mean over pairs, so equal batches give the update of one large batch
+        return
 
     if dpo.source_uses("maybe_apply_chat_template") or dpo.source_uses("is_conversational"):
         roles = {"prompt": "user", "chosen": "assistant", "rejected": "assistant"}
@@ -42,19 +49,6 @@ def check(dpo: TrlMethod) -> None:
         _case(dpo, "conversations", chats, as_chats)
     if has_peft():
         _case(dpo, "text with LoRA", rows, as_text, lora=True)
-
-
-def check_accumulation(dpo: TrlMethod) -> None:
-    """DPO's loss is a mean over pairs, so batches of equal size must give the update of one large batch."""
-    _case(dpo, "text", *_text_data())
-
-
-def _text_data() -> tuple[list[dict[str, str]], dict[str | None, Texts]]:
-    """Return preference pairs as plain text, and the ways in which a release may read them."""
-    pairs = exchanges(BATCH + 1)
-    texts = [(prompt, answer, other) for (prompt, answer), (_, other) in zip(pairs, pairs[1:])]
-    rows = [dict(zip(("prompt", "chosen", "rejected"), row)) for row in texts]
-    return rows, {None: _framed(texts, "", "</s>"), _BOS_ADDED: _framed(texts, "<s>", "</s>")}
 
 
 def _framed(texts: Texts, start: str, end: str) -> Texts:

@@ -41,6 +41,9 @@ _MARKED_TEMPLATE = (
 
 
 def check(sft: TrlMethod) -> None:
+    if sft.accumulation > 1:
+        _check_accumulation(sft)
+        return
     pairs = exchanges(BATCH)
     chats = _chats(pairs)
     conversations = [{"messages": chat} for chat in chats]
@@ -85,7 +88,7 @@ def check(sft: TrlMethod) -> None:
         _case(sft, "conversations with LoRA", trainer, whole_chats, lora=True)
 
 
-def check_accumulation(sft: TrlMethod) -> None:
+def _check_accumulation(sft: TrlMethod) -> None:
     """The second batch has twice the tokens of the first, which shows how a release weighs them."""
     short = _chats(exchanges(BATCH))
     chats = [*short, *(first + second for first, second in zip(short, reversed(short)))]

@@ -8,8 +8,7 @@ from ..common import events, ranks, tiny_llama
 from . import back_ends, engine, front_end
 
 
-def main() -> None:
-    rank = ranks.start("vllm")
+def main(rank: ranks.Rank) -> None:
     model = tiny_llama.write(rank.folder / "tiny-llama")
     events.run_parts(
         {
@@ -22,8 +21,6 @@ def main() -> None:
             "engine": partial(engine.check, model, rank),
         }
     )
-    rank.finish()
 
 
-if __name__ == "__main__":
-    events.run(main)
+ranks.run("vllm", main)

@@ -14,11 +14,6 @@ def load() -> None:
     touch("torch", "nn.Linear.forward", "optim.AdamW.step", "utils.data.DataLoader")
     matrix = torch.tensor([[1.0, 2.0], [3.0, 4.0]])
     events.require((matrix @ matrix).tolist() == [[7, 10], [15, 22]], "torch multiplied two matrices wrongly")
-    _report_build()
-
-
-def _report_build() -> None:
-    import torch
 
     # The public torch.cuda.get_arch_list() answers only where there is a GPU.
     arch_flags = getattr(torch._C, "_cuda_getArchFlags", None)
