@@ -1,6 +1,5 @@
 """The tables that a question is put to. Locks are read only when a row's pins are asked for."""
 
-import gc
 import json
 import re
 import shlex
@@ -183,7 +182,6 @@ def _pins_of(lock: Lock) -> dict[str, str]:
 
 def _read(place: TableSource) -> Table:
     text, name = place.read_table(), place.name(place.table)
-    gc.disable()  # on a large table, looking for cycles takes longer than parsing
     try:
         table: Table = json.loads(text)
         if table["format"] > FORMAT:
@@ -199,9 +197,6 @@ def _read(place: TableSource) -> Table:
         problem = f"{error} is missing"
     except (TypeError, ValueError, IndexError, AttributeError, RecursionError) as error:
         problem = str(error)
-    finally:
-        gc.freeze()  # or the next collection would do it after all
-        gc.enable()
     raise InputError(f"{name}: damaged, or not a table ({problem}). Publish it again with `compat table`.")
 
 

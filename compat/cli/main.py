@@ -1,6 +1,8 @@
 """Parses the command line, runs one command, and turns errors into messages and exit codes."""
 
 import argparse
+import atexit
+import gc
 import importlib
 import io
 import os
@@ -73,6 +75,9 @@ def _parser(words: Sequence[str]) -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = list(sys.argv[1:] if argv is None else argv)
+    # Modules and tables live to the end. Looking for cycles in them would take longer than loading them.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # the same clean end as Ctrl-C
