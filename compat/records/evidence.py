@@ -10,7 +10,7 @@ from compat.records.archive import Archive
 from compat.records.model import CheckRecord, Key
 from compat.records.pack import Pack
 
-_MOST_OPEN = 1000  # locks whose records stay in memory while a whole history is read
+_MOST_OPEN = 400  # locks whose records stay in memory while a whole history is read
 
 
 def is_mixed(records: Sequence[CheckRecord]) -> bool:
