@@ -202,12 +202,9 @@ def _read(place: TableSource) -> Table:
 
 def _validate(table: Table) -> None:
     """Check the table against its schema, and for what the schema cannot say."""
-    import msgspec  # pydantic would take longer to import than a whole answer does
+    import msgspec  # here, since the table that ships needs none of it
 
-    try:
-        msgspec.convert(table, Table)
-    except msgspec.ValidationError as error:
-        raise ValueError(error) from None
+    msgspec.convert(table, Table)
     ranges: list[Range] = [
         each for known in table.get("incompatibilities", ()) for each in (known, *known["also"])
     ]

@@ -1,21 +1,17 @@
 """Turns a record into JSON and back. It is the same in a file of its own and in a pack."""
 
 import json
-from functools import cache
+from dataclasses import MISSING, fields
 from typing import Any
 
-from pydantic import TypeAdapter, ValidationError
+import msgspec
 
 from compat.errors import InputError
 from compat.records import migrate
 from compat.records.model import FORMAT, CheckRecord, StackRecord
 
 AnyRecord = CheckRecord | StackRecord
-
-
-@cache
-def _adapter(kind: str) -> TypeAdapter[Any]:
-    return TypeAdapter({"check": CheckRecord, "stack": StackRecord}[kind])
+_KINDS: dict[str, type[AnyRecord]] = {"check": CheckRecord, "stack": StackRecord}
 
 
 def kind_of(record: AnyRecord) -> str:
@@ -28,23 +24,30 @@ def lock_of(record: AnyRecord) -> str:
 
 
 def encode(record: AnyRecord) -> str:
-    # Defaults are left out, since most records are reused results that say little.
-    fields = _adapter(kind_of(record)).dump_python(record, mode="json", exclude_defaults=True)
-    return json.dumps({"format": FORMAT, "kind": kind_of(record), **fields}, separators=(",", ":"))
+    document = {"format": FORMAT, "kind": kind_of(record), **_without_defaults(record)}
+    return json.dumps(document, separators=(",", ":"), default=_without_defaults)
+
+
+def _without_defaults(value: Any) -> dict[str, object]:
+    """Return a dataclass's fields but for those at their default, since most records are reused and say little."""
+    found = {}
+    for field in fields(value):
+        default = field.default if field.default_factory is MISSING else field.default_factory()
+        if getattr(value, field.name) != default:
+            found[field.name] = getattr(value, field.name)
+    return found
 
 
 def parse(text: str | bytes, file: object) -> AnyRecord:
     try:
-        fields = json.loads(text)
-        if fields["format"] > FORMAT:
+        document = json.loads(text)
+        if document["format"] > FORMAT:
             raise InputError(
-                f"{file}: format {fields['format']} is from a newer compat. Upgrade compat to read it."
+                f"{file}: format {document['format']} is from a newer compat. Upgrade compat to read it."
             )
-        migrate.record(fields)
-        record: AnyRecord = _adapter(fields["kind"]).validate_python(fields)
+        migrate.record(document)
+        return msgspec.convert(document, _KINDS[document["kind"]], strict=False)
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
-        place = ".".join(map(str, error.errors()[0]["loc"])) if isinstance(error, ValidationError) else error
         raise InputError(
-            f"{file}: not a record that compat wrote ({place}). Restore it, or remove it to have that work done again."
+            f"{file}: not a record that compat wrote ({error}). Restore it, or remove it to have that work done again."
         ) from None
-    return record

@@ -46,13 +46,13 @@ def _files(folder: Path) -> list[Path]:
 
 def _read(path: Path) -> Scope | None:
     """Read a file, or return None if another run has just joined it to its own."""
-    from pydantic import TypeAdapter  # here, since `compat check` needs `Scope` and not this
+    import msgspec  # here, since `compat check` needs `Scope` and not this
 
     try:
         fields = json.loads(path.read_bytes())
         if fields["format"] > _FORMAT:
             raise InputError(f"{path}: this file is from a newer compat. Upgrade compat to read it.")
-        return TypeAdapter(Scope).validate_python(fields)
+        return msgspec.convert(fields, Scope)
     except FileNotFoundError:
         return None
     except (ValueError, KeyError, TypeError):

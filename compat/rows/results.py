@@ -1,6 +1,7 @@
 """Builds one result of a row from the records that decide it."""
 
 from collections.abc import Collection, Sequence
+from dataclasses import asdict
 from typing import cast
 
 from compat.records.evidence import Evidence, is_mixed
@@ -79,7 +80,7 @@ def result_of(
         result["used"] = [name for name in named if any(name in (each.used or ()) for each in origins)]
     if measured := {name: value for name, value in vars(origin.measurements).items() if value}:
         if "throughput" in measured:
-            measured["throughput"] = dict(vars(measured["throughput"]))
+            measured["throughput"] = asdict(measured["throughput"])
         if "losses" in measured:
             measured["losses"] = {phase: list(curve) for phase, curve in measured["losses"].items()}
         result["measurements"] = cast(Measured, measured)

@@ -43,7 +43,7 @@ import os, signal, sys
 from compat.cli.main import main
 signal.signal(signal.SIGINT, signal.default_int_handler)
 def interrupt(event, given):
-    if event == "import" and given[0] == "pydantic":
+    if event == "import" and given[0] == "msgspec":
         os.kill(os.getpid(), {int(number)})
 sys.addaudithook(interrupt)
 sys.exit(main(["run"]))

@@ -52,12 +52,9 @@ def _start_server():
 
 def _serve():
     from compat.cli.commands import COMMANDS
-    from compat.records import encoding
 
     for name in [*(f"compat.cli.{command}" for command in [*COMMANDS, "main"]), "platformdirs", "pynvml"]:
         importlib.import_module(name)
-    for kind in ("check", "stack"):
-        encoding._adapter(kind)  # pydantic takes a twentieth of a second to build these
     gc.freeze()
     for line in sys.stdin:
         if (pid := os.fork()) == 0:

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from pydantic import TypeAdapter
+import msgspec
 
 from compat.digest import file_sha256
 from compat.environments.manifests import wheel_id
@@ -39,7 +39,7 @@ class BundleIndex:
     files: dict[str, str]  # the sha256 of each
 
     def write(self, folder: Path) -> None:
-        fields = TypeAdapter(BundleIndex).dump_python(self, mode="json")
+        fields = msgspec.to_builtins(self, enc_hook=str)
         write_atomic(folder / CONTENTS, json.dumps({"format": FORMAT, **fields}, indent=1))
 
 
@@ -56,7 +56,9 @@ class Bundle:
                     f"{folder / CONTENTS}: format {fields['format']} is from a newer compat. Upgrade compat."
                 )
             migrate.fetched_folder(fields, folder / PLAN)
-            self._contents = TypeAdapter(BundleIndex).validate_python(fields)
+            self._contents = msgspec.convert(
+                fields, BundleIndex, strict=False, dec_hook=lambda _, path: Path(path)
+            )
         except (OSError, ValueError, KeyError, TypeError):
             raise InputError(f"{folder / CONTENTS} is missing or altered. {self._fix}") from None
         with ThreadPoolExecutor(4) as threads:

@@ -14,7 +14,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from pydantic import TypeAdapter
+import msgspec
 
 from compat.digest import digest
 from compat.errors import MachineError
@@ -54,7 +54,7 @@ class Probe:
     async def machine(self, watcher: Watcher, say: Callable[[str], None]) -> Machine:
         with suppress(OSError, ValueError):
             if time.time() - self._kept.stat().st_mtime < _KEPT_SECONDS:
-                return TypeAdapter(Machine).validate_json(self._kept.read_bytes())
+                return msgspec.json.decode(self._kept.read_bytes(), type=Machine)
         say("reading a node's hardware with a Slurm job")
         for _ in range(self._options.attempts):
             folder = self._kept.with_name(f"compat-probe-{os.urandom(6).hex()}")
@@ -63,7 +63,7 @@ class Probe:
                 result = await self._run_job(folder, watcher)
                 if result.kind == "done":
                     write_atomic(self._kept, answer := (folder / "answer").read_bytes())
-                    return TypeAdapter(Machine).validate_json(answer)
+                    return msgspec.json.decode(answer, type=Machine)
             finally:
                 shutil.rmtree(folder, ignore_errors=True)
             if result.kind == "refused":
@@ -107,5 +107,5 @@ class Probe:
 
 if __name__ == "__main__":
     found = discover("cpu" if sys.argv[1] == "cpu" else "auto")
-    write_atomic(Path("answer"), TypeAdapter(Machine).dump_json(found))
+    write_atomic(Path("answer"), msgspec.json.encode(found))
     JobFolder(Path(), 0, 0, 1).end(0, NodeResult("done"))
