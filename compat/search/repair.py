@@ -61,10 +61,8 @@ class Repairs:
             try:
                 outcome, repair = await stack.repair()
             except MachineError as error:
-                outcome, repair = (
-                    f"this machine kept it from being repaired: {without_addresses(str(error))}",
-                    None,
-                )
+                outcome = f"this machine kept it from being repaired: {without_addresses(str(error))}"
+                repair = None
                 hindered.add(name)
             attempts[name] = {
                 "of": name,

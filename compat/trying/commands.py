@@ -76,7 +76,7 @@ def not_locked(lock: UserLock, projects: Sequence[OwnProject], target: Target) -
 
 
 @dataclass(frozen=True)
-class Move:
+class LockChange:
     """What a command must do to the user's lock."""
 
     pins: Pins  # the packages that it names
@@ -104,7 +104,7 @@ class Move:
         ]
 
 
-def uv_steps(move: Move) -> list[Step]:
+def uv_steps(move: LockChange) -> list[Step]:
     """Word the move for uv, which needs no change to pyproject.toml if that allows the release."""
     sections = defaultdict(list)
     upgrades = []
@@ -132,7 +132,7 @@ def uv_steps(move: Move) -> list[Step]:
     ]
 
 
-def adding_steps(move: Move) -> list[Step]:
+def adding_steps(move: LockChange) -> list[Step]:
     """Word the move for Poetry or PDM. They replace a whole entry, so its extras and source are given again."""
     project, tool = move.projects[0], move.lock.tool
     only_lock = "--lock" if tool == "poetry" else "--no-sync"
@@ -149,7 +149,7 @@ def adding_steps(move: Move) -> list[Step]:
     return [*steps, [tool, "remove", only_lock, *move.gone]] if move.gone else steps
 
 
-def pip_steps(move: Move, options: Sequence[str]) -> list[Step]:
+def pip_steps(move: LockChange, options: Sequence[str]) -> list[Step]:
     steps = [["pip", "install", *(requirement(pin) for pin in move.kept), *options]] if move.kept else []
     return [*steps, ["pip", "uninstall", *move.gone]] if move.gone else steps
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
 
-from compat.trying.commands import Move, forbids
+from compat.trying.commands import LockChange, forbids
 
 _PYTHONS = re.compile(r"""(?m)^[ \t]*(?:requires-)?python *= *(["'].*?["'])""")
 _DATE_LIMIT = re.compile(r"""(?m)^[ \t]*exclude-newer *= *("[^"\n]*"|'[^'\n]*'|\S+)""")
@@ -25,7 +25,7 @@ class Obstacle:
     sentence: str
 
 
-def obstacles(texts: Mapping[Path, str], move: Move) -> list[Obstacle]:
+def obstacles(texts: Mapping[Path, str], move: LockChange) -> list[Obstacle]:
     found = []
     for file, text in texts.items():
         for match, replacement, remedy in _candidates(text, move):
@@ -36,7 +36,7 @@ def obstacles(texts: Mapping[Path, str], move: Move) -> list[Obstacle]:
     return found
 
 
-def _candidates(text: str, move: Move) -> Iterator[tuple[re.Match[str], str, str]]:
+def _candidates(text: str, move: LockChange) -> Iterator[tuple[re.Match[str], str, str]]:
     """Yield each setting, with what would replace its first group, and what the user can do about it."""
     python = move.target.python
     for match in _PYTHONS.finditer(text):
@@ -59,7 +59,6 @@ def _candidates(text: str, move: Move) -> Iterator[tuple[re.Match[str], str, str
 def lifted(texts: Mapping[Path, str], without: Sequence[Obstacle]) -> dict[Path, str]:
     result = dict(texts)
     for each in sorted(without, key=lambda each: each.span, reverse=True):
-        result[each.file] = (
-            result[each.file][: each.span[0]] + each.replacement + result[each.file][each.span[1] :]
-        )
+        text, (start, end) = result[each.file], each.span
+        result[each.file] = text[:start] + each.replacement + text[end:]
     return result

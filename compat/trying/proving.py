@@ -23,9 +23,9 @@ from compat.running.user_locks.places import Places
 from compat.running.user_locks.project import read_project
 from compat.running.user_locks.reading import read_user_lock
 from compat.trying import commands
-from compat.trying.commands import Move, Step
+from compat.trying.commands import LockChange, Step
 from compat.trying.obstacles import Obstacle, lifted, obstacles
-from compat.trying.rehearsal import Copy, NoCommand, copied, run
+from compat.trying.project_copy import NoCommand, ProjectCopy, copied, run
 from compat.versions import cuda_of_build, derived
 
 _SETTINGS = ("pyproject.toml", "uv.toml", "poetry.toml", "pdm.toml", ".python-version")
@@ -39,7 +39,7 @@ class Command:
     by_hand: str | None = None  # a file that the command leaves as it is, though it holds the old pin
 
 
-def proven_command(packages: Packages, move: Move, file: Path, theirs: Lock, tested: Lock) -> Command:
+def proven_command(packages: Packages, move: LockChange, file: Path, theirs: Lock, tested: Lock) -> Command:
     """Return the command that turns the user's `file`, whose lock is `theirs`, into `tested`. It blocks."""
     try:
         header = commands.header_command(read_text(file, limit=LOCK_LIMIT))
@@ -55,12 +55,12 @@ def proven_command(packages: Packages, move: Move, file: Path, theirs: Lock, tes
         return Command(None, (f"No command was found that gives the tested lock: {said}.",))
 
 
-def _read(file: Path, folder: Path, move: Move) -> UserLock:
+def _read(file: Path, folder: Path, move: LockChange) -> UserLock:
     project = read_project(folder, move.projects[0].extras, is_wanted=False)
     return read_user_lock(file, move.target.python, project, Places(folder, file.parent))
 
 
-def _differences(got: UserLock, tested: Lock, move: Move) -> dict[str, str]:
+def _differences(got: UserLock, tested: Lock, move: LockChange) -> dict[str, str]:
     """Return each package that a command's lock has otherwise than the tested one, with what it has."""
     found = {}
     cuda = derived(tested.versions).get("cuda")
@@ -82,12 +82,12 @@ def _differences(got: UserLock, tested: Lock, move: Move) -> dict[str, str]:
     return found
 
 
-def _naming(move: Move, names: Collection[str], tested: Lock) -> Move:
+def _naming(move: LockChange, names: Collection[str], tested: Lock) -> LockChange:
     """Return the move with these packages too, at their tested releases."""
     return replace(move, pins={**move.pins, **{n: tested.pins[n] for n in names if n in tested.pins}})
 
 
-def _with_pip(packages: Packages, move: Move, theirs: Lock, tested: Lock) -> str:
+def _with_pip(packages: Packages, move: LockChange, theirs: Lock, tested: Lock) -> str:
     """Word a pip command. pip changes no file, so uv's resolver says what it would install over these pins."""
     options, torch_index = list(move.lock.index_options), packages.index.settings.torch_index
     has_build = any(f"/{tested.build_folder}/" in f"{word}/" for word in options)
@@ -97,7 +97,7 @@ def _with_pip(packages: Packages, move: Move, theirs: Lock, tested: Lock) -> str
     indexes = [f"{option} {value}" for option, value in zip(options[::2], options[1::2], strict=True)]
     held = "".join(f"{pin.name}=={pin.version}\n" for pin in theirs.pins.values() if not pin.source)
 
-    def written(move: Move, *more: str) -> str:
+    def written(move: LockChange, *more: str) -> str:
         places = [*(pin.source for pin in move.kept), *options[1::2]]
         has_paths = any(place and "://" not in place for place in places)
         steps = commands.pip_steps(move, [*more, *map(shareable, options)])
@@ -118,7 +118,7 @@ def _with_pip(packages: Packages, move: Move, theirs: Lock, tested: Lock) -> str
 class _WithTool:
     """The command for a lock that uv, Poetry, PDM or a compiler of requirements writes."""
 
-    def __init__(self, packages: Packages, move: Move, file: Path, header: Step, tested: Lock) -> None:
+    def __init__(self, packages: Packages, move: LockChange, file: Path, header: Step, tested: Lock) -> None:
         self._packages, self._move, self._header, self._tested = packages, move, header, tested
         self._file = file.absolute().parent.resolve() / file.name
         self._tool = header[0] if header else move.lock.tool
@@ -194,7 +194,7 @@ class _WithTool:
             f"{f', for CUDA {cuda}' if cuda else ''}, which that index does not have. Change the index first.",
         )
 
-    def _forbidding(self, copy: Copy) -> tuple[str, ...]:
+    def _forbidding(self, copy: ProjectCopy) -> tuple[str, ...]:
         """Find the settings that forbid the move: lift all that may, and then put back each that need not go."""
         settings = {path: text for path, text in copy.texts.items() if path not in (self._file, self._lock)}
         needed = obstacles(settings, self._move)
@@ -211,7 +211,7 @@ class _WithTool:
                 )
         return ()
 
-    def _attempt(self, copy: Copy, without: Sequence[Obstacle]) -> Command:
+    def _attempt(self, copy: ProjectCopy, without: Sequence[Obstacle]) -> Command:
         """Run the command, and then name in it each package that came out otherwise than it was tested."""
         move, failures = self._move, []
         tried: list[list[Step]] = []
@@ -239,7 +239,7 @@ class _WithTool:
             return Command(commands.written(steps, self._folder), (warning,) if lost else ())
         raise failures[0]
 
-    def _steps(self, move: Move) -> list[Step]:
+    def _steps(self, move: LockChange) -> list[Step]:
         again = [*self._header, "-o", os.path.relpath(self._file, self._folder)]
         if self._inputs:
             return [again + [word for pin in move.kept for word in ("-P", commands.requirement(pin))]]

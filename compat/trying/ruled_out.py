@@ -12,7 +12,7 @@ from compat.gpu_text import Gpu
 from compat.locking.lockfile import Lock
 from compat.rows.facts import IMPORTS, Cell
 from compat.trying.answer import TryAnswer
-from compat.trying.coverage import main_packages
+from compat.trying.exercising import main_packages
 from compat.trying.judging import PartResult
 from compat.versions import derived
 

@@ -42,7 +42,7 @@ from compat.running.user_locks.reading import checked_names
 from compat.trying.answer import Changes
 from compat.trying.commands import not_locked
 from compat.trying.committed import Commit
-from compat.trying.coverage import main_packages
+from compat.trying.exercising import main_packages
 from compat.versions import cuda_axis
 
 _CHANGED_ELSEWHERE = "it changed only for another platform, extra or group"

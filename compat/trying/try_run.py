@@ -16,7 +16,7 @@ from compat.running.backends import Options
 from compat.running.comparison import Base, Comparison
 from compat.running.environments import LockedStack
 from compat.running.run import open_run
-from compat.trying import coverage, definitions, ruled_out
+from compat.trying import definitions, exercising, ruled_out
 from compat.trying.answer import TryAnswer
 from compat.trying.commands import overstepped
 from compat.trying.judging import Baseline, Difference, findings
@@ -75,12 +75,8 @@ class TryRun:
 
     @asynccontextmanager
     async def _side_by_side(self, base: Lock, candidate: Lock) -> AsyncIterator[SideBySide]:
-        sides, options, progress, store = (
-            self.sides,
-            self.options,
-            self.sides.progress,
-            Store(self.options.out),
-        )
+        sides, options, progress = self.sides, self.options, self.sides.progress
+        store = Store(options.out)
         with progress.shown(), progress.doing("building what comes as source"):
             named = await asyncio.to_thread(sides.named, base, candidate)
             for lock in (base, candidate):
@@ -102,10 +98,8 @@ class TryRun:
     @asynccontextmanager
     async def _within_time_limit(self) -> AsyncIterator[None]:
         """Give up a search that takes too long or meets an obstacle. The verdict stands without it."""
-        seconds, unfinished = (
-            self.sides.question.search_seconds,
-            "The search among the releases was not finished",
-        )
+        seconds = self.sides.question.search_seconds
+        unfinished = "The search among the releases was not finished"
         ending = asyncio.get_running_loop().call_later(seconds, processes.end_all)
         try:
             async with asyncio.timeout(seconds):
@@ -157,13 +151,13 @@ class TryRun:
         answer.doubts += [f"{each}." for each in findings(before, "unread")]
         answer.doubts += sides.doubts(runs.base, tested.lock)
         if sides.question.model:
-            answer.doubts += coverage.doubts_about(sides.question.model.model, results)
-        answer.not_run = coverage.not_run(tested, results, before)
-        answer.untested = sides.not_installed(runs.base) | coverage.not_imported(results)
-        wanted = coverage.main_packages().union(set(answer.moved).intersection(runs.named))
-        wanted -= coverage.exercised(found, runs.run.checklist.checks, runs.run.hardware.device)
+            answer.doubts += exercising.doubts_about(sides.question.model.model, results)
+        answer.not_run = exercising.not_run(tested, results, before)
+        answer.untested = sides.not_installed(runs.base) | exercising.not_imported(results)
+        wanted = exercising.main_packages().union(set(answer.moved).intersection(runs.named))
+        wanted -= exercising.exercised(found, runs.run.checklist.checks, runs.run.hardware.device)
         for name in in_order(wanted.intersection(tested.lock.pins)):
-            answer.untested.setdefault(name, coverage.why_not_exercised(name, results, answer.not_run))
+            answer.untested.setdefault(name, exercising.why_not_exercised(name, results, answer.not_run))
         for name in in_order(wanted.intersection(answer.changes, answer.untested)):
             if answer.changes[name][1]:  # nothing can exercise one that is removed
                 answer.doubts.append(f"{name} could not be tested here: {answer.untested[name]}")

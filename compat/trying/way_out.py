@@ -19,7 +19,7 @@ from compat.search.bisect.culprits import Culprit, find_culprits
 from compat.search.bisect.mixes import Mixes
 from compat.search.narrowing import Seen, boundary
 from compat.trying.answer import Changes, Repair, TryAnswer
-from compat.trying.commands import Move
+from compat.trying.commands import LockChange
 from compat.trying.judging import Difference, findings
 from compat.trying.proving import proven_command
 from compat.trying.side_by_side import SideBySide
@@ -130,7 +130,7 @@ class WayOut:
         ]
         pins = {name: lock.pins.get(name) for name in (*wanted, *dragged) if name in lock.pins | theirs.pins}
         new = (pins.keys() & lock.pins.keys()) - (theirs.pins.keys() & self.candidate.pins.keys())
-        move = Move(pins, wanted, new, sides.mine, sides.projects, Target(lock.python or ""))
+        move = LockChange(pins, wanted, new, sides.mine, sides.projects, Target(lock.python or ""))
         command = await asyncio.to_thread(
             proven_command, sides.packages, move, sides.question.lock, theirs, lock
         )

@@ -8,7 +8,7 @@ from compat.checks.own_model import NONE_GIVEN
 from compat.model_types import Model
 from compat.rows.facts import Cell
 from compat.trying.answer import PartFailure
-from compat.trying.coverage import doubts_about
+from compat.trying.exercising import doubts_about
 from compat.trying.judging import PartResult
 from tests.search.toys import module
 from tests.support.hub import serving_hub

@@ -63,10 +63,8 @@ async def bisect(packages: Packages, options: Options, good: str, bad: str) -> t
     base = Base(Stack.of({"python": old.lock.python or ""}), old.lock) if matrix.base else None
     comparison = Comparison(base, matrix.project_folder)
     async with open_run(packages, options, store, progress, comparison=comparison) as run:
-        trials, files = (
-            Trials(run, store, progress),
-            [each.user_lock for each in (old, new) if each.user_lock],
-        )
+        trials = Trials(run, store, progress)
+        files = [each.user_lock for each in (old, new) if each.user_lock]
         mixes = await asyncio.to_thread(
             Mixes, trials, packages, (old.lock, new.lock), named - {*PSEUDO}, files
         )

@@ -171,9 +171,7 @@ class _FaultSearch:
             except MachineError as error:
                 if error.cause:
                     raise
-                errors[place] = (
-                    error  # it may be this release alone, which does not build or is not supported
-                )
+                errors[place] = error  # this release alone may not build, or be unsupported
                 return Seen.OTHER
             if faults[place] == self.fault:
                 return Seen.SAME

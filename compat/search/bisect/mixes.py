@@ -36,7 +36,7 @@ def difference(start: Versions, end: Versions) -> dict[str, str | None]:
 
 
 class Mixes:
-    """Making one blocks, since it resolves both sides. `named` are the packages that the user asked for."""
+    """Mixes two locks. Its constructor blocks. `named` are the packages that the user asked for."""
 
     def __init__(
         self,

@@ -84,9 +84,8 @@ class Planner:
         """Return the stacks of the first step in mapping a pair that has any left to run."""
         if not self._passed(setup):
             return self._guesses(setup)
-        first_passes = (
-            self._first_passes(setup, *pair, with_patches) for pair in (setup.pair, setup.pair[::-1])
-        )
+        orders = setup.pair, setup.pair[::-1]
+        first_passes = (self._first_passes(setup, *names, with_patches) for names in orders)
         unknown = (self._unknown(setup, layer["grid"], with_patches) for layer in self._layers(setup.pair))
         for stacks in chain(first_passes, unknown):
             if first := next(stacks, None):

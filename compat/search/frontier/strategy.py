@@ -33,9 +33,10 @@ class _MapRows:
         self.tested: dict[str, Tested] = {}
         self._outdated: dict[str, Row] = {}  # that lack a result of today's checks
         self._last: list[StackPins] = []
-        is_comparable = (
-            (lambda each: each.conditions == like.conditions) if like else run.engine.is_comparable
-        )
+
+        def is_comparable(record: StackRecord) -> bool:
+            return record.conditions == like.conditions if like else run.engine.is_comparable(record)
+
         for _, records in sorted(store.stacks.items()):
             record = next(filter(is_comparable, reversed(records)), None)
             if record and self.holds(stack := record.as_stack()):

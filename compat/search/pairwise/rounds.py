@@ -119,9 +119,8 @@ def coverage(space: Space, pairs: frozenset[Pair], outcomes: Outcomes) -> Covera
     known = PairEvidence(space, outcomes)
     missing = pairs - known.covered
     possible = {pair for pair in missing if known.resolvable.can_complete(dict(pair))}
-    ran = (
-        each.choice for each in outcomes.failed if not any(breaks(each.choice, r) for r in outcomes.refused)
-    )
+    ran = [each.choice for each in outcomes.failed]
+    ran = [choice for choice in ran if not any(breaks(choice, rule) for rule in outcomes.refused)]
     failed = len(possible & {pair for choice in ran for pair in pairs_of(choice)})
     covered = len(pairs) - len(missing)
     percent = 1000 * covered // len(pairs) / 10 if pairs else 0

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from functools import cache
+from itertools import chain
 
 from compat.errors import MachineError
 from compat.locking.resolvers import Unresolvable
@@ -140,9 +141,7 @@ class ByCoverage:
             elif status == "untested":
                 outcomes.aside.append(choice)
             else:
-                failures = (
-                    failure for result in each.row["results"] for failure in result.get("failures", ())
-                )
+                failures = chain(*(result.get("failures", ()) for result in each.row["results"]))
                 outcomes.failed.append(Failed(choice, [failure["packages"] for failure in failures]))
             is_explained = any(breaks(choice, rule) for rule in outcomes.refused)
             if self.pairwise and status == "unresolvable" and self._space.holds(choice) and not is_explained:

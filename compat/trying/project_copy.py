@@ -27,7 +27,7 @@ class NoCommand(Exception):
 
 
 @dataclass(frozen=True)
-class Copy:
+class ProjectCopy:
     original: Path
     folder: Path
     texts: Mapping[Path, str]  # the files that a tool may write or that hold its settings, by their own paths
@@ -43,7 +43,7 @@ class Copy:
 
 
 @contextmanager
-def copied(files: Collection[Path], also_needed: Collection[Path]) -> Iterator[Copy]:
+def copied(files: Collection[Path], also_needed: Collection[Path]) -> Iterator[ProjectCopy]:
     """Copy the folder that holds `files`, and link in what git ignores or what lies outside it, such as wheels."""
     top = Path(os.path.commonpath([file.parent for file in files]))
     texts = {file: read_text(file, limit=LOCK_LIMIT) for file in files if file.is_file()}
@@ -51,7 +51,7 @@ def copied(files: Collection[Path], also_needed: Collection[Path]) -> Iterator[C
         scratch = Path(temporary).resolve()
         (within := scratch.joinpath(*top.parts[1:])).mkdir(parents=True)  # deep enough for "../../lib"
         with WorkingTree(top, cache_root()).copied(within) as folder:
-            copy = Copy(top, folder, texts)
+            copy = ProjectCopy(top, folder, texts)
             for file in texts:
                 if not copy.of(file).parent.resolve().is_relative_to(folder):
                     raise NoCommand(
