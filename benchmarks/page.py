@@ -19,8 +19,8 @@ IMPORT = "import time; t = time.process_time(); import compat.report.publish; pr
 ACTIONS = {
     "filter by status": "#kinds button",
     "ask a question": "#examples button",
-    "open a row": "#stacks .summary button",
     "show more": "#more",
+    "open a row": "#stacks .summary button",
 }
 # Reading a size makes the browser lay the page out, so that this is timed too.
 CLICK = """

@@ -1,7 +1,12 @@
 """Takes a picture of a published page: python benchmarks/screenshot.py TABLE_DIR docs/page.png"""
 
 import argparse
+import functools
+import http.server
 import shutil
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from selenium import webdriver
@@ -23,6 +28,18 @@ def chromium() -> webdriver.Chrome:
     options.add_argument("--no-proxy-server")
     options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
     return webdriver.Chrome(options, webdriver.ChromeService(driver))
+
+
+@contextmanager
+def served(folder: Path) -> Iterator[str]:
+    """Serve the folder as any static server would, and yield its address."""
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=folder)
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}/"
+        finally:
+            server.shutdown()
 
 
 def visit(browser: webdriver.Chrome, url: str) -> int:
@@ -50,9 +67,10 @@ def main() -> None:
     page = args.table / "index.html"
     if not page.is_file():
         parser.error(f"{page} does not exist. Give a folder that `compat run` or `compat table` wrote.")
-    with chromium() as browser:
+    # From disk, the install command would show the folder's path.
+    with chromium() as browser, served(args.table) as address:
         resize(browser, args.width, args.height, args.scale)
-        visit(browser, f"{page.resolve().as_uri()}#{args.view}")
+        visit(browser, f"{address}#{args.view}")
         args.picture.write_bytes(browser.get_screenshot_as_png())
 
 

@@ -15,6 +15,7 @@ from typing import Any
 Numbers = tuple[int, ...]
 
 PYTORCH_INDEX = "https://download.pytorch.org/whl"
+ARM_HOST = re.compile(r"g[hb]\d00|gb10|dgx spark")
 BUILDS = "builds.json"  # in a compact folder; small, since commands that need no table read it too
 
 _PACKAGE = Path(__file__).parent
@@ -147,7 +148,7 @@ def card_driver(capability: str) -> str | None:
 
 def has_arm_host(card: str) -> bool:
     """Say whether the card comes joined to NVIDIA's Grace processor, as a GH200 does."""
-    return bool(re.search(r"g[hb]\d00|gb10|dgx spark", card.lower()))
+    return bool(ARM_HOST.search(card.lower()))
 
 
 def card_patterns() -> dict[str, str]:

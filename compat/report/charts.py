@@ -5,34 +5,19 @@ in part, f fails, r is ruled out by what a wheel declares or lacks, and "." is u
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TypedDict
 
 from compat import model_types
 from compat.model.predict import Model
 from compat.model.runs import union
 from compat.ordering import between, series_of
+from compat.rows import wording
 from compat.rows.facts import IMPORTS
 from compat.rows.schema import Layer, Map, MappedPair
 
 _MOST_LABELS_ACROSS, _MOST_LABELS_DOWN = 60, 36
 
 
-class Axis(TypedDict):
-    name: str
-    values: Sequence[str]
-    labels: Sequence[str]  # empty where there is no room
-
-
-class Chart(TypedDict):
-    key: str
-    where: str
-    across: Axis
-    down: Axis
-    grid: list[str]
-    boxes: list[dict[str, object]]  # the ranges of known breaks that lie on it, the largest first
-
-
-def pair_charts(maps: Sequence[Map], model: Model) -> Iterator[Chart]:
+def pair_charts(maps: Sequence[Map], model: Model) -> Iterator[dict[str, object]]:
     for found in maps:
         for pair in found["pairs"]:
             (down, across), releases = pair["packages"], found["releases"]
@@ -51,7 +36,7 @@ def pair_charts(maps: Sequence[Map], model: Model) -> Iterator[Chart]:
             }
 
 
-def family_chart(model: Model) -> Chart | None:
+def family_chart(model: Model) -> dict[str, object] | None:
     families = sorted(
         (part.removeprefix("models/") for part in model.parts if part.startswith("models/")), reverse=True
     )
@@ -62,7 +47,7 @@ def family_chart(model: Model) -> Chart | None:
         return None
     return {
         "key": "model transformers",
-        "where": " and ".join(dict.fromkeys(each["gpu"] or "CPU" for each in model.evidence)),
+        "where": " and ".join(dict.fromkeys(map(wording.model, model.evidence))),
         "across": _axis("transformers", every[first - 1 :], _MOST_LABELS_ACROSS),
         "down": {"name": "model", "values": families, "labels": families},
         "grid": [_family_line(model, family)[first - 1 :] for family in families],
@@ -87,7 +72,7 @@ def _family_line(model: Model, family: str) -> str:
     return "".join(letters)
 
 
-def _axis(name: str, releases: Sequence[str], most: int) -> Axis:
+def _axis(name: str, releases: Sequence[str], most: int) -> dict[str, object]:
     """Label every release if they are few, and otherwise the first of each series that has room."""
     labels, last = list(releases), -len(releases)
     if len(releases) > most:
@@ -100,6 +85,7 @@ def _axis(name: str, releases: Sequence[str], most: int) -> Axis:
 
 
 def _boxes(model: Model, pair: MappedPair, axes: Mapping[str, Sequence[str]]) -> list[dict[str, object]]:
+    """Return the ranges of known breaks that lie on a chart, the largest first."""
     found, parts = [], {part for layer in pair["layers"] for part in layer["checks"]}
     for known in (known for known in model.breaks if not known["is_guess"]):
         for number, each in enumerate((known, *known["also"])):

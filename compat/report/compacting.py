@@ -1,9 +1,15 @@
-"""Writes a compact folder: all that an output folder holds, in a few compressed files, to commit or to ship."""
+"""Writes a compact folder: all that an output folder holds, in a few compressed files, to commit, ship or serve."""
 
 import copy
-from collections.abc import Mapping
+import io
+import json
+import re
+import tarfile
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict
 from pathlib import Path
 
+from compat.cuda_facts import BUILDS
 from compat.errors import InputError
 from compat.files import write_atomic
 from compat.locking.lockfile import Lock
@@ -12,13 +18,18 @@ from compat.records.ownership import refuse_if_foreign
 from compat.records.packing import copy_as_packs
 from compat.records.scopes import add_scopes, read_scopes
 from compat.records.store import Store
-from compat.report.publish import publish_compact
+from compat.report.badge import as_badge
+from compat.report.markdown import LOCK_ARCHIVE, as_markdown
+from compat.report.page import as_page
+from compat.report.page_model import described_breaks
 from compat.rows import compact
+from compat.rows.builds import recorded_builds
 from compat.rows.compiling import pins_in
 from compat.rows.links import linked_files, without_logs
 from compat.rows.recommended import recommended
 from compat.rows.schema import Result, Table
 
+_OWN_FILE = re.compile(r"(locks|logs)/\w[\w.-]*")
 # No answer rests on these, and `check` would take twice as long to read them. The packs keep them.
 _DETAILS = ("measurements", "loaded", "used", "seconds", "reused_from", "date")
 
@@ -36,17 +47,48 @@ def write_compact(store: Store, table: Table, folder: Path) -> None:
     copy_as_packs(store, Store(folder))
     add_scopes(folder, read_scopes(store.folder).values())
     table = copy.deepcopy(table)
-    linked = linked_files(table["rows"])
-    locks = {path: text for path in linked if path.startswith("locks/") and (text := store.text(path))}
-    without_logs(table["rows"], linked)
-    for row in table["rows"]:
+    rows, linked = table["rows"], linked_files(table["rows"])
+    for row in rows:
         for result in (each for past in (row, *row.get("history", ())) for each in past.get("results", ())):
             _thin(result)
+
+    locks = _texts(store, {path for path in linked if path.startswith("locks/")})
     compact.write_locks(folder, locks)
-    _write_plain_locks(
-        folder, {path: locks[path] for row in recommended(table["rows"]) if (path := row["lock"])}
-    )
-    publish_compact(table, folder, pins_in(store))
+    write_atomic(folder / LOCK_ARCHIVE, _archive(locks))
+    _write_plain_locks(folder, {path: locks[path] for row in recommended(rows) if (path := row["lock"])})
+
+    # The page holds the logs of the known breaks. The table links to none, since they are not files here.
+    shown = {each["log"] for known in described_breaks(table) for each in known["ranges"]}
+    logs = _texts(store, linked & shown)
+    without_logs(rows, linked - logs.keys())
+    page = as_page(table, pins_in(store), locks=(folder / compact.LOCKS).read_bytes(), logs=logs)
+    without_logs(rows, linked)
+
+    compact.write_table(folder, table)
+    builds = ",\n".join(json.dumps(asdict(build)) for build in recorded_builds(rows))
+    write_atomic(folder / BUILDS, f"[\n{builds}\n]\n")
+    write_atomic(folder / "table.md", as_markdown(table, has_files=False))
+    write_atomic(folder / "index.html", page)
+    write_atomic(folder / "badge.svg", as_badge(rows))
+
+
+def _texts(store: Store, paths: Iterable[str]) -> dict[str, str]:
+    """Read locks or logs. A record could name any path, and a link could lead to any file of this machine."""
+    inside = (path for path in sorted(paths) if _OWN_FILE.fullmatch(path))
+    return {
+        path: text for path in inside if not (store.folder / path).is_symlink() and (text := store.text(path))
+    }
+
+
+def _archive(locks: Mapping[str, str]) -> bytes:
+    """Return the locks as a tar file. In the order of their texts, alike ones lie together and compress best."""
+    buffer = io.BytesIO()
+    with tarfile.open(fileobj=buffer, mode="w:xz", preset=3) as archive:
+        for content, path in sorted((text.encode(), path) for path, text in locks.items()):
+            member = tarfile.TarInfo(path)
+            member.size = len(content)
+            archive.addfile(member, io.BytesIO(content))
+    return buffer.getvalue()
 
 
 def _write_plain_locks(folder: Path, texts: Mapping[str, str]) -> None:

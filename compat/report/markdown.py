@@ -1,6 +1,5 @@
 """table.md: the answer first, then what is good, what is broken and what was not tested."""
 
-import shlex
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
@@ -14,6 +13,7 @@ from compat.rows import facts, layout, wording
 from compat.rows.schema import Result, Row, Table
 from compat.rows.wording import count
 
+LOCK_ARCHIVE = "locks.tar.xz"  # has every lock of a compact folder, for those without compat
 _MOST_COLUMNS = 9
 _MOST_ROWS = 200  # of a survey. GitHub does not show a much longer file
 _LONGEST_REASON = 500
@@ -49,7 +49,7 @@ def _blocks(table: Table, has_files: bool) -> Iterator[str]:
             f"{earlier:,} of the {count(len(results), 'result')} are from an earlier version of their check. "
             "They count for the parts that they ran."
         )
-    yield from markdown_blocks(rows, is_shipped=not has_files)
+    yield from markdown_blocks(rows)
     yield from _headlines(rows, has_files)
     surveys = [each for each in table.get("maps", ()) if each["surveyed"]]
     yield from break_blocks(table.get("incompatibilities", []))
@@ -86,14 +86,10 @@ def _headlines(rows: Sequence[Row], has_files: bool) -> Iterator[str]:
             *(f"Note: {caveat}" for caveat in wording.caveats(row)),
         ]
         yield "\n".join(f"- {escaped(point)}" for point in points)
-        if not has_files:
-            pins = (f"{name}=={v}" for name, v in row["versions"].items() if name not in ("cuda", "nccl"))
-            yield "This prints the command that installs its lock:"
-            yield fenced(shlex.join(["compat", "check", "--verbose", *pins]))
-        elif install := row.get("install"):
+        if install := row.get("install"):
             python = f", with Python {row['versions']['python']}" if "python" in row["versions"] else ""
             yield f"Install it from this folder{escaped(python)}:"
-            yield fenced(install)
+            yield fenced(install if has_files else f"tar -xf {LOCK_ARCHIVE} {row['lock']} && {install}")
         if image := row.get("image"):
             yield fenced(f"docker pull {image}")
     if not best:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import asdict
 
-from compat.cuda_facts import Build, card_patterns, driver_floor
+from compat.cuda_facts import ARM_HOST, Build, card_patterns, driver_floor
 from compat.gpu_fit import fit
 from compat.gpu_text import OFFERED_CUDA, PASTED_CARD, PASTED_DRIVER, Gpu
 from compat.rows.builds import builds_of, extension_cuda, nccl_range
@@ -18,6 +18,7 @@ def build_facts(rows: Sequence[Row]) -> dict[str, object]:
     linked = {(name, row["versions"].get(name, "")) for row in linking for name in row["linked_cuda"]}
     return {
         "card_patterns": list(card_patterns().items()),
+        "arm_host": ARM_HOST.pattern,
         "pasted_card": PASTED_CARD.pattern,
         "pasted_driver": PASTED_DRIVER.pattern,
         "offered_cuda": OFFERED_CUDA.pattern,

@@ -1,7 +1,6 @@
 """Everything known about one row, in words, for the page to show when the row is opened."""
 
 import math
-import shlex
 from collections.abc import Iterator, Mapping
 from typing import TypeGuard
 
@@ -39,7 +38,7 @@ def detail(row: Row) -> dict[str, object]:
         "specs": " ".join(pins),
         "lock": row["lock"],
         "install": row.get("install"),
-        "find_install": shlex.join(["compat", "check", "--verbose", *pins]),
+        "is_recommended": row.get("recommended") and not row.get("is_earlier_lock"),
         "lock_is_for": python + platform,
         "image": row.get("image"),
         "facts": [pair for pair in about.items() if pair[1]],

@@ -1,27 +1,36 @@
 """The fitted model as the page looks it up: its known breaks in words, and its evidence joined for each hardware."""
 
 from collections.abc import Collection, Iterator, Sequence
+from typing import Any
 
-from compat.model.errors import SILENT, error_of
+from compat.model.errors import SILENT, error_of, failures, message_of
 from compat.model.predict import Model
 from compat.rows import facts, wording
-from compat.rows.schema import Evidence, Incompatibility, Range
+from compat.rows.schema import Evidence, Range, Table
+
+_AS_THEY_ARE = ("id", "cause", "device", "gpu", "stacks", "is_guess")
 
 
-def described_breaks(breaks: Sequence[Incompatibility]) -> list[dict[str, object]]:
-    """Return the known breaks, with silent faults first."""
+def described_breaks(table: Table) -> list[dict[str, Any]]:
+    """Return the known breaks, with silent faults first. Each range has the log of a run that gave its error."""
+    breaks = sorted(table.get("incompatibilities", ()), key=lambda known: known["cause"] != SILENT)
+    logs = {
+        (row["id"], row["device"], message_of(failure.reason)): failure.log
+        for row in facts.with_earlier_locks(table["rows"])
+        for failure in failures(row)
+        if failure.log
+    }
     return [
         {
-            "id": known["id"],
-            "cause": known["cause"],
-            "device": known["device"],
-            "gpu": known["gpu"],
-            "stacks": known["stacks"],
-            "is_guess": known["is_guess"],
+            **{key: value for key, value in known.items() if key in _AS_THEY_ARE},
             "error": error_of(known["reason"]),
-            "ranges": [_described(each, known["cause"]) for each in (known, *known["also"])],
+            "ranges": [
+                _described(each, known["cause"])
+                | {"log": logs.get((each["example"], known["device"], each["reason"]))}
+                for each in (known, *known["also"])
+            ],
         }
-        for known in sorted(breaks, key=lambda known: known["cause"] != SILENT)
+        for known in breaks
     ]
 
 
@@ -38,30 +47,26 @@ def _described(found: Range, cause: str | None) -> dict[str, object]:
 
 
 def models_by_hardware(whole: Model) -> dict[str, object]:
-    """Return a model for each choice of evidence that a question can make. The key lists its numbers: "0,2".
-
-    The key is empty for a GPU without evidence, which gets the CPU's. What fails on a CPU fails on a GPU too.
-    """
+    """Return a model for each choice of evidence that a question can make. The key lists its numbers: "0,2"."""
     found: dict[str, object] = {}
-    on_cpu = [each for each in whole.evidence if each["device"] == "cpu"]
     for numbers in dict.fromkeys(_choices(whole.evidence)):
         here = [whole.evidence[number] for number in numbers]
         gpus = {each["gpu"] for each in here if each["device"] == "cuda"}
+        # What fails on a CPU fails on a GPU too.
         breaks = [known for known in whole.breaks if known["device"] == "cpu" or known["gpu"] in gpus]
-        found[",".join(map(str, numbers))] = _of_model(Model(breaks, here or on_cpu, whole.declared))
+        found[",".join(map(str, numbers))] = _of_model(Model(breaks, here, whole.declared))
     return found
 
 
 def _choices(evidence: Sequence[Evidence]) -> Iterator[tuple[int, ...]]:
-    """A question names no hardware, any GPU, or a GPU by one or all of the words in its name."""
-    names = {
-        number: (each["gpu"] or "").split()
-        for number, each in enumerate(evidence)
-        if each["device"] == "cuda"
-    }
-    yield from (tuple(range(len(evidence))), (), tuple(names))
-    for asked in (words for name in names.values() for words in (name, *([word] for word in name))):
-        yield tuple(number for number, name in names.items() if {*asked} <= {*name})
+    """Yield the evidence for no hardware, the CPU, any GPU, and a GPU by one or all of the words in its name."""
+    numbers = range(len(evidence))
+    names = {n: (evidence[n]["gpu"] or "").split() for n in numbers if evidence[n]["device"] == "cuda"}
+    yield tuple(numbers)
+    yield tuple(number for number in numbers if number not in names)
+    for name in names.values():
+        for asked in ([], name, *([word] for word in name)):
+            yield tuple(number for number, words in names.items() if {*asked} <= {*words})
 
 
 def _of_model(model: Model) -> dict[str, object]:

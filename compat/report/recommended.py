@@ -66,15 +66,14 @@ def commands(row: Row, table: str = "") -> tuple[str, str]:
     return f"{write} && {install}", f"{write} && docker build --tag stack stack"
 
 
-def markdown_blocks(rows: Sequence[Row], *, is_shipped: bool) -> Iterator[str]:
+def markdown_blocks(rows: Sequence[Row]) -> Iterator[str]:
     if not (stacks := recommended(rows)):
         return
     yield "## Recommended stacks"
     yield basis(stacks)
     lines = [[link(escaped(name_of(row)), row["lock"]), *map(escaped, cells(row)[1:])] for row in stacks]
     yield tabulate(lines, HEADERS, tablefmt="github", disable_numparse=True)
-    install, image = commands(stacks[0], "" if is_shipped else " --table .")
-    yield "A name links to its lock. To install one, in a new virtual environment of that Python:"
-    yield fenced(install)
-    yield "To build its image:"
-    yield fenced(image)
+    yield "A name links to its lock. To install one from this folder, in a new virtual environment of that Python:"
+    yield fenced(stacks[0].get("install") or "")
+    yield "To build its image, with compat:"
+    yield fenced(commands(stacks[0], " --table .")[1])

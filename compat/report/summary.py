@@ -29,13 +29,8 @@ def as_markdown(changes: Changes) -> str:
 
 def as_document(changes: Changes) -> dict[str, list[dict[str, object]]]:
     """For `--json`. Nothing is cut short here."""
-    return {
-        "newly_good": [_entry(change) for change in changes.newly_good],
-        "newly_broken": [_entry(change) for change in changes.newly_broken],
-        "regressions": [_entry(change) for change in changes.regressions],
-        "recommended": [_entry(change) for change in changes.recommended],
-        "lost": [_entry(change) for change in changes.lost],
-    }
+    kinds = ("newly_good", "newly_broken", "regressions", "recommended", "lost")
+    return {kind: [_entry(change) for change in getattr(changes, kind)] for kind in kinds}
 
 
 def _section(title: str, changes: Sequence[RowChange]) -> str:

@@ -1,8 +1,5 @@
 """A published page, open in Chromium."""
 
-import functools
-import http.server
-import threading
 from contextlib import contextmanager
 from urllib.parse import parse_qs, urlsplit
 
@@ -11,7 +8,7 @@ from selenium.webdriver.common.by import By
 from selenium.webdriver.support.select import Select
 from selenium.webdriver.support.wait import WebDriverWait
 
-from benchmarks.screenshot import visit
+from benchmarks.screenshot import served, visit
 from compat.model.publishing import add_model
 from compat.report.publish import publish
 
@@ -44,16 +41,15 @@ class Page:
         self.until(lambda: self.fragment().get("q") == [text])
         return self.each(".answer", "e.dataset.outcome")
 
+    def opened(self):
+        """The id of the stack whose row is open."""
+        return self.each("#stack[open] .facts a")[:1]
+
     @contextmanager
     def served(self):
-        handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=self.folder)
-        with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
-            threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
-            try:
-                self.visit(address := f"http://127.0.0.1:{server.server_port}/")
-                yield address
-            finally:
-                server.shutdown()
+        with served(self.folder) as address:
+            self.visit(address)
+            yield address
 
     def focused(self):
         return self.browser.switch_to.active_element
@@ -73,9 +69,12 @@ class Page:
     def fragment(self):
         return parse_qs(urlsplit(self.browser.current_url).fragment)
 
-    def copied(self):
-        """What the first Copy button puts on the real clipboard."""
-        self.one(".copy").click()
-        self.until(lambda: self.one(".copy").text == "Copied")
+    def copied(self, within="main"):
+        """What the first Copy button there puts on the real clipboard."""
+        self.one(f"{within} .copy").click()
+        self.until(lambda: self.one(f"{within} .copy").text == "Copied")
+        self.press(Keys.ESCAPE)
+        self.until(lambda: not self.each("dialog[open]"))
+        self.one("#search").clear()
         self.one("#search").send_keys(Keys.CONTROL, "v")
         return self.one("#search").get_property("value")

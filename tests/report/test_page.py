@@ -29,17 +29,17 @@ def test_the_newest_good_stack_of_each_hardware_heads_the_page(page):
     assert page.browser.execute_script("return performance.getEntriesByType('resource')") == []
 
 
-def test_recommended_stacks_lead_the_page_and_follow_the_card_in_the_box(page):
+def test_recommended_stacks_follow_the_card_in_the_box(page):
     store = Store(page.folder / "out")
-    run(store, "2.8.0", "12.8")
+    older = run(store, "2.8.0", "12.8")
     run(store, "2.16.0")
     page.open({"format": 1, "rows": compile_rows(store).rows})
-    assert page.each("main section", "e.id")[0] == "recommended"
     assert page.each("#recommendations td button") == ["2.16", "2.8"]
-    assert page.each("#recommendations code")[0].startswith("compat recommended 2.16 ")
+    assert page.each("#recommendations code")[1].startswith("compat recommended 2.16 ")
     assert page.ask("A100 driver 550") == ["your GPU"]
     assert page.each("#recommendations .unfit button") == ["2.16"]
-    assert page.each("#recommendations code")[0].startswith("compat recommended 2.8 ")
+    assert page.each("#recommendations code")[0].endswith(older.path)
+    assert page.each("#recommendations code")[1].startswith("compat recommended 2.8 ")
 
 
 def test_a_cpu_pass_is_never_shown_as_more(page):
@@ -75,8 +75,31 @@ def test_search_takes_versions_and_error_text(page, query, found):
 
 def test_a_known_break_lists_its_stacks(page):
     page.open(SMALL, "q=torch==2.10.0")
-    page.one("#incompatibilities button.link").click()
-    assert page.listed() == ["bad"]
+    page.one("#incompatibilities .small a").click()
+    page.until(lambda: page.listed() == ["bad"])
+
+
+def test_enter_starts_a_new_line_and_each_line_is_read_as_typed(page):
+    page.open(SMALL)
+    page.press("/", "torch 2.10", Keys.ENTER, "on H100", Keys.ENTER, "transformers 4.51")
+    page.until(lambda: page.fragment().get("q") == ["torch 2.10\non H100\ntransformers 4.51"])
+    assert page.each(".unread") == []
+    assert page.one(".outcome").text.startswith("Good") and "H100" in page.one(".outcome").text
+
+
+def test_back_returns_to_the_earlier_question_and_not_to_each_letter(page):
+    page.open(SMALL)
+    page.ask("torch==2.1.0")
+    page.one("#search").send_keys(Keys.CONTROL, "a", Keys.NULL, Keys.BACKSPACE)
+    page.until(lambda: "q" not in page.fragment())
+    for letters, asked in (("torch>", "torch>"), ("2.1", "torch>2.1")):
+        page.press(letters)
+        page.until(lambda asked=asked: page.fragment().get("q") == [asked])
+    page.browser.back()
+    page.until(lambda: page.one("#search").get_property("value") == "torch==2.1.0")
+    assert page.listed() == ["bad", "old"]
+    page.browser.forward()
+    page.until(lambda: page.listed() == ["new", "new"])
 
 
 def test_the_keyboard_opens_and_closes_a_row(page):
@@ -84,7 +107,8 @@ def test_the_keyboard_opens_and_closes_a_row(page):
     page.one("#stacks .summary button").send_keys(Keys.ENTER)
     assert page.one(".problem code").text == "no such name"
     page.one(".detail a").send_keys(Keys.ESCAPE)
-    assert page.each(".detail") == []
+    page.until(lambda: "stack" not in page.fragment())
+    assert page.opened() == []
     assert page.focused().get_attribute("title") == "bad"
 
 
@@ -126,15 +150,16 @@ def test_a_log_opens_in_the_page_from_disk_and_from_a_server(page):
     with page.served() as address:
         page.visit(f"{address}#stack=bad")
         page.one(".problem a").click()
-        page.until(lambda: page.one("#log pre").text == "<b>Traceback</b>")
+        page.until(lambda: page.one("#file pre").text == "<b>Traceback</b>")
     page.press(Keys.ESCAPE)
-    assert page.each("#log", "e.open") == [False]
+    assert page.each("#file", "e.open") == [False]
     assert page.focused().text == "log"
 
 
 def test_the_page_says_what_was_tested_on_which_platform_and_cuda(page):
     page.open(survey(300))
     assert "H100 80GB HBM3, CPU, under Linux x86-64" in page.one("#scope").text
+    assert "with tiny models" in page.one("#meaning").text
     assert "A stack is good if" in page.one("#scope").text
     assert "Linux x86-64" in page.one("#recommendations").text
     assert "cuda" in page.each("#recommendations th") and "cuda" in page.each("#stacks thead th")
@@ -157,12 +182,11 @@ def test_details_works_every_time_and_keeps_the_filters(page):
     page.open(SMALL, "status=broken")
     for _ in range(2):
         page.one("#recommendations a").click()
-        assert page.one("#stacks .open button").get_attribute("title") == "new"
+        assert page.opened() == ["new"]
         assert page.fragment()["status"] == ["broken"]
-        page.browser.execute_script("scrollTo(0, 0)")
-    page.browser.back()
-    page.browser.back()
-    page.until(lambda: page.listed() == ["bad"])
+        page.browser.back()
+        page.until(lambda: page.opened() == [])
+    assert page.listed() == ["bad"]
 
 
 def test_a_broken_row_names_its_repair_whatever_the_filters(page):
@@ -170,7 +194,7 @@ def test_a_broken_row_names_its_repair_whatever_the_filters(page):
     page.open(table(row("bad", "broken", versions={"torchao": "0.18.0"}), repair), "status=broken")
     assert "Fix: torchao==0.15.0, which passed on CPU" in page.one("#stacks .remarks").text
     page.one("#stacks .remarks a").click()
-    assert page.one("#stacks .open button").get_attribute("title") == "mended"
+    assert page.opened() == ["mended"]
 
 
 def test_the_first_row_is_two_keys_away(page):
@@ -199,8 +223,7 @@ def test_a_deep_link_opens_a_row_from_far_down_with_all_its_evidence(page):
     page.one("#stacks tbody:nth-of-type(58) .summary td:nth-child(3)").click()
     assert page.listed()[57] == stack
     page.visit(page.one(".detail .facts a").get_property("href"))
-    assert page.one("#stacks .open button").get_attribute("title") == stack
-    assert 0 <= page.each("#stacks .open", "e.getBoundingClientRect().top")[0] < 1400
+    assert page.opened() == [stack]
     assert {"finetune, 1 rank", "finetune, 2 ranks"} <= set(page.each(".checks th"))
     assert len(page.each(".chart .curve")) == 6
     text = page.one(".detail").text
@@ -214,10 +237,11 @@ def test_markup_in_a_log_line_stays_text(page):
     hostile = row("a", "broken", versions={MARKUP: MARKUP}, results=results, lock=" javascript:alert(1)")
     page.open(table(hostile, row(MARKUP + "$script", lock="../x", image=MARKUP)), "stack=a")
     assert page.each(".problem code") == [MARKUP]
+    page.press(Keys.ESCAPE)
     page.ask(f"torch==2.6.0 {MARKUP}")
-    assert page.each("img, main script") == []
+    assert page.each("img, main script, dialog script") == []
     assert page.browser.title == "Compatibility table"
-    assert all(href.startswith("#") for href in page.each("main a", "e.getAttribute('href')"))
+    assert all(href.startswith("#") for href in page.each("main a, dialog a", "e.getAttribute('href')"))
 
 
 def test_a_loss_that_diverged_leaves_a_gap(page):
@@ -250,4 +274,4 @@ def test_an_open_row_fits_the_window(page, width):
 @pytest.mark.parametrize("shown", [SMALL, table()])
 def test_a_stale_link_still_gives_a_page(page, shown):
     page.open(shown, "stack=gone&x=nothing&y=nothing&page=99&sort=what&theme=pink&known=no&v.torch=0.1")
-    assert "The stack gone is not in this table" in page.one("#matches").text
+    assert "The stack gone is not in this table" in page.one("#stack").text

@@ -57,7 +57,7 @@ def shown_for(page, text):
 def shipped(tmp_path_factory):
     """The survey's tables, and its page as today's code writes it."""
     tables, file = Tables.load([str(SURVEY)]), tmp_path_factory.mktemp("survey") / "index.html"
-    file.write_text(as_page(tables._tables[0][1], tables.pins, has_files=False), encoding="utf-8")
+    file.write_text(as_page(tables._tables[0][1], tables.pins), encoding="utf-8")
     return tables, file
 
 
@@ -232,6 +232,7 @@ def test_cards_drivers_and_nccl_get_the_answers_of_check(page, survey):
         expected = checked(ask(specs.split(), None, on, driver), survey)
         assert (shown["line"], shown["parts"]) == (expected["line"], expected["parts"])
     assert "loads NCCL 2.28.9" in answers[-1]["line"] and answers[-1]["line"].startswith("Unknown")
+    assert shown_for(page, "torch==2.8.0 on GH200")["is_partial"]
 
 
 def test_a_card_and_a_driver_are_read_from_a_pasted_report(page, survey):

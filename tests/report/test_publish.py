@@ -8,6 +8,8 @@ from xml.etree import ElementTree
 
 import pytest
 
+from compat.records.store import Store
+from compat.report.compacting import _texts
 from compat.report.publish import publish
 from compat.report.terminal import as_text
 from tests.report.tables import H100, MARKUP, failed, result, row, survey, table
@@ -101,3 +103,12 @@ def test_junit_tells_the_stack_from_the_machine(published):
 )
 def test_the_badge_claims_only_what_ran(published, rows, message):
     assert ElementTree.fromstring(published("badge.svg", *rows))[0].text == f"known-good: {message}"
+
+
+def test_a_compact_page_holds_no_file_from_outside_the_folder(tmp_path):
+    (tmp_path / "out/logs").mkdir(parents=True)
+    (tmp_path / "secret").write_text("a token")
+    (tmp_path / "out/logs/own.log").write_text("an error")
+    (tmp_path / "out/logs/link.log").symlink_to(tmp_path / "secret")
+    named = ["logs/own.log", "logs/link.log", "logs/../../secret", str(tmp_path / "secret")]
+    assert _texts(Store(tmp_path / "out"), named) == {"logs/own.log": "an error"}

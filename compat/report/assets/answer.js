@@ -1,11 +1,11 @@
 // The answer under the box: first whether it works, then why not and what mends it, then how far to trust it.
 
 const FIRST_BREAKS = 3;
+const GET_COMPAT = "compat is not on PyPI: run “pip install .” in a clone of its repository.";
 const SHAPES = { good: "predicted", broken: "broken", unknown: "untested" };
 
-function ask(text, pair = null) {
-  byId("search").value = text;
-  refilter({ q: text || null, pair, known: null });
+function ask(text, others) {
+  refilter({ q: text, known: null, ...others });
   byId("search").scrollIntoView({ block: "nearest" });
 }
 
@@ -21,31 +21,29 @@ function more(items, first, noun) {
 
 // One known break, with those of its ranges that are of interest.
 function breakItem(known, ranges = known.ranges, title = null) {
-  const showStacks = () => {
-    clearFilters({ known: known.id });
-    byId("stacks-title").scrollIntoView();
-  };
-  const stacks = button({ class: "link", onclick: showStacks }, `${plural(known.stacks.length, "stack")} on ${known.gpu ?? deviceName(known.device)}`);
-  const line = ({ releases, fails, works_with }) => h("p", { class: "range" }, `${releases}: ${fails}.`, works_with && ` Works with ${works_with}.`);
-  const [{ reason, reproduce }] = ranges;
+  const link = h("a", { href: `#${new URLSearchParams({ known: known.id })}` }, known.id);
+  const stacks = `${plural(known.stacks.length, "stack")} on ${known.gpu ?? deviceName(known.device)}`;
+  const line = ({ releases, fails, works_with, log }) =>
+    h("p", { class: "range" }, `${releases}: ${fails}. `, works_with && `Works with ${works_with}. `, fileLink("log", log));
+  const commands = unique(present(ranges.map(({ reproduce }) => reproduce)));
   return h(
     "li",
     { "data-break": known.id },
-    h("p", {}, title, h("code", { class: "error" }, reason)),
+    h("p", {}, title, h("code", { class: "error" }, ranges[0].reason)),
     ranges.map(line),
-    h("p", { class: "quiet small" }, spaced([known.id, stacks, known.is_guess && "the packages are a guess"])),
-    reproduce && folded("Reproduce it", command(reproduce)),
+    small(spaced([link, stacks, known.is_guess && "the packages are a guess"])),
+    commands.length > 0 && folded("Reproduce it", commands.map(command), small(`That builds the stack and runs it. ${GET_COMPAT}`)),
   );
 }
 
 function ownBreakItem(found, stack) {
   const title = h("strong", { class: "own" }, failureText(found, stack));
   if (found.range) return breakItem(found.range.known, [found.range], title);
-  return h("li", { "data-break": found.id }, title, h("p", { class: "quiet small" }, "From the package's own metadata"));
+  return h("li", { "data-break": found.id }, title, small("From the package's own metadata"));
 }
 
-const repairOf = (run) => entryByKey.get(run?.repairs[0]);
-const repairText = (repair) => [stackLink(repair.key, repair.pins.join(" ")), `, which passed on ${repair.hardware}`];
+const repairOf = (run) => entryByKey.get(run?.repaired_by);
+const repairText = (repair) => [viewLink({ stack: repair.key }, repair.pins.join(" ")), `, which passed on ${repair.hardware}`];
 
 // What mends the breaks: a repair that was run, or else the least moves that leave no known break.
 function fixText({ question, found, run, breaks }) {
@@ -58,7 +56,7 @@ function fixText({ question, found, run, breaks }) {
   });
   const missing = breaks.map(({ packages }) => packages.find((name) => found.stack[name] === ABSENT));
   if (missing.length > 0 && missing.every(Boolean)) ways.unshift(`install ${joined(unique(missing))} (not tested)`);
-  return ways.length > 0 ? spaced(ways, " or ") : withCode("the page finds none in two moves. `compat check` searches further");
+  return ways.length > 0 ? spaced(ways, " or ") : withCode("the page finds none. `compat check` searches further");
 }
 
 // Returns the stretches of a range that work: "4.46.0 to 4.49.0, 4.51.3".
@@ -110,7 +108,7 @@ function heldBack({ held, avoidable }) {
 
 function basisText({ found: { model, outcomes }, run, ruledOut, breaks }) {
   if (ruledOut) return "This rests on facts of the wheels, and on no run.";
-  if (run) return [run.lock && `It ran on ${run.date}, with ${stackText(run.versions)}. `, !run.is_earlier_lock && stackLink(run.key, "See that run")];
+  if (run) return [run.lock && `It ran on ${run.date}, with ${stackText(run.versions)}. `, !run.is_earlier_lock && viewLink({ stack: run.key }, "See that run")];
   return outcomes.size + breaks.length > 0 && `Predicted, not run: from ${model.basis}.`;
 }
 
@@ -140,8 +138,8 @@ function versionsAnswer(answer) {
     found.isTooHard || isMixed ? h("p", { class: "partial" }, "The command below says more.") : [openEnds(answer), heldBack(found)],
     verdict === "good" ? [installation(rowOf(run)), caveatsOf(run)] : caveatsOf({ warnings, caveats: [] }),
     parts.size > 0 && folded("Each part", h("p", { class: "controls parts small" }, outcomes)),
-    h("p", { class: "quiet small" }, basisText(answer)),
-    h("p", { class: "quiet small" }, "The same in a terminal: ", h("code", { id: "as-command" }, question.command)),
+    small(basisText(answer)),
+    small("The same in a terminal: ", h("code", { id: "as-command" }, question.command), ` · ${GET_COMPAT}`),
   );
 }
 
@@ -164,6 +162,6 @@ function renderAnswer() {
   const remarks = [...notes, unread.length > 0 && `Not understood${answer ? ", and left out" : ""}: ${quotedWords}. ${advice}`];
   const shown = present(remarks).map((text) => h("p", { class: "caveat unread", role: "status" }, withCode(text)));
   const hardware = gpu && !answer && present([gpu.card, gpu.driver]).join(", driver ");
-  const onlyGpu = hardware && answerPanel("untested", "your GPU", `${hardware}. Add your versions. Stacks above that cannot run on it are struck out.`);
+  const onlyGpu = hardware && answerPanel("untested", "your GPU", `${hardware}. Add your versions. Stacks below that cannot run on it are struck out.`);
   fill("answer", shown, onlyGpu, errors.length > 0 && errorAnswer(reading), answer && versionsAnswer(answer));
 }

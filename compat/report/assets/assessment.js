@@ -2,9 +2,10 @@
 
 const SILENT = "wrong-result";
 const LLAMA = "models/llama";
-const MOST_INSTALLER_MOVES = 3;
 
-const modelOf = cached((key, ...extras) => new Model(index.models[key] ?? index.models[""], extras));
+// A GPU without evidence gets the CPU's.
+const cpuModel = index.models[[...index.hardware.keys()].filter((number) => index.hardware[number].device === "cpu").join()];
+const modelOf = cached((key, ...extras) => new Model((key && index.models[key]) || cpuModel, extras));
 const evidenceFor = (question) => [...index.hardware.keys()].filter((number) => question.runsOn(index.hardware[number]));
 const modelFor = (question = new Question()) => modelOf(evidenceFor(question).join(), ...question.extras);
 
@@ -35,12 +36,29 @@ class Assessment {
     return name in unreleased ? [] : this.model.releases(name).filter((version) => admits(ranges[name] ?? "", version));
   }
 
-  // Returns the pins, the newest releases in the ranges that fit them, and the packages that all of these require.
+  // Returns the pins, the newest release in each range that fits them, and the packages that all of these require.
+  // The page does not search: if those releases conflict with each other, the question is too hard.
   asInstalled() {
     const { question, model } = this;
     const absent = Object.keys(model.packages).filter((name) => question.lacks(name)).map((name) => ({ [name]: ABSENT }));
-    const stack = dictionary(...absent, question.pins, ...this.ranged.map((name) => ({ [name]: this.inRange(name).at(-1) })));
-    this.resolve(stack);
+    const pins = dictionary(...absent, question.pins);
+    const isFree = (name) => !(name in pins);
+    const conflicts = (stack) => model.objections(stack, []).filter(({ packages }) => packages.some(isFree));
+    const fits = (name, version) => conflicts(this.withRequired(dictionary(pins, { [name]: version }))).length === 0;
+    const newest = (name) => this.inRange(name).at(-1);
+    const fitting = new Map(this.ranged.map((name) => [name, this.inRange(name).findLast((each) => fits(name, each))]));
+    // If one range has no release that fits, no installer moves the others.
+    const chosen = [...fitting.values()].every(Boolean) ? (name) => fitting.get(name) : newest;
+    const stack = this.withRequired(dictionary(pins, ...this.ranged.map((name) => ({ [name]: chosen(name) }))));
+    // No run says where the releases of a package that no stack chose really stop.
+    const isGuessed = (name) => !model.chosen.includes(name) && stack[name] !== newest(name);
+    this.isTooHard = this.ranged.some(isGuessed) || conflicts(stack).some(({ packages }) => packages.every(isFree));
+    return stack;
+  }
+
+  // Adds what the stack's packages require, each at its newest release that fits.
+  withRequired(stack) {
+    const { question, model } = this;
     const isRelevant = (name) => (model.chosen.includes(name) || model.deciding.includes(name)) && !PSEUDO.includes(name) && model.releases(name)[0];
     const waiting = Object.keys(stack).filter((name) => stack[name] !== ABSENT);
     for (const asker of waiting) {
@@ -52,18 +70,7 @@ class Assessment {
         waiting.push(name);
       }
     }
-    this.resolve(stack);
     return stack;
-  }
-
-  // Moves what is not pinned until nothing conflicts with it. No run says where the releases of a package that no stack
-  // chose really stop, so moving one of those is too hard.
-  resolve(stack) {
-    const free = Object.keys(stack).filter((name) => !(name in this.question.pins) && stack[name] !== ABSENT);
-    const search = new MoveSearch(this.model, stack, [], free, (name) => (free.includes(name) ? this.inRange(name) : []));
-    const [moves] = search.best(MOST_INSTALLER_MOVES);
-    this.isTooHard ||= moves ? Object.keys(moves).some((name) => !this.model.chosen.includes(name) && name in this.question.ranges) : search.isCutShort;
-    Object.assign(stack, moves);
   }
 
   applyingParts() {
@@ -76,8 +83,8 @@ class Assessment {
     return Object.keys(model.parts).filter((part) => isWanted(part) && applies(model.parts[part]));
   }
 
-  // An implied package whose newest release fails, or may fail, can be held back, and then nothing about it counts.
-  // How far is for `compat check` to say. The page only makes sure that there is a way.
+  // An implied package whose newest release fails, or may fail, has to be held back. How far is for `compat check` to
+  // say, so the page leaves open the parts that it stops.
   ownObjections() {
     const { question, model, stack, parts, implied } = this;
     const every = model.objections(stack, parts);
@@ -85,14 +92,10 @@ class Assessment {
     const failing = every.filter((each) => isOfBreak(each) && overlap(each.packages, implied));
     this.avoidable = failing.some(isCertain) ? failing.filter(isCertain) : failing;
     this.held = inOrder(implied.filter((name) => this.avoidable.some(({ packages }) => packages.includes(name))));
-    const search = new MoveSearch(model, stack, parts, this.held, (name) => (implied.includes(name) ? model.releases(name) : []));
-    const hasWay = !search.ways(MOST_INSTALLER_MOVES).next().done;
-    const hasConflict = every.some((each) => each.part === RESOLVING && isCertain(each));
-    this.isTooHard ||= this.held.length > 0 && (hasWay ? hasConflict : search.isCutShort);
-    if (this.isTooHard || !hasWay) this.held = [];
-    if (this.isTooHard) this.ranged = [];
+    this.isTooHard ||= every.some((each) => each.part === RESOLVING && isCertain(each) && overlap(each.packages, implied));
+    if (this.isTooHard) [this.held, this.ranged] = [[], []];
     const isPinned = (name) => name in question.pins || stack[name] === ABSENT;
-    const counts = (each) => each.kind === "skip" || !overlap(each.packages, isCertain(each) ? this.held : implied);
+    const counts = (each) => each.kind === "skip" || !overlap(each.packages, implied);
     return every.filter((each) => (this.isTooHard ? each.packages.every(isPinned) : counts(each)));
   }
 
@@ -101,8 +104,9 @@ class Assessment {
     const { model, objections } = this;
     const isRefused = objections.some((each) => each.part === RESOLVING && isCertain(each));
     const doubted = [...this.unjudged, ...this.lacking.map(([asker]) => asker)];
-    const mayBeSkipped = (part) => model.skips.some(({ when, checks }) => checks.includes(part) && overlap(Object.keys(when), this.implied));
-    const isDoubted = (part) => doubted.some((name) => model.loads(part, name)) || (this.held.length > 0 && mayBeSkipped(part));
+    const mayChange = ({ when, checks }, part) => checks.includes(part) && overlap(Object.keys(when), this.implied);
+    const unsettled = this.held.length > 0 ? [...model.skips, ...model.rangesAround(this.stack)] : [];
+    const isDoubted = (part) => doubted.some((name) => model.loads(part, name)) || unsettled.some((range) => mayChange(range, part));
     const outcomes = new Map();
     for (const part of this.parts) {
       const kinds = objections.filter((each) => each.part === part).map(({ kind }) => kind);
@@ -115,9 +119,7 @@ class Assessment {
 
   // Returns first what cannot be installed, then silent faults, and then the errors that stop the most.
   knownBreaks() {
-    const { stack, implied } = this;
-    // The table does not list the releases of some implied packages, so an installer may take another.
-    const objections = this.objections.filter(({ packages }) => packages.every((name) => !implied.includes(name) || own(index.declared, name)));
+    const { stack, objections } = this;
     const conflicts = objections.filter(({ kind }) => kind === "conflict").map(({ packages: [asker, name], wanted }) => {
       const reason = `${asker} ${stack[asker]} requires ${name}${wanted}, not ${stack[name]}`;
       return { id: `${asker}-requires-${name}`, packages: [asker, name], checks: [], reason };
@@ -127,10 +129,7 @@ class Assessment {
       const checks = this.parts.filter((part) => alike.some((each) => each.part === part));
       return { id, cause, checks, packages: alike[0].packages, range: alike[0].region };
     });
-    const every = sortedBy([...conflicts, ...known], ({ checks, cause, id }) => [+(checks.length > 0), +(cause !== SILENT), -checks.length, id]);
-    // Where the reader's own pins conflict, no installer gets as far as choosing the rest.
-    const isOwnConflict = ({ checks, packages }) => checks.length === 0 && !overlap(packages, implied);
-    return every.some(isOwnConflict) ? every.filter((each) => each.checks.length > 0 || isOwnConflict(each)) : every;
+    return sortedBy([...conflicts, ...known], ({ checks, cause, id }) => [+(checks.length > 0), +(cause !== SILENT), -checks.length, id]);
   }
 
   // Returns the reader's packages that no evidence covers: those that they name, and those that build on the libraries.
@@ -169,23 +168,42 @@ class Assessment {
     return { good, broken };
   });
 
-  // Returns one or two ways to leave every break behind. Each is asked about in turn, so that it is known to hold.
-  fixes() {
-    const { question, model } = this;
-    const theirs = dictionary(this.stack);
-    for (const name of this.implied) delete theirs[name];
-    const choices = (name) => (model.chosen.includes(name) && !PSEUDO.includes(name) ? this.inRange(name) : []);
-    const about = unique(this.breaks.flatMap(({ packages }) => packages)).filter((name) => name in theirs);
-    const search = new MoveSearch(model, theirs, this.parts, about, choices);
-    const single = search.best(1);
-    const ways = single.length > 0 ? single : search.best(2);
-    const fixes = [];
-    for (const alike of Map.groupBy(ways, (moves) => Object.keys(moves).sort().join()).values()) {
-      const after = fixes.length < 2 && new Assessment(question.with(alike[0]));
-      const canBeRun = after && !after.isTooHard && after.wheels.facts.every(({ holds }) => holds !== false);
-      if (canBeRun && after.breaks.length === 0) fixes.push({ moves: alike[0], after });
+  // Returns the nearest release of a package that no known break rules out, of those that leave the fewest parts in doubt.
+  nearestFitting(name, stack) {
+    const releases = this.inRange(name);
+    const theirs = releases.findLastIndex((version) => compareVersions(version, stack[name]) <= 0);
+    const tried = releases.map((version) => [version, this.model.objectionsTo(name, dictionary(stack, { [name]: version }), this.parts)]);
+    const cost = ([version, doubts]) => [unique(doubts.map(({ part }) => part)).length, Math.abs(releases.indexOf(version) - theirs)];
+    return sortedBy(tried.filter(([, objections]) => !objections.some(isCertain)), cost)[0]?.[0];
+  }
+
+  // Moves these packages in turn, each only if it is still in a break. Returns the moves, or null if a break stays.
+  // The other implied packages are left out, since an installer would move them along.
+  movesOf(names) {
+    const [stack, moves] = [dictionary(this.stack), {}];
+    for (const name of this.implied) if (!names.includes(name)) delete stack[name];
+    const isInBreak = (name) => this.model.objectionsTo(name, stack, this.parts).some(isCertain);
+    for (const name of names) {
+      const version = isInBreak(name) && this.nearestFitting(name, stack);
+      if (version) stack[name] = moves[name] = version;
     }
-    return fixes;
+    return names.some(isInBreak) ? null : moves;
+  }
+
+  // Returns one or two ways to leave every break behind, each starting with another package of the first break.
+  // Each is asked about in turn, so that it is known to hold.
+  fixes() {
+    const { question, model, breaks } = this;
+    const isMovable = (name) => question.has(name) && model.chosen.includes(name) && !PSEUDO.includes(name);
+    // Moving torch comes last, since it takes drivers and kernels along.
+    const movable = sortedBy(unique(breaks.flatMap(({ packages }) => packages)).filter(isMovable), (name) => [+(name === "torch")]);
+    const fixes = movable.filter((name) => breaks[0].packages.includes(name)).flatMap((first) => {
+      const moves = this.movesOf(unique([first, ...movable]));
+      const after = moves?.[first] && new Assessment(question.with(moves));
+      const isSound = after && !after.isTooHard && after.breaks.length === 0 && after.movesOf(after.held);
+      return isSound && after.wheels.facts.every(({ holds }) => holds !== false) ? [{ moves, after }] : [];
+    });
+    return sortedBy(fixes, ({ moves, after }) => [withOutcome(after.outcomes, "unknown").length, Object.keys(moves).length]).slice(0, 2);
   }
 }
 
@@ -232,16 +250,11 @@ function judge(found) {
   // What cannot be installed or imported on a CPU cannot be run on a GPU. Nothing else carries over.
   const holdsHere = (run) => here.includes(run) || (here.length === 0 && met(run).some(({ part }) => part === IMPORTS || part === RESOLVING));
   const good = here.filter((run) => (question.family ? run.passed.includes(question.family) : run.is_offered) && isOfUse(run));
-  const bad = matches.filter((run) => met(run).length > 0 && holdsHere(run) && !(good.length > 0 && (run.is_outdated || !run.lock)));
-  if (here.some(({ status }) => status === "flaky")) return { verdict: "unknown", isMixed: true };
-
-  // A pass contradicts a failure of the same check and size, unless only an earlier version of the check passed.
-  const contradicts = (pass, failure) =>
-    (!pass.workload || !failure.workload || pass.workload === failure.workload) &&
-    Object.entries(failure.failed_at).every(([place, isEarlier]) => own(pass.passed_at, place) <= isEarlier);
-  const broken = bad.find((run) => !good.some((other) => contradicts(other, run)));
+  const bad = matches.filter((run) => met(run).length > 0 && holdsHere(run) && (run.lock || good.length === 0));
+  const isContradicted = ({ failures }) => good.some(({ passed }) => failures.every(({ part }) => passed.includes(part)));
+  const broken = bad.find((run) => !isContradicted(run));
+  if (here.some(({ status }) => status === "flaky") || (bad.length > 0 && !broken)) return { verdict: "unknown", isMixed: true };
   if (broken) return { verdict: "broken", run: broken, failed: met(broken) };
-  if (bad.length > 0) return { verdict: "unknown", isMixed: true };
   const overrules = ({ passed }) => breaks.every((each) => each.range && each.checks.every((part) => passed.includes(part)));
   const run = !found.isTooHard && !question.family && found.held.length + found.lacking.length === 0 && good.find(overrules);
   const onlyLoads = run?.device === "cpu" && found.wheels.facts.some(({ about }) => about === "nccl");

@@ -31,6 +31,7 @@ function drawChart(panel, { key, where, across, down, grid, boxes }, given) {
   const cursor = h("span", { class: "cursor" });
   const said = h("p", { class: "cell bar quiet", "aria-live": "polite" }, "Point at a cell for its answer. Click it to ask about it.");
   const asked = () => `${across.name}==${across.values[at[0]]} ${down.name === "model" ? "--model " : `${down.name}==`}${down.values[at[1]]}`;
+  const askAboutCell = () => ask(asked(), panel === "chart" && { pair: key });
   const lineFor = cached((text) => `${text} is ${firstLine(answerTo(readBox(text).question)).join(": ")}.`);
   function point(column, line) {
     at = [Math.max(0, Math.min(columns - 1, column)), Math.max(0, Math.min(lines - 1, line))];
@@ -42,13 +43,13 @@ function drawChart(panel, { key, where, across, down, grid, boxes }, given) {
     point(Math.floor(((clientX - left) / width) * columns), Math.floor(((bottom - clientY) / height) * lines));
   }
   function onkeydown(event) {
-    if (event.key === "Enter") ask(asked(), key);
+    if (event.key === "Enter") askAboutCell();
     if (!(event.key in ARROWS)) return;
     point(at[0] + ARROWS[event.key][0], at[1] + ARROWS[event.key][1]);
     event.preventDefault();
   }
   const label = `${down.name} against ${across.name}. Arrow keys move, and Enter asks about the cell.`;
-  const actions = { onpointermove, onpointerdown: onpointermove, onkeydown, onclick: () => ask(asked(), key) };
+  const actions = { onpointermove, onpointerdown: onpointermove, onkeydown, onclick: askAboutCell };
   const plot = placed(h("div", { class: "plot", tabindex: 0, role: "application", "aria-label": label, ...actions }), 0, 0, columns, lines);
   const picture = h("div", { class: "picture" }, cells(/(.)\1*/gi, "ground"), cells(/[WPF]/g, "ran"), outlines, yours, below, beside, plot);
   picture.style.cssText = `--columns: ${columns}; --lines: ${lines}`;

@@ -15,10 +15,11 @@ const knownBreaks = index.breaks;
 for (const known of knownBreaks) known.ranges.forEach((range) => (range.known = known));
 
 const rowLines = cached(() => rowsText.split("\n"));
-const rowOf = (entry) => JSON.parse(rowLines()[entry.line]);
+const rowOf = (entry) => JSON.parse(rowLines()[runs.indexOf(entry)]);
 
 // For each package of a row's lock, its version and whether a check loaded it.
-const lockOf = cached((entry) => dictionary(...entry.locked.map((number) => ({ [index.pins[number].name]: index.pins[number] }))));
+const lockedPins = index.pins.map(([name, version, isLoaded]) => ({ [name]: { version, isLoaded } }));
+const lockOf = cached((entry) => dictionary(...entry.locked.map((number) => lockedPins[number])));
 const testedIn = (entry, name) => lockOf(entry)[name]?.version ?? ABSENT;
 
 // The main packages, and then the others by name.

@@ -10,14 +10,14 @@ const factList = (pairs) => h("dl", { class: "facts" }, present(pairs.map((pair)
 const term = (word) => h("abbr", { title: byId(`term-${word}`).nextElementSibling.textContent.replace(/\s+/g, " ") }, word);
 
 function problemList({ problems, kind }) {
-  const heading = (where, log) => h("p", {}, spaced([where && h("strong", {}, where), logLink(log)]));
+  const heading = (where, log) => h("p", {}, spaced([where && h("strong", {}, where), fileLink("log", log)]));
   return problems.map(({ where, reason, log }) => h("div", { class: `problem ${kind}` }, heading(where, log), h("code", {}, reason)));
 }
 
 function resultLine(entry, { place, outcome, is_rehearsal, is_reused, log, brief, remarks }) {
   const shape = mark(OUTCOME_SHAPES[outcome] ?? deviceName(entry.device).toLowerCase(), is_rehearsal ? term("rehearsal") : outcome);
-  const evidence = spaced([...brief, is_reused && term("reused"), logLink(log, is_reused ? "log of that run" : "log")]);
-  const said = [shape, " ", h("span", { class: "quiet small" }, evidence), remarks.map((remark) => h("p", { class: "quiet small" }, remark))];
+  const evidence = spaced([...brief, is_reused && term("reused"), fileLink(is_reused ? "log of that run" : "log", log)]);
+  const said = [shape, " ", h("span", { class: "quiet small" }, evidence), remarks.map((remark) => small(remark))];
   return h("tr", {}, h("th", { scope: "row" }, place), h("td", {}, said));
 }
 
@@ -30,46 +30,38 @@ function lossChart(curves) {
   return h("figure", {}, picture, h("figcaption", {}, curves.map(({ caption }, number) => h("div", {}, swatch(number), caption))));
 }
 
-// pip reads a lock from a URL or a whole path, so the command works in any folder.
-function installation({ install, lock, find_install, lock_is_for, image }) {
-  if (!install) return null;
-  if (!index.has_files) return [command(find_install), h("p", { class: "quiet small" }, "That prints the command that installs this lock.")];
-  const address = insideFolder(lock) && new URL(insideFolder(lock), location.href);
-  const path = address && (isServed ? address.origin + address.pathname : decodeURIComponent(address.pathname));
-  return [
-    command(path ? install.replace(lock, () => quoted(path)) : install),
-    h("p", { class: "quiet small" }, `The lock is for ${lock_is_for}. Run that in a new virtual environment.`),
-    image && command(`docker pull ${image}`),
-  ];
-}
-
-// A click keeps the reader's filters, and works however often it is repeated.
-const stackLink = (key, ...label) => pageLink(`#${new URLSearchParams({ stack: key })}`, label, () => {
-  update({ stack: key });
-  showOpenRow();
+// Says what is known to fail with a good row's releases, in the checks that it left out.
+const unrunText = cached((entry) => {
+  const model = modelFor();
+  const left = Object.keys(model.parts).filter((part) => !entry.passed.includes(part) && !entry.skipped.includes(part));
+  const failing = entry.status === "good" ? model.rangesAround(entry.versions).flatMap(({ checks }) => checks).filter((part) => left.includes(part)) : [];
+  return failing.length > 0 && `Not run here, and known to fail: ${joined(activities(failing))}`;
 });
 
-function detail(entry) {
+// A link may name a row by its key, or by its stack id alone.
+function stackView(wanted) {
+  const entry = entryByKey.get(wanted) ?? entries.find(({ id }) => id === wanted);
+  if (!entry) return h("p", {}, `The stack ${wanted} is not in this table.`);
   const row = rowOf(entry);
   const where = deviceName(entry.device);
   const cards = row.measured.map(({ title, curves, facts }) =>
     h("div", { class: "measured" }, h("h4", {}, title), curves.length > 0 && lossChart(curves), factList(facts)),
   );
   const about = factList([
-    ["Stack", stackLink(entry.key, entry.id)],
+    ["Stack", viewLink({ stack: entry.key }, entry.id)],
     ...row.facts,
-    entry.repair_of && ["Repairs", stackLink(entry.repair_of, "this stack")],
-    fileLink(row.lock, row.lock) && ["Lock", fileLink(row.lock, row.lock)],
+    entry.repair_of && ["Repairs", viewLink({ stack: entry.repair_of }, "this stack")],
   ]);
   const results = row.results.map((each) => resultLine(entry, each));
   const mending = repairOf(entry) ? repairText(repairOf(entry)) : askLink("Ask about these versions", row.specs);
   const findings = [
+    h("p", { class: "outcome" }, verdictOf(entry)),
     block("Cause", problemList(entry)),
     block("Fix", (entry.status === "broken" || repairOf(entry)) && h("p", {}, mending)),
-    entry.unrun && h("p", { class: "caveat" }, entry.unrun),
+    unrunText(entry) && h("p", { class: "caveat" }, unrunText(entry)),
     block(term("notes"), entry.caveats.map((caveat) => h("p", {}, caveat))),
     block(`Checks on ${where}`, results.length > 0 ? h("table", { class: "checks" }, results) : "No check ran."),
-    block(entry.status === "good" ? "Install" : "Reproduce", installation(row)),
+    block("Install", installation(row)),
   ];
   const versions = Object.entries(row.versions).map(([name, version]) => [name, valueLabel(version)]);
   const history = row.history.map(({ text, lock }) => h("p", { class: "small" }, spaced([text, fileLink("lock", lock)])));

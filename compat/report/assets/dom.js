@@ -1,7 +1,6 @@
 // Building elements. Text from the table only ever enters the page as a text node or an attribute.
 
 const byId = (id) => document.getElementById(id);
-const isServed = location.protocol.startsWith("http");
 
 function populate(element, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) {
@@ -21,6 +20,8 @@ const fill = (id, ...children) => byId(id).replaceChildren(...present(children))
 
 const button = (attributes, ...children) => h("button", { type: "button", ...attributes }, children);
 
+const small = (...content) => h("p", { class: "quiet small" }, content);
+
 const spaced = (items, gap = " · ") => items.filter(Boolean).flatMap((item, position) => (position > 0 ? [gap, item] : [item]));
 
 // The page's own sentences mark commands with backticks.
@@ -29,27 +30,6 @@ const withCode = (text) => text.split("`").map((piece, position) => (position % 
 function mark(kind, label = index.kinds[kind]) {
   const shape = svg("svg", { "aria-hidden": "true" }, svg("use", { href: `#shape-${kind}` }));
   return h("span", { class: `mark ${kind}` }, shape, h("span", {}, label));
-}
-
-// A merged table may hold anyone's records, so a link may lead only into the page's own folder.
-function insideFolder(path) {
-  if (!path || /^[/\s]|[:\\]|(^|\/)\.\.(\/|$)/.test(path)) return null;
-  return path.toWellFormed().split("/").map(encodeURIComponent).join("/");
-}
-
-// A link that acts in the page, unless it is opened in another tab.
-function pageLink(href, label, act) {
-  const onclick = (event) => {
-    if (event.ctrlKey || event.metaKey || event.shiftKey) return;
-    event.preventDefault();
-    act();
-  };
-  return h("a", { href, onclick }, label);
-}
-
-function fileLink(label, path) {
-  const href = insideFolder(path);
-  return index.has_files && href && h("a", { href }, label);
 }
 
 // Plain http has no clipboard API, so the text is copied as a selection.

@@ -59,6 +59,12 @@ class Model {
     return this.loads(part, name) || PSEUDO.includes(name) || !this.chosen.includes(name);
   }
 
+  // Returns the ranges that hold a stack. By default, those of the known breaks that are no guess.
+  rangesAround(stack, ranges = this.regions.filter(({ known }) => known && !known.is_guess)) {
+    const holds = ([name, span]) => own(stack, name) && between(this.standIn(name, stack[name]), span);
+    return ranges.filter(({ when }) => Object.entries(when).every(holds));
+  }
+
   // Returns all that speaks against a stack, for these parts and for installing it.
   objections(stack, parts) {
     const earlier = dictionary();
@@ -79,7 +85,7 @@ class Model {
       if (wanted && !admits(wanted, at(packages[1]))) found.push({ kind: "conflict", part: RESOLVING, packages, wanted });
     }
     const regions = this.regions.filter(({ when }) => own(when, name) && Object.keys(when).every((each) => each in stack));
-    const holding = regions.filter(({ when }) => Object.keys(when).every((each) => between(at(each), when[each])));
+    const holding = this.rangesAround(stack, regions);
     for (const part of [RESOLVING, ...parts]) {
       for (const region of regions) {
         let kind = this.kinds.get(region)[part];
@@ -123,64 +129,5 @@ class Model {
     const older = (name, version) => this.within(name, this.releases(name)[0], version);
     const newer = (name, version) => this.within(name, version, this.releases(name).at(-1));
     return !(passed & older(first, x) & newer(second, y)) || !(passed & newer(first, x) & older(second, y));
-  }
-}
-
-// A plain search for the moves that leave no known break of the packages that it is `about`, nor of those that move.
-// `choices` gives the releases to which a package may move. It tries every way, so it cannot go as far as `compat check`.
-class MoveSearch {
-  isCutShort = false; // more moves might have helped
-
-  constructor(model, stack, parts, about, choices) {
-    Object.assign(this, { model, stack, parts, about, choices: cached(choices) });
-  }
-
-  // Returns the ways that take no more than so many moves, such as {peft: "0.17.1"}, with the best first.
-  best(most) {
-    return sortedBy([...this.ways(most)], (way) => this.cost(way));
-  }
-
-  *ways(spare, moves = {}) {
-    const stack = dictionary(this.stack, moves);
-    const obstacles = [...this.about, ...Object.keys(moves)]
-      .flatMap((name) => this.model.objectionsTo(name, stack, this.parts).filter(isCertain))
-      .map(({ packages }) => packages.filter((name) => !own(moves, name) && stack[name] !== ABSENT && this.choices(name).length > 0));
-    const [movable] = sortedBy(obstacles, (names) => [names.length]);
-    if (!movable) yield moves;
-    else if (spare === 0) this.isCutShort ||= movable.length > 0;
-    else for (const name of movable) for (const version of this.candidates(name, stack)) yield* this.ways(spare - 1, { ...moves, [name]: version });
-  }
-
-  // Releases that clash with the same packages and leave as many parts in doubt are alike, so the nearest stands for them.
-  candidates(name, stack) {
-    const nearest = sortedBy(this.choices(name), (version) => this.distance(name, version));
-    const alike = Map.groupBy(nearest, (version) => {
-      const found = this.model.objectionsTo(name, dictionary(stack, { [name]: version }), this.parts);
-      return `${unique(found.filter(isCertain).flatMap(({ packages }) => packages)).sort()} ${this.doubted(found).length}`;
-    });
-    return [...alike.values()].map(([first]) => first);
-  }
-
-  doubted(objections) {
-    return unique(objections.filter((each) => !isCertain(each)).map(({ part }) => part));
-  }
-
-  // Counts by series. In another series the last release is the nearest, since it has that series' fixes.
-  distance = cached((name, version) => {
-    const releases = this.model.releases(name);
-    const [low, high] = [this.stack[name], version].map(seriesOf).sort(compareVersions);
-    const series = unique(releases.map(seriesOf));
-    const steps = series.filter((each) => each !== low && between(each, [low, high])).length / series.length;
-    const isLaterPatch = low === high && compareVersions(version, this.stack[name]) >= 0;
-    return [steps, releases.indexOf(version) * (isLaterPatch ? 1 : -1)];
-  });
-
-  // Moving torch comes last, since it takes drivers and kernels along.
-  cost(moves) {
-    const names = Object.keys(moves).sort();
-    const doubted = this.doubted(names.flatMap((name) => this.model.objectionsTo(name, dictionary(this.stack, moves), this.parts)));
-    const distances = names.map((name) => this.distance(name, moves[name]));
-    const movesTorch = this.parts.length > 0 && names.includes("torch");
-    return [doubted.length, +movesTorch, sum(distances.map(([steps]) => steps)), distances, names];
   }
 }

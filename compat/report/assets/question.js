@@ -17,9 +17,9 @@ const TERM = new RegExp(String.raw`${NAME}(?:(${CLAUSE}(?:\s*,${CLAUSE})*)|(\s*[
 const CARD = String.raw`'[^']+'|(?:(?:nvidia|tesla|quadro|geforce|titan|[rg]tx|pro) )*[a-z]{0,3}\d+[a-z]{0,2}\b(?: ada| ti)?`;
 const lettersOf = (name) => name.toLowerCase().replace(/[-_. ]/g, ""); // people write "Gemma-3" for gemma3
 const OPTIONS = {
-  on: [new RegExp(String.raw`(?<!\S)(?:(?:--)?on[ =]+)?(${CARD})(?![\w.])`, "gi"), (card) => capabilityOf(card) && card.replaceAll("'", "")],
-  driver: [/(?:--)?\bdriver[ =:]+r?(\d{3}(?:\.\d+){0,2})/gi, String],
-  model: [/(?:--)?\bmodel[ =:]+([\w.-]+)/gi, (name) => Object.keys(index.model_types).find((type) => lettersOf(type) === lettersOf(name))],
+  on: [new RegExp(String.raw`(?<!\S)(?:(?:--)?on[ =]+)?(${CARD})(?![\w.=<>~-])`, "gi"), (card) => capabilityOf(card) && card.replaceAll("'", "")],
+  driver: [/(?<![\w-])(?:--)?driver[ =:]+r?(\d{3}(?:\.\d+){0,2})/gi, String],
+  model: [/(?<![\w-])(?:--)?model[ =:]+([\w.-]+)/gi, (name) => Object.keys(index.model_types).find((type) => lettersOf(type) === lettersOf(name))],
 };
 
 const quoted = (text) => (/^[\w./:=+-]+$/.test(text) ? text : `'${text.replaceAll("'", `'"'"'`)}'`);
@@ -88,9 +88,9 @@ function packageName(text) {
   return own(ALIASES, name) ?? name;
 }
 
-// "torch 2.6" is the series, unless the table has only one release of it. A listing's versions are exact.
+// "torch 2.6" is the series, unless the table has only one release of it. In a listing, the version of another package is exact.
 function bareSpecifier(name, version, isListing) {
-  if (isListing || PSEUDO.includes(name) || !/^\d+(\.\d+)?(\.[*x])?$/.test(version)) return `==${version.replace(/x$/, "*")}`;
+  if ((isListing && !modelFor().chosen.includes(name)) || PSEUDO.includes(name) || !/^\d+(\.\d+)?(\.[*x])?$/.test(version)) return `==${version.replace(/x$/, "*")}`;
   const series = `==${version.replace(/\.[*x]$/, "")}.*`;
   const releases = modelFor().releases(name).filter((each) => admits(series, each));
   return releases.length === 1 ? `==${releases[0]}` : series;
@@ -157,21 +157,20 @@ function buildSpecs(specs) {
   return present([cuda && { name: "cuda", specifier: `==${cuda[1]}.${cuda[2]}` }, nccl && { name: "nccl", specifier: nccl[0] }]);
 }
 
-// Returns a line without its comment, hashes and marker. It is empty for an installer's option, and for another system.
+// Returns a line without its marker. It is empty for an installer's option, and for another system.
 function requirementOf(line) {
-  const [requirement, marker = ""] = line.split(/(?:^|\s)#|\s--hash/)[0].split(/;(?=\s*[("']*(?:python_|sys_|platform_|os_|impl|extra))/);
+  const [requirement, marker = ""] = line.split(/;(?=\s*[("']*(?:python_|sys_|platform_|os_|impl|extra))/);
   const isElsewhere = /(platform|system|os_name)\s*(==\s*["'](win|darwin|nt)|!=\s*["']linux)/.test(marker) && !/ or /.test(marker);
   return isElsewhere || /^--?(i|f|index|extra-index|find-links|no-|trusted)/.test(line) ? "" : requirement.trim();
 }
 
-// Returns the options in a typed line, such as "on A100, driver 535" or "--model gemma3", and the rest of the line.
-function readOptions(line) {
-  const options = {};
+// Puts what a line says of the hardware and the model, as "on A100, driver 535", into `options`. Returns the rest of it.
+function takeOptions(line, options) {
   for (const [name, [pattern, read]] of Object.entries(OPTIONS)) {
     const found = [...line.matchAll(pattern)].find(([, value]) => read(value));
     if (found) [options[name], line] = [read(found[1]), line.replace(found[0], " ")];
   }
-  return [options, line];
+  return line.trim();
 }
 
 // Finds the card and the driver in nvidia-smi's output or collect_env's, by the patterns of compat/gpu_text.py.
@@ -190,13 +189,13 @@ function readBox(typed) {
   if (typed.length > LONGEST_QUESTION) return { ...read, notes: ["That is over a million characters. Use `compat check --from FILE`."] };
   const pasted = /\S\s*\n\s*\S/.test(typed) ? pastedGpu(typed) : {};
   const all = typed.replace(/\\[ \t]*\r?\n/g, " ").trim().split(/\s*[\r\n]\s*/).map((line) => line.slice(0, 2000));
-  const [options, last] = all.length === 1 || /^--(on|driver|model)\b/.test(all.at(-1)) ? readOptions(all.at(-1)) : [{}, all.at(-1)];
   // Of the output of nvidia-smi or collect_env, only the lines that give a release are kept.
   const isReport = /NVIDIA-SMI|PyTorch version:/.test(typed);
-  const lines = present(isReport ? [...typed.matchAll(REPORT_LINE)].map((found) => found.slice(1).join("")) : all.with(-1, last.trim()));
-  read.errors = lines.filter((line) => ERROR_LINE.test(line));
-  read.isFile = (lines.length > 1 || isReport) && read.errors.length === 0;
-  const specs = [];
+  const given = isReport ? [...typed.matchAll(REPORT_LINE)].map((found) => found.slice(1).join("")) : all;
+  read.errors = given.filter((line) => ERROR_LINE.test(line));
+  const [options, specs] = [{}, []];
+  const lines = present(given.map((line) => (read.errors.length > 0 ? line : takeOptions(line.split(/(?:^|\s)#|\s--hash/)[0], options))));
+  read.isFile = (given.length > 1 || isReport) && read.errors.length === 0;
   for (const whole of lines.filter((line) => !ERROR_LINE.test(line))) {
     const found = readLine(requirementOf(whole.toLowerCase()), read.isFile);
     const isProse = found.unread.length > 0 && (lines.length > 1 || !found.specs.some(({ specifier }) => specifier));

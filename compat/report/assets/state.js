@@ -1,29 +1,36 @@
 // Everything that the reader chose lives in the URL's fragment, which also works for a file on disk:
 //
-//   q        the box                          pair    the chart's two packages
-//   status   kinds of row, joined by commas   known   only the rows behind the known break with this id
-//   stack    the open row                     rows    how many are listed
+//   q        the box                          pair     the chart's two packages
+//   status   kinds of row, joined by commas   package  only the known breaks of this package
+//   rows     how many are listed              known    only the known break with this id, and the rows behind it
+//   stack    the open row                     file     the open lock or log
 
 const FILTERS = ["q", "status", "known"];
 let state = new URLSearchParams();
-let reading = { text: null }; // what the box holds, as `readBox` reads it, with the `answer`
+let reading; // what the box holds, as `readBox` reads it, with the `answer`
 
-// A null value removes a key. `replace` keeps each letter typed out of the browser's history.
+// An empty value removes a key. `replace` keeps each letter typed out of the browser's history.
 function update(changes, { replace = false } = {}) {
   for (const [key, value] of Object.entries(changes)) {
-    if (value === null) state.delete(key);
-    else state.set(key, value);
+    if (value) state.set(key, value);
+    else state.delete(key);
   }
-  render();
   history[replace ? "replaceState" : "pushState"](null, "", `#${state}`);
+  render();
 }
 
 const refilter = (changes, options) => update({ rows: null, stack: null, ...changes }, options);
 const chosenKinds = () => present((state.get("status") ?? "").split(","));
+const chosenBreak = () => knownBreaks.find(({ id }) => id === state.get("known"));
 
-function clearFilters(keeping = {}) {
-  byId("search").value = "";
-  refilter({ ...Object.fromEntries(FILTERS.map((key) => [key, null])), ...keeping });
+// A link to a view of the page. A click keeps the rest of the reader's view, unless it opens another tab.
+function viewLink(changes, label, href = null) {
+  const onclick = (event) => {
+    if (event.ctrlKey || event.metaKey || event.shiftKey) return;
+    event.preventDefault();
+    update(changes);
+  };
+  return h("a", { href: href || `#${new URLSearchParams(changes)}`, onclick }, label);
 }
 
 const isBehind = (entry, known) => entry.device === known.device && known.stacks.includes(entry.id);

@@ -48,5 +48,6 @@ function wheelFacts(question, stack) {
   const linked = index.linked_cuda.filter(([name, version, cuda]) => cuda && seriesOf(pins[name] ?? ABSENT) === seriesOf(version));
   const isForOtherCuda = linked.some(([, , cuda]) => !(pins.cuda ?? build?.cuda)?.startsWith(cuda));
   const isForeign = isForOtherCuda || Object.values(labels).some((label) => label !== labels.torch);
-  return { facts, build, isUnsettled: isForeign || Boolean(!build && (question.card || question.driver)) };
+  const hasArmHost = new RegExp(index.arm_host, "i").test(question.card ?? ""); // the wheels here are for x86-64
+  return { facts, build, isUnsettled: isForeign || hasArmHost || Boolean(!build && (question.card || question.driver)) };
 }
