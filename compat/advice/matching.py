@@ -59,7 +59,7 @@ def matches(question: Question, tables: Tables, deciding: Collection[str]) -> It
         ):
             continue
         is_untraced = "used" in row and row["used"] is None
-        loaded = {*facts.loaded(row), *deciding, *(() if "used" in row else tables.named)}
+        loaded = {*facts.used_packages(row), *deciding, *(() if "used" in row else tables.named)}
         differing = [
             name
             for name, (_, version) in differences.items()

@@ -110,4 +110,4 @@ def _contradicts(good: Row, bad: Row) -> bool:
 
 def _best_first(found: Sequence[Match]) -> list[Match]:
     newest = sorted(found, key=lambda match: match.row.get("date", ""), reverse=True)
-    return sorted(newest, key=lambda match: (len(match.differences), facts.weakness(match.row)))
+    return sorted(newest, key=lambda match: (len(match.differences), facts.most_telling_first(match.row)))

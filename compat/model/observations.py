@@ -111,7 +111,7 @@ class Observations:
             "stacks": sum(row["status"] != "untested" for row in ran),
             "size": len(self.rows),
             "chosen": sorted(self.chosen),
-            "used": sorted({name for row in ran for name in facts.loaded(row)}),
+            "used": sorted({name for row in ran for name in facts.used_packages(row)}),
             "releases": {
                 name: {version: f"{stacks:x}" for version, stacks in sorted(column.items())}
                 for name, column in sorted(self.columns.items())

@@ -47,7 +47,7 @@ def family_chart(model: Model) -> dict[str, object] | None:
         return None
     return {
         "key": "model transformers",
-        "where": " and ".join(dict.fromkeys(map(wording.model, model.evidence))),
+        "where": " and ".join(dict.fromkeys(map(wording.short_hardware, model.evidence))),
         "across": _axis("transformers", every[first - 1 :], _MOST_LABELS_ACROSS),
         "down": {"name": "model", "values": families, "labels": families},
         "grid": [_family_line(model, family)[first - 1 :] for family in families],

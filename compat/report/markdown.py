@@ -109,7 +109,7 @@ def _group(rows: list[Row], has_files: bool) -> Iterator[str]:
         [
             escaped(f"{'↳ ' if 'repair' in row else ''}{wording.verdict(row)}"),
             *(escaped(wording.version(row, name)) for name in packages),
-            escaped(wording.model(row)),
+            escaped(wording.short_hardware(row)),
             wording.ranks(row),
             escaped(row.get("date", "")),
             *([link("lock", row["lock"]) if row["lock"] else ""] if has_files else []),

@@ -21,7 +21,7 @@ def entries(
     shared, varying, _ = layout.split_columns(rows, _MOST_COLUMNS)
     columns = in_order([*shared, *varying]) if len(shared + varying) <= _MOST_COLUMNS else varying
     newest = sorted(rows, key=lambda row: row.get("date", ""), reverse=True)
-    ranks = {id(row): rank for rank, row in enumerate(sorted(newest, key=facts.weakness))}
+    ranks = {id(row): rank for rank, row in enumerate(sorted(newest, key=facts.most_telling_first))}
     offered = {id(row): row for row in facts.offered(rows)}
     repairs = [row for row in offered.values() if "repair" in row and not row.get("is_earlier_lock")]
     repaired_by = {_key(row, row["repair"]["of"]): _key(row) for row in reversed(repairs)}
@@ -49,7 +49,7 @@ def _locked(
         name: version for name in sorted(facts.named(row)) if (version := facts.named_version(row, name))
     }
     is_untraced = "used" in row and row["used"] is None
-    loaded = {*facts.loaded(row), *deciding, *(() if "used" in row else named)}
+    loaded = {*facts.used_packages(row), *deciding, *(() if "used" in row else named)}
     for name, version in ({**pins(row), **row["versions"]} if row["lock"] else asked).items():
         yield name, version, is_untraced or name in loaded
 
@@ -72,7 +72,7 @@ def _summary(row: Row, columns: Sequence[str]) -> dict[str, object]:
         "key": _key(row),
         "kind": kind,
         "label": "loads on CPU" if is_forced and kind.startswith("cpu") else wording.KINDS[kind],
-        "cells": [*shown, wording.model(row), row.get("date", ""), wording.ranks(row)],
+        "cells": [*shown, wording.short_hardware(row), row.get("date", ""), wording.ranks(row)],
         "others": wording.stack(row, in_order(facts.named(row) & row["versions"].keys() - {*columns})),
         "headline": wording.headline(row),
         "lock": bool(row["lock"]),

@@ -67,7 +67,7 @@ def _columns(rows: list[Row], packages: list[str]) -> list[list[str]]:
     columns = [
         ["#", *map(str, range(1, len(rows) + 1))],
         ["status", *("good (imports only)" if facts.imports_only(row) else row["status"] for row in rows)],
-        ["on", *map(wording.model, rows)],
+        ["on", *map(wording.short_hardware, rows)],
         *([name, *(wording.version(row, name) for row in rows)] for name in packages),
         ["ranks", *map(wording.ranks, rows)],
     ]

@@ -152,7 +152,7 @@ def versions_of(row: Row, packages: Iterable[str], pins: PinReader) -> dict[str,
     return {name: named_version(row, name) or locked.get(name, ABSENT) for name in packages}
 
 
-def loaded(row: Row) -> set[str]:
+def used_packages(row: Row) -> set[str]:
     """Return every package that its checks may rest on: those that it names, traces show, or libraries reported."""
     reported = (name for result in row["results"] for name in result.get("loaded", ()))
     return {*row["versions"], *(row.get("used") or ()), *reported}
@@ -167,7 +167,7 @@ def imports_only(row: Row) -> bool:
     return row["status"] == "good" and {r["check"] for r in with_outcome(row, "pass")} == {IMPORTS}
 
 
-def weakness(row: Row) -> tuple[bool, bool, int]:
+def most_telling_first(row: Row) -> tuple[bool, bool, int]:
     """Return a key that puts the most telling run of some releases first: more than imports, on a GPU, most results."""
     return imports_only(row), row["device"] == "cpu", -len(row["results"])
 

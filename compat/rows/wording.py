@@ -72,7 +72,7 @@ def scope(rows: Sequence[Row]) -> str:
 
 def ran_on(runs: Iterable[Row | Evidence]) -> str:
     """Name the hardware of some runs: "H100 80GB HBM3, CPU", or "CPU (none on a GPU)"."""
-    models = sorted(set(map(model, runs)), key=lambda name: (name == "CPU", name))
+    models = sorted(set(map(short_hardware, runs)), key=lambda name: (name == "CPU", name))
     return "CPU (none on a GPU)" if models == ["CPU"] else ", ".join(models)
 
 
@@ -93,7 +93,7 @@ def hardware(row: Row) -> str:
     return name if arch == "x86_64" else f"{name} ({arch})"
 
 
-def model(row: Row | Evidence) -> str:
+def short_hardware(row: Row | Evidence) -> str:
     """Name the hardware, shortly enough for a column."""
     return "CPU" if row["device"] == "cpu" else (row.get("gpu") or "GPU").removeprefix("NVIDIA ")
 
