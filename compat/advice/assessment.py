@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from itertools import groupby
 
-from compat.advice.families import assumed_family, type_facts
+from compat.advice.families import assumed_family, transformers_limit, type_facts
 from compat.advice.question import Question
 from compat.advice.tables import Tables
 from compat.advice.wheels import WheelFact, wheel_facts
@@ -53,11 +53,13 @@ class Assessment:
             if name in model.packages and name not in question.unreleased and name not in PSEUDO
         }
         absent = dict.fromkeys(filter(question.lacks, model.packages), ABSENT)
-        # Someone who asks --for trl/sft has trl.
+        # Someone who asks --for trl/sft has trl, and someone who gives --model has transformers.
         needed = (
-            name for part in tables.purpose.names for name in model.needs.get(part.partition("/")[0], ())
+            name for part in tables.purpose.listed for name in model.needs.get(part.partition("/")[0], ())
         )
         unsaid = {name: "" for name in needed if name in model.packages and not question.has(name)}
+        if "transformers" in unsaid:
+            unsaid["transformers"] = transformers_limit(tables.purpose.model)
         pins = {**absent, **question.pins}
         ranges = {name: wanted for name, wanted in (unsaid | self.ranges).items() if name not in pins}
         self.stack = as_installed(model, pins, ranges, without=question.ranges)
@@ -67,6 +69,7 @@ class Assessment:
         self.implied = {name for name in self.stack if not question.has(name) and not question.lacks(name)}
         self.stack |= dict.fromkeys(self._missed(), ABSENT)
         self.parts = self._parts()
+        self._allowed = ranges
         self.limits = self._limits()
         self.objections = [
             each
@@ -102,7 +105,9 @@ class Assessment:
         held = self.implied.intersection(name for each in failing for name in each.packages)
         if not held:
             return {}
-        search = FixSearch(self.model, self.stack, self.parts, fixed=self.stack.keys() - self.implied)
+        search = FixSearch(
+            self.model, self.stack, self.parts, self._allowed, self.stack.keys() - self.implied
+        )
         search.free = search.implied = self.implied - held
         search.only_about, search.mends_doubts = held, True
         for fix in search.best()[:1]:
@@ -207,7 +212,7 @@ class Assessment:
         """Return the ways to leave every break behind: within their ranges if that can be done."""
         if not self.breaks:
             return []
-        search = FixSearch(self.model, self.stack, self.parts, self.ranges, fixed=("python", "cuda"))
+        search = FixSearch(self.model, self.stack, self.parts, self._allowed, fixed=("python", "cuda"))
         search.free = search.implied = self.implied
         within = FixSearch(**{**vars(search), "fixed": self.question.pins})
         found = (within.best() if self.ranges else []) or search.best()

@@ -87,3 +87,13 @@ def test_an_upgrade_and_constraints_keep_to_releases_that_have_the_model(ask):
 )
 def test_a_log_about_a_model_gets_the_releases(ask, message, words):
     assert words in ask("diagnose FILE", LOG % ("auto/configuration_auto", message))[1]
+
+
+def test_someone_who_names_a_model_is_taken_to_have_transformers(ask):
+    _, text = ask("check torch==2.9.1 --model qwen3")
+    assert "the qwen3 model should work" in text
+
+
+def test_the_transformers_that_is_assumed_has_the_model(ask):
+    _, text = ask("check torch==2.4.1 --model gemma4")
+    assert "broken" in text.partition(":")[0] and "Fix: torch==" in text
