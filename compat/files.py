@@ -1,8 +1,7 @@
 """Reading users' files as they really save them, and writing ours so that no reader sees half of one."""
 
 import os
-import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,10 +9,6 @@ from compat.errors import InputError
 
 # What editors and shells save. With every codec to choose from, short files are guessed wrongly.
 _ENCODINGS = ("ascii", "utf_8", "utf_16", "utf_32", "utf_16_le", "utf_16_be", "cp1252")
-TOML_TEXT = (
-    r"""("{3}[\s\S]*?"{3}|'{3}[\s\S]*?'{3}|"(?:\\.|[^"\\\n])*"?|'[^'\n]*'|#.*)"""  # strings and comments
-)
-_DEEP_KEY = re.compile(r"(?:\.[\w \t-]*+){32}")
 
 
 def cache_root() -> Path:
@@ -48,15 +43,14 @@ def read_text(path: Path, *, limit: int, encoding: str | None = None) -> str:
     return decode(data, encoding)
 
 
-def parse_toml(text: str, parse_float: Callable[[str], Any] = float) -> dict[str, Any]:
-    """Raises ValueError, at once for a key of many parts: tomllib's time and memory grow with their square."""
-    import tomllib  # here, so that other formats do not pay for it
+def parse_toml(text: str) -> dict[str, Any]:
+    """Parse a project's file or a lock as uv does, or raise ValueError. tomllib would refuse TOML 1.1."""
+    import tomli  # here, since compat.sessions must import without it
 
-    bare = re.sub(TOML_TEXT, lambda found: "\n" * found[0].count("\n"), text)
-    if deep := _DEEP_KEY.search(bare):
-        line = bare.count("\n", 0, deep.start()) + 1
-        raise ValueError(f"a key is nested too deeply (at line {line})")
-    return tomllib.loads(text, parse_float=parse_float)
+    try:
+        return tomli.loads(text)
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
 
 
 def write_atomic(path: Path, content: str | bytes) -> None:

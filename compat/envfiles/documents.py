@@ -5,13 +5,12 @@ import re
 from contextlib import suppress
 from typing import Any
 
-import tomli
-
 from compat.envfiles.conda import add_conda_package
 from compat.envfiles.folders import Folder
 from compat.envfiles.listing import Claims, Trust, is_unfiltered, normalise, without_title
 from compat.envfiles.wanted import add_python, add_requirement, claims_of
 from compat.errors import InputError
+from compat.files import parse_toml
 from compat.locking.target import Target
 from compat.locking.user_lock import Contents, OwnProject
 
@@ -145,6 +144,6 @@ def _parse(text: str) -> tuple[str, dict[str, Any]]:
     """Return the TOML in a text, and its document."""
     text = without_title(text if _TOML_KIND.search(text) else text.lower(), _TOML_START)
     try:
-        return text, tomli.loads(text)
-    except (ValueError, RecursionError) as error:
+        return text, parse_toml(text)
+    except ValueError as error:
         raise InputError(f"not valid TOML: {error}. Mend that, or make the file again.") from None

@@ -107,6 +107,9 @@ def _required(value: Any, folder: Folder, target: Target) -> Claims:
             elif re.match("-[rc]|--(requirement|constraint)", line):
                 claims.unread.append("A requirement in setup.py names another file, which was not read.")
     elif isinstance(value, Iterable):
-        for item in (item for item in value if isinstance(item, str | Path | Computed)):
-            claims.absorb(_required(item, folder, target))
+        for item in value:
+            if isinstance(item, str | Path | Computed):
+                claims.absorb(_required(item, folder, target))
+            else:
+                claims.unread.append("A requirement in setup.py is no text, so it was not read.")
     return claims

@@ -27,10 +27,11 @@ _REQUIREMENTS_FILE = re.compile(r"\.(txt|in|pip)$|require", re.IGNORECASE)
 _KNOWN: dict[str, Any] = {"sys.platform": "linux", "os.name": "posix", "platform.system()": "Linux"}
 _KNOWN |= {"sys.argv": (), "str.strip": str.strip}
 # The methods that may be called: those that change a list or a dict, and those that only read a value.
-_CHANGING = re.compile("add|append|extend|insert|remove|pop|clear|update|setdefault")
+_CHANGING = re.compile(r"add|append|extend|insert|remove|discard|pop(item)?|clear|\w*update|setdefault")
+_SET_METHODS = {"add": "append", "update": "extend"}  # a set is a list here
 _READING = re.compile(
-    "[lr]?strip|split(lines)?|partition|lower|(starts|ends)with|isspace|read(lines)?|joinpath|with_name"
-    "|get|keys|values|items|copy|index"
+    "[lr]?strip|r?split(lines)?|r?partition|remove(pre|suf)fix|lower|(starts|ends)with|isspace|read(lines)?"
+    "|joinpath|with_name|get|keys|values|items|copy|index"
 )
 
 
@@ -60,6 +61,13 @@ def _filled(template: str, blank: str, values: Sequence[str]) -> str:
     """Do the plainest case of `%` and `format`. The others can reach any attribute, or fill the memory."""
     pieces = zip(template.split(blank), [*values, ""], strict=True)
     return "".join(piece + value for piece, value in pieces)
+
+
+def _replaced(text: str, old: str, new: str) -> str:
+    """Do a `replace` that makes the text no longer. Any other could fill the memory."""
+    if len(new) > len(old):
+        raise LookupError
+    return text.replace(old, new)
 
 
 def _line_and_name(pattern: str, line: str) -> list[tuple[str, str]]:
@@ -94,6 +102,8 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "dict": dict,
     "deepcopy": deepcopy,
     "map": lambda function, items: [function(each) for each in items],
+    "decode": lambda text, *_, **__: text,
+    "replace": _replaced,
     "Path": PurePosixPath,
     "join": posixpath.join,
     "dirname": posixpath.dirname,
@@ -136,8 +146,12 @@ class _Evaluator:
 
     def _statement(self, node: ast.stmt, names: Names) -> ast.stmt | None:
         match node:
-            case ast.FunctionDef():
-                names[node.name] = partial(self._enter, node, names)
+            case ast.FunctionDef(name):
+                self._bind(ast.Name(name), partial(self._enter, node, names), names, self._doubt)
+            case ast.Global(declared):
+                names["global"] = [*names.get("global", ()), *declared]
+            case ast.Delete(targets):
+                self._assign(targets, Computed(node.lineno), names)
             case ast.Assign(targets, value):
                 self._assign(targets, self._value(value, names), names)
             case ast.AnnAssign(target, value=ast.expr() as value):
@@ -161,6 +175,8 @@ class _Evaluator:
                 return self.follow(body if holds else orelse, names)
             case ast.If() | ast.While():
                 self._in_doubt(node, [node.body, node.orelse], names)
+            case ast.Match():
+                self._in_doubt(node, [each.body for each in node.cases], names)
             case ast.For():
                 return self._loop(node, names)
             case ast.Return(ast.expr() as value):
@@ -190,7 +206,8 @@ class _Evaluator:
             self._doubt = before
         return None if isinstance(ending, ast.Break) else ending
 
-    def _enter(self, function: ast.FunctionDef, outer: Names, /, *arguments: Any, **keywords: Any) -> Any:
+    def _enter(self, function: Any, outer: Names, /, *arguments: Any, **keywords: Any) -> Any:
+        """Follow a call of one of the file's own functions or lambdas."""
         parameters = [each.arg for each in function.args.args]
         defaults = [self._value(each, outer) for each in function.args.defaults]
         given = dict(zip(reversed(parameters), reversed(defaults), strict=False))
@@ -198,7 +215,8 @@ class _Evaluator:
         if function.args.vararg:
             given[function.args.vararg.arg] = list(arguments[len(parameters) :])
         before = self._doubt
-        self.follow(function.body, outer.new_child(given))
+        body = [ast.Return(function.body)] if isinstance(function, ast.Lambda) else function.body
+        self.follow(body, outer.new_child(given))
         self._doubt = before
         return reduce(partial(_either, Computed(function.lineno)), given["return"])
 
@@ -213,7 +231,8 @@ class _Evaluator:
 
     def _bind(self, target: ast.expr | None, value: Any, names: Names, doubt: Computed | None = None) -> None:
         if isinstance(target, ast.Name):
-            names[target.id] = value if doubt is None else _either(doubt, names.get(target.id, value), value)
+            scope = names.maps[-1] if target.id in names.get("global", ()) else names
+            scope[target.id] = value if doubt is None else _either(doubt, names.get(target.id, value), value)
         elif isinstance(target, ast.Tuple | ast.List):
             fits = isinstance(value, list | tuple) and len(value) == len(target.elts)
             for index, part in enumerate(target.elts):
@@ -290,6 +309,8 @@ class _Evaluator:
             case ast.DictComp(key, item, loops):
                 pair = ast.copy_location(ast.Tuple([key, item]), node)
                 return dict(self._comprehension(pair, loops, names.new_child()))
+            case ast.Lambda():
+                return partial(self._enter, node, names)
             case ast.Call():
                 return self._call(node, names)
         raise LookupError
@@ -334,7 +355,8 @@ class _Evaluator:
         if isinstance(call.func, ast.Attribute):
             owner = self._value(call.func.value, names)
             if _CHANGING.fullmatch(name) and isinstance(owner, list | dict):
-                method = getattr(owner, name.replace("add", "append"), Computed(call.lineno))
+                name = _SET_METHODS.get(name, name) if isinstance(owner, list) else name
+                method = getattr(owner, name, Computed(call.lineno))
                 return self._change(owner, call.lineno, partial(method, *arguments, **keywords))
             if _READING.fullmatch(name):
                 arguments = [tuple(each) if isinstance(each, list) else each for each in arguments]

@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote, urlsplit
+from urllib.parse import SplitResult, quote, urlsplit
 
 from compat.cuda_facts import PYTORCH_INDEX
 from compat.errors import InputError
@@ -18,6 +18,7 @@ from compat.planning.matrix import Sources
 from compat.redact import is_address
 
 _CONFIG_LIMIT = 10_000_000
+_USUAL_PORTS = {"http": 80, "https": 443}
 # The settings of uv and pip that say how to reach an index. Any other could change a lock unseen.
 _HARMLESS = re.compile(
     r"UV_(NATIVE_TLS|SYSTEM_CERTS|HTTP_\w+|CONCURRENT_\w+|KEYRING_PROVIDER|LINK_MODE|PYTHON_INSTALL_DIR)"
@@ -57,14 +58,12 @@ class IndexSettings:
     def with_login(self, url: str) -> str:
         """Add the credentials that the user gave for the address's host. Never store or show the result."""
         parts = urlsplit(url)
-        logins = [
-            address
-            for address in map(urlsplit, self.addresses)
-            if (address.scheme, address.hostname, address.port) == (parts.scheme, parts.hostname, parts.port)
-            if address.username is not None
-        ]
-        above = [address for address in logins if parts.path.startswith(address.path)]
-        return parts._replace(netloc=(above or logins)[0].netloc).geturl() if logins else url
+        logins = [given for given in map(urlsplit, self.addresses) if _has_login_for(given, parts)]
+        if not logins:
+            return url
+        above = [given for given in logins if parts.path.startswith(given.path)]
+        login = (above or logins)[0].netloc.rpartition("@")[0]
+        return parts._replace(netloc=f"{login}@{parts.netloc.rpartition('@')[2]}").geturl()
 
     def environment(self) -> dict[str, str]:
         """Return the variables for uv and pip. Addresses travel here, since every user can see arguments."""
@@ -87,6 +86,13 @@ class IndexSettings:
             variables |= dict.fromkeys(("HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"), self.proxy)
             variables |= dict.fromkeys(("NO_PROXY", "no_proxy"), ",".join(self.no_proxy))
         return variables | {name: value for name, value in settings.items() if value}
+
+
+def _has_login_for(given: SplitResult, wanted: SplitResult) -> bool:
+    """Allow the same host and port, and the usual redirect from http to https, as pip does."""
+    start, end = ((url.scheme, url.port or _USUAL_PORTS.get(url.scheme)) for url in (given, wanted))
+    is_same_server = start == end or (start, end) == (("http", 80), ("https", 443))
+    return given.username is not None and given.hostname == wanted.hostname and is_same_server
 
 
 def index_settings(sources: Sources) -> IndexSettings:

@@ -2,13 +2,14 @@
 
 import difflib
 import re
+import tomllib
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NoReturn
 
 from compat.errors import InputError
-from compat.files import TOML_TEXT, parse_toml, read_text
+from compat.files import read_text
 from compat.redact import without_credentials
 
 _TITLE = re.compile(r"""[^=\[\]"']*|\s*=+\s*""")
@@ -19,7 +20,9 @@ _VALUE = re.compile(r"[^\s,]+(?:(?:, *| +(?=\d))[^\s,]+)*")
 
 # What comes along when a matrix is pasted from a web page or a chat.
 _CLOSING_FENCE = re.compile(r"\n```\s*\Z")
-_TEXT_OR_HARD_SPACE = re.compile(rf"{TOML_TEXT}|\xa0")
+_STRING_OR_COMMENT = r"""("{3}[\s\S]*?"{3}|'{3}[\s\S]*?'{3}|"(?:\\.|[^"\\\n])*"?|'[^'\n]*'|#.*)"""
+_TEXT_OR_HARD_SPACE = re.compile(rf"{_STRING_OR_COMMENT}|\xa0")
+_DEEP_KEY = re.compile(r"(?:\.[\w \t-]*+){32}")  # tomllib's time and memory grow with the square of its parts
 
 
 def _spelling(key: str) -> str:
@@ -147,9 +150,13 @@ def load(path: Path, *, limit: int, keys: Collection[str], encoding: str | None 
             raise InputError(without_credentials(f"{path}, line {number + 1}: {problem}"))
         lines[number] = ""
     source = "\n".join(lines)
+    bare = re.sub(_STRING_OR_COMMENT, lambda found: "\n" * found[0].count("\n"), source)
+    if deep := _DEEP_KEY.search(bare):
+        number = bare.count("\n", 0, deep.start()) + 1
+        raise InputError(f"{path}, line {number}: this key is nested too deeply to be a matrix's.")
     try:
-        # Floats stay as they were written: 2.10 is not 2.1.
-        return TomlValue(parse_toml(source, parse_float=str), path, source)
+        # nox lists a matrix's sessions without tomli. Floats stay as they were written: 2.10 is not 2.1.
+        return TomlValue(tomllib.loads(source, parse_float=str), path, source)
     except RecursionError:
         raise InputError(f"{path}: nested too deeply to be a matrix.") from None
     except ValueError as error:

@@ -80,6 +80,40 @@ SETUPS = {
         "trl",
         "Line 4",
     ),
+    "a function that is defined under a condition": (
+        'if gpu():\n    def get(): return ["torch==2.6.0"]\nelse:\n    def get(): return ["torch==2.1.0"]\n'
+        'setup(install_requires=["trl", *get()])',
+        "trl",
+        "never run",
+    ),
+    "a set that grows": ('r = {"trl"}\nr.update(["peft"])\nsetup(install_requires=r)', "trl peft", None),
+    "a pin that is discarded": (
+        'r = {"torch==2.6.0"}\nr.discard("torch==2.6.0")\nsetup(install_requires=["trl", *r])',
+        "trl",
+        "Line 3",
+    ),
+    "a pin that is deleted": (
+        'r = ["trl", "torch==2.6.0"]\ndel r[1]\nsetup(install_requires=r)',
+        "trl",
+        "Line 3",
+    ),
+    "a global that is set": (
+        'r = ["torch==2.6.0"]\ndef old():\n    global r\n    r = ["torch==2.1.0"]\nold()\nsetup(install_requires=r)',
+        "torch=2.1.0",
+        None,
+    ),
+    "a match statement": (
+        'r = ["trl", "torch==2.6.0"]\nmatch gpu():\n    case "a": r = ["trl"]\nsetup(install_requires=r)',
+        "trl",
+        "Line 3",
+    ),
+    "a list in the list": ('setup(install_requires=["trl", ["torch==2.6.0"]])', "trl", "no text"),
+    "lines that are decoded and cleaned": (
+        'lines = open("requirements.txt", "rb").read().decode("utf-8").splitlines()\n'
+        'setup(install_requires=list(map(lambda x: x.replace("\\n", "").rsplit("#")[0], lines)))',
+        "torch=2.6.0 peft",
+        None,
+    ),
     "a function that appends": (
         'def more(to):\n    to.append("torch==2.6.0")\nr = []\nmore(r)\nsetup(install_requires=r)',
         "torch=2.6.0",

@@ -10,6 +10,8 @@ import pytest
 
 from compat.errors import MachineError
 from compat.locking.listing import parse_page
+from compat.locking.settings import IndexSettings, index_settings
+from compat.planning.matrix import Sources
 from tests.locking.bench import Mirror, running, served, stack
 from tests.support.wheels import make_wheel
 
@@ -158,3 +160,27 @@ def test_a_redirect_carries_the_login_to_its_own_host_and_to_no_other(bench, ind
     with running(Redirecting) as first, running(Redirecting) as other:
         assert bench.pins("app=1.0.0", index=f"http://me:pw@127.0.0.1:{first.server_port}/a/simple") == APP
     assert logins == {"a": "Basic bWU6cHc=", "b": "Basic bWU6cHc=", "c": None}
+
+
+@pytest.mark.parametrize(
+    ("index", "target", "gets_login"),
+    [
+        ("http://me:pw@mirror.test", "https://mirror.test", True),
+        ("http://me:pw@mirror.test:80", "https://mirror.test", True),
+        ("https://me:pw@mirror.test", "https://mirror.test:443", True),
+        ("https://me:pw@mirror.test", "http://mirror.test", False),
+        ("https://me:pw@mirror.test", "https://mirror.test:8443", False),
+        ("http://me:pw@mirror.test:8080", "https://mirror.test", False),
+        ("http://me:pw@mirror.test", "https://other.test", False),
+    ],
+)
+def test_a_login_follows_a_redirect_to_https_and_never_back(index, target, gets_login):
+    url = f"{target}/simple/app/"
+    expected = url.replace("://", "://me:pw@") if gets_login else url
+    assert IndexSettings(f"{index}/simple").with_login(url) == expected
+
+
+def test_settings_are_read_in_the_toml_that_uv_reads(bench):
+    """uv reads TOML 1.1, in which an inline table may have several lines."""
+    (bench.folder / "uv.toml").write_text('pip = {\n  index-url = "https://mirror.test/simple",\n}')
+    assert index_settings(Sources()).index == "https://mirror.test/simple"
