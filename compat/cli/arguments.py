@@ -13,7 +13,6 @@ from compat.planning.reader import MOST_RANKS, read_matrix
 from compat.planning.selection import parse_term, split_terms
 from compat.records.ownership import refuse_if_foreign
 from compat.running.backends import EXECUTORS, RUNNERS, Options
-from compat.running.settled import Policy
 
 _PACKAGE = Path(__file__).parent.parent
 _SECONDS = {"h": 3600, "m": 60, "s": 1}
@@ -28,7 +27,7 @@ def positive(text: str) -> int:
 
 
 def duration(text: str) -> float:
-    """Seconds, for argparse."""
+    """Read a length of time as seconds, for argparse."""
     words = text.strip().lower()
     seconds = sum(float(number) * _SECONDS[unit] for number, unit in _PART.findall(words))
     if _PART.sub("", words) or not seconds:
@@ -109,7 +108,7 @@ def add_retest(parser: argparse.ArgumentParser) -> None:
 
 
 def options(args: argparse.Namespace) -> Options:
-    """From whichever of the shared arguments the command has."""
+    """Read the options from whichever of the shared arguments the command has."""
     given = {name: getattr(args, name) for name in Options.__dataclass_fields__ if hasattr(args, name)}
     if given.get("runner") == "venv" and (args.base_image or getattr(args, "push", None)):
         raise InputError("--base-image and --push are for images. Add --runner docker.")
@@ -121,11 +120,8 @@ def options(args: argparse.Namespace) -> Options:
         raise InputError(
             "--runner docker builds images on this machine, where Slurm's nodes cannot see them. Drop one."
         )
-    policy = Policy(
-        getattr(args, "repeat", 1), getattr(args, "no_reuse", False), getattr(args, "retest", False)
-    )
     refuse_if_foreign(given.get("out") or Options.out)
-    return Options(**given, policy=policy)
+    return Options(**given)
 
 
 def matrix_of(args: argparse.Namespace) -> Matrix:
@@ -158,8 +154,6 @@ def own_matrix() -> Path | None:
 
 
 def _default_matrix() -> Path:
-    shipped = (
-        _PACKAGE / "default.toml",
-        _PACKAGE.parent / "matrix" / "default.toml",
-    )  # in a wheel; in a checkout
+    # The first is its place in a wheel, and the second in a checkout.
+    shipped = _PACKAGE / "default.toml", _PACKAGE.parent / "matrix" / "default.toml"
     return own_matrix() or next((path for path in shipped if path.is_file()), _USUAL_PLACES[0])

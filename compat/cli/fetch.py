@@ -18,7 +18,6 @@ from compat.running.backends import before_download
 from compat.running.offline.bundle import PLAN
 from compat.running.offline.writer import BundleWriter
 from compat.running.progress import Progress
-from compat.running.run import workload_of
 from compat.sizes import in_words
 
 
@@ -35,7 +34,7 @@ def execute(args: argparse.Namespace) -> Exit:
     refusals, progress = {}, Progress()
     progress.expect(stacks)
     with in_use(cache):
-        writer.add_workload(workload_of(packages), cache.area("models"))
+        writer.add_workload(packages.workload(), cache.area("models"))
         writer.add_own_checks()
         for number, stack in enumerate(stacks, 1):
             say(f"[{number}/{len(stacks)}] {progress.name(stack)}")

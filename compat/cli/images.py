@@ -52,7 +52,7 @@ async def _build(packages: Packages, options: Options, stacks: Sequence[Stack]) 
     """The locks are written, and no record: an image that was only built says nothing of its stack."""
     progress, building = Progress(), asyncio.Semaphore(_BUILDS_AT_ONCE)
     async with open_run(packages, options, Store(options.out), progress) as run:
-        engine, runner = run.engine, run.runner
+        engine, runner = run.engine, run.environments.runner
         assert isinstance(runner, ContainerRunner)
 
         async def one(stack: Stack) -> dict[str, Any]:

@@ -4,7 +4,6 @@ import argparse
 import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 
 from compat import clock
 from compat.cli import arguments
@@ -51,7 +50,7 @@ def plan(args: argparse.Namespace) -> Planned:
     pairwise = None
     frontier = frontier_of(packages, only) if matrix.strategy == "frontier" and not fetched else None
     if frontier and not frozen:
-        return _on_frontier(args, frontier, only, share)
+        return _on_frontier(args, packages, frontier, only, share)
     if frozen:
         stacks = [stack for stack in frozen.stacks if only.holds(stack)]
     else:
@@ -77,17 +76,21 @@ def plan(args: argparse.Namespace) -> Planned:
 
 
 def _on_frontier(
-    args: argparse.Namespace, frontier: Frontier, only: Selection, share: tuple[int, int] | None
+    args: argparse.Namespace,
+    packages: Packages,
+    frontier: Frontier,
+    only: Selection,
+    share: tuple[int, int] | None,
 ) -> Planned:
     """Plan the frontier's next round, unless this is a plain run, which goes on from round to round itself."""
-    packages = frontier.packages
     if not frontier.maps and not frontier.included:
         raise _no_match(args, packages.matrix)
     if args.command == "run" and not share and not only.ids:
         return Planned(packages, [], [], clock.now(), frontier=frontier, is_open=True)
-    store, progress = Store(arguments.options(args).out), Progress()
-    choose = partial(AlongFrontier(frontier, store, progress).next_round, for_shards=args.command == "plan")
-    stacks = _in_a_run(args, packages, store, progress, choose)
+    store, for_shards = Store(arguments.options(args).out), args.command == "plan"
+    stacks = _in_a_run(
+        args, packages, store, lambda run: AlongFrontier(run, frontier).next_round(for_shards=for_shards)
+    )
     if only.ids:
         known = (records[-1] for _, records in sorted(store.stacks.items()) if records)
         recorded = [record.as_stack() for record in known]
@@ -119,23 +122,16 @@ def _matrix(args: argparse.Namespace) -> tuple[Matrix, Bundle | None]:
 def _still_to_run(
     args: argparse.Namespace, packages: Packages, store: Store, pairwise: Pairwise
 ) -> list[Stack]:
-    progress = Progress()
-    return _in_a_run(
-        args, packages, store, progress, ByCoverage(packages, store, progress, [], pairwise).still_to_run
-    )
+    return _in_a_run(args, packages, store, lambda run: ByCoverage(run, [], pairwise).still_to_run())
 
 
 def _in_a_run(
-    args: argparse.Namespace,
-    packages: Packages,
-    store: Store,
-    progress: Progress,
-    choose: Callable[[Run], list[Stack]],
+    args: argparse.Namespace, packages: Packages, store: Store, choose: Callable[[Run], list[Stack]]
 ) -> list[Stack]:
     """Choose stacks inside an open run, since only that knows which records still hold on this machine."""
 
     async def ask() -> list[Stack]:
-        async with open_run(packages, arguments.options(args), store, progress) as run:
+        async with open_run(packages, arguments.options(args), store, Progress()) as run:
             return await asyncio.to_thread(choose, run)
 
     return run_interruptibly(ask())

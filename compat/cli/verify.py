@@ -10,8 +10,8 @@ from pathlib import Path
 from compat.checks.catalog import selectors, specs
 from compat.cli import arguments
 from compat.cli.consulting import complete_with
-from compat.cli.outcome import show
 from compat.cli.output import say
+from compat.cli.run import show
 from compat.environments.cache import Cache
 from compat.environments.existing import ExistingRunner, inspect_interpreter
 from compat.environments.programs import install_programs
@@ -58,7 +58,7 @@ def execute(args: argparse.Namespace) -> Exit:
     store = Store(options.out)
     with _inspected(args, progress) as runner, published_if_interrupted(store):
         tested, outcomes = run_interruptibly(_verify(packages, options, store, progress, runner))
-    show(publish_rows(store, [tested]), store.folder, {}, args)
+    show(publish_rows(store, [tested]), {}, args)
     if "fail" in outcomes:
         return Exit.NO
     if not tested.record.slots:

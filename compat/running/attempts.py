@@ -77,7 +77,7 @@ class Attempts:
                     environment = await held.enter_async_context(context.environments.open(locked))
                     job = self._job(locked, task, environment, side, traced=contents is not None)
                     job = _in_copy(job, copy) if copy else job
-                    running = context.executor.run(job, label=locked.label(task, name), alone=alone)
+                    running = context.executor.run(job, label=context.label(locked, task), alone=alone)
                     finished = self._judged(locked, job, await held.enter_async_context(running))
                     damage = None
                     if check.is_own or not finished.is_clean:
@@ -94,8 +94,8 @@ class Attempts:
     def _judged(self, locked: LockedStack, job: Job, work: Path) -> FinishedJob:
         task, recorder = job.task, self._context.recorder
         output = read_job_output(work, task.nodes, task.ranks, task.reported_parts, is_own=task.check.is_own)
-        judgements = judge(output, task, locked.lock, recorder.secrets(job))
-        return FinishedJob(output, judgements, recorder.redactor(job, work, output), work)
+        redact = recorder.redactor(job, work, output)
+        return FinishedJob(output, judge(output, task, locked.lock, redact.secrets), redact, work)
 
     async def _drafted(
         self,
@@ -154,7 +154,7 @@ class Attempts:
 
     def _need(self, task: Task) -> preflight.Need:
         parameters = self._context.workload.parameters if task.check.uses_workload else None
-        device = self._context.executor.machine.hardware.device
+        device = self._context.hardware.device
         return preflight.estimate(parameters, task.ranks, task.check.memory_per_rank, device=device)
 
 

@@ -22,7 +22,6 @@ from compat.rows.wording import count
 from compat.running.executor import Executor, LocalExecutor
 from compat.running.packages import Packages
 from compat.running.progress import Progress
-from compat.running.settled import Policy
 from compat.sizes import in_words
 
 _UNPACKED_TO_DOWNLOADED = 2  # 3.1 GB of wheels install as 6.1 GB
@@ -38,7 +37,13 @@ class Options:
     runner: str = "venv"
     base_image: str | None = None
     executor: str = "local"
-    policy: Policy = Policy()  # noqa: RUF009 (frozen)
+    repeat: int = 1  # how many real runs each key should have
+    no_reuse: bool = False  # run everything, whatever is recorded
+    retest: bool = False  # the same, and the new results supersede the earlier ones
+
+    @property
+    def reuses(self) -> bool:
+        return self.repeat == 1 and not self.no_reuse and not self.retest
 
 
 def before_download(progress: Progress, stack: Stack, files: int, size: int) -> None:

@@ -31,8 +31,6 @@ class Checker:
         self._admission = asyncio.Semaphore(context.executor.width)
         self._turns = Turns()  # two stacks may have one lock
         self.controls = Controls(context, settled, self._exchange)
-        self.ran = 0  # jobs
-        self.reused = 0  # results
 
     async def settle(self, locked: LockedStack, task: Task) -> None:
         """Get a result for each part that lacks one."""
@@ -56,7 +54,7 @@ class Checker:
             if (judgement := _of_error(error)).outcome == "fail":
                 self.add_unrun(locked, task, judgement)
             else:
-                self._context.progress.say(f"could not run {self._label(locked, task)}: {error}")
+                self._context.progress.say(f"could not run {self._context.label(locked, task)}: {error}")
 
     def add_unrun(self, locked: LockedStack, task: Task, judgement: Judgement) -> None:
         """Record why the task was not started."""
@@ -76,7 +74,7 @@ class Checker:
             return
         contents = await self._context.environments.contents(locked)
         key = locked.record.key(task.slots[0])
-        if not (contents and self._settled.policy.reuses) or self._settled.runs(key):
+        if not (contents and self._context.options.reuses) or self._settled.runs(key):
             async with self._admission:
                 await self._run_until_settled(locked, task, contents)
             return
@@ -106,7 +104,7 @@ class Checker:
         for key in map(locked.record.key, self._due(locked, task).slots):
             if not self._settled.runs(key) and (original := self._reuse.find(key, contents)):
                 self._add(self._context.recorder.reused(key, original))
-                self.reused += 1
+                self._context.counts["reused"] += 1
 
     async def _run_until_settled(self, locked: LockedStack, task: Task, contents: Contents | None) -> None:
         """Run the task, and again for a failure that may be chance, for `--repeat`, and for parts behind a crash."""
@@ -172,15 +170,13 @@ class Checker:
             if record.is_warning or record.outcome != "skipped":
                 word = "warn" if record.is_warning else record.outcome
                 endings.setdefault((word, record.reason, record.key.slot.is_rehearsal), []).append(record)
-        self.ran += bool(endings)
+        if endings:
+            self._context.counts["ran"] += 1
         for (outcome, reason, _), alike in endings.items():
             slots = [record.key.slot for record in (alike if len(endings) > 1 else records)]
             seconds = sum(record.seconds for record in alike)
-            line = f"{outcome:5} {self._label(locked, task.only(slots))} ({seconds:.0f} s)"
+            line = f"{outcome:5} {self._context.label(locked, task.only(slots))} ({seconds:.0f} s)"
             self._context.progress.say(f"{line}: {reason}" if reason else line)
-
-    def _label(self, locked: LockedStack, task: Task) -> str:
-        return locked.label(task, self._context.progress.name(locked.stack, locked.lock.name))
 
 
 def _of_error(error: MachineError) -> Judgement:

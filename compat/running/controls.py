@@ -15,6 +15,7 @@ from compat.errors import MachineError
 from compat.locking.lockfile import Lock
 from compat.planning.stack import Stack
 from compat.records.model import CheckRecord, Hardware, Key, Setting, Slot
+from compat.running.asynchrony import Turns
 from compat.running.check import Task
 from compat.running.context import Context
 from compat.running.environments import LockedStack, stored_lock
@@ -38,14 +39,13 @@ class Controls:
     def __init__(self, context: Context, settled: Settled, exchange: Exchange) -> None:
         # An environment that exists is the same whatever the lock, and so gives no control.
         self._can_build = not isinstance(context.environments.runner, ExistingRunner)
-        self._store, self._progress = context.store, context.progress
+        self._context, self._store = context, context.store
         self._settled = settled
         self._exchange = exchange
         self._passes: dict[Key, list[CheckRecord]] = defaultdict(list)
         self._sizes_passed: dict[tuple[Hardware, Setting], set[tuple[int, int]]] = defaultdict(set)
         self._without_control: dict[Key, CheckRecord] = {}
-        self._turns: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
-        self.ran = 0
+        self._turns = Turns()
         # A faulty machine's errors must not use up the controls.
         last_known = context.store.evidence.as_last_known()
         for record in filter(last_known.counts, context.store.recent_checks()):
@@ -106,11 +106,13 @@ class Controls:
 
     async def _run(self, control: LockedStack, task: Task) -> list[CheckRecord]:
         """Run a control, and return the drafts of the parts that it reached and did not skip."""
-        label = control.label(task, self._progress.name(control.stack, control.lock.name))
-        self._progress.say(f"control: {label}, which has passed here")
+        self._context.progress.say(f"control: {self._context.label(control, task)}, which has passed here")
         try:
-            async with self._turns[control.lock.name], self._exchange.run(control, task, None) as attempt:
-                self.ran += 1
+            async with (
+                self._turns.take(control.lock.name),
+                self._exchange.run(control, task, None) as attempt,
+            ):
+                self._context.counts["controls"] += 1
                 return [draft for draft in attempt.drafts if draft.outcome != "skipped"]
         except MachineError:
             return []

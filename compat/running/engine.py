@@ -17,14 +17,13 @@ from compat.rows.compiling import compile_rows
 from compat.rows.facts import IMPORTS
 from compat.rows.schema import Row
 from compat.rows.wording import size_text
-from compat.running import stack_records
 from compat.running.asynchrony import gather
 from compat.running.check import Task
 from compat.running.checker import Checker
 from compat.running.context import Context
 from compat.running.environments import LockedStack, stored_lock
 from compat.running.judge import VERSION_CAUSES, Judgement
-from compat.running.settled import Policy, Settled
+from compat.running.settled import Settled
 
 _LOCKS_AT_ONCE = 3
 _STACKS_AT_ONCE = 400  # each holds its lock and what its wheels provide in memory
@@ -41,31 +40,20 @@ class Tested:
 
 
 class Engine:
-    def __init__(self, context: Context, policy: Policy, lock: Callable[[Stack], Lock]) -> None:
-        """`lock` blocks, and raises Unresolvable or MachineError."""
-        self.settled = Settled(context, policy)
+    def __init__(self, context: Context) -> None:
+        self.settled = Settled(context)
         self._context, self._store, self._progress = context, context.store, context.progress
-        self._lock = lock
         self._checker = Checker(context, self.settled)
         self._workload = context.checklist.suite.workload_digest
         self._locking = asyncio.Semaphore(_LOCKS_AT_ONCE)
         self._in_flight = asyncio.Semaphore(_STACKS_AT_ONCE)
         self._asked: dict[Key, tuple[Stack, StackRecord, Task]] = {}
 
-    @property
-    def counts(self) -> dict[str, int]:
-        """How many jobs this run has run, how many results it has reused, and how many controls it has needed."""
-        return {
-            "ran": self._checker.ran,
-            "reused": self._checker.reused,
-            "controls": self._checker.controls.ran,
-        }
-
     def announce(self, stacks: Iterable[Stack]) -> None:
         """Give each stack a row, which stays untested if no run ever reaches it."""
         for stack in stacks:
             if not self._recorded(stack):
-                self._store.add(stack_records.planned(self._context, stack))
+                self._store.add(self._context.planned(stack))
 
     async def test_all(self, stacks: Sequence[Stack]) -> list[Tested]:
         """Test the stacks. Required ones start first, since a run is mostly waited on for those."""
@@ -104,7 +92,7 @@ class Engine:
             locked = locked.with_only(checks)
             record = locked.record
         record = replace(record, repairs=repairs, repair_pins=pins)
-        if locked and self.settled.policy.retest:
+        if locked and self._context.options.retest:
             record = replace(record, retest_of=self._earlier_verdict(stack, record))
         record = self._store.add_if_new(record)
         if locked:
@@ -119,16 +107,16 @@ class Engine:
 
         def work() -> LockedStack:
             with self._progress.doing(f"locking {self._progress.name(stack)}"):
-                found = lock or self._lock(stack)
+                found = lock or self._context.packages.lock(stack)
             self._store.add_file(found.path, found.text)
-            return stack_records.locked(self._context, stack, found)
+            return self._context.locked(stack, found)
 
         try:
             async with self._locking:
                 locked = await asyncio.to_thread(work)
         except (Unresolvable, MachineError, OSError) as error:
             reason = self._context.recorder.line(without_addresses(str(error)), _LONGEST_CONFLICT)
-            record = replace(stack_records.planned(self._context, stack), reason=reason)
+            record = replace(self._context.planned(stack), reason=reason)
             if isinstance(error, Unresolvable):
                 return replace(record, state="unresolvable"), None
             self._progress.say(f"error {self._progress.name(stack)}: {error}")  # with the index's address
@@ -172,20 +160,23 @@ class Engine:
 
     def is_comparable(self, record: StackRecord) -> bool:
         """Tell whether a record is of this run's workload and hardware."""
-        return record.conditions == (self._workload, self._context.executor.machine.hardware)
+        return record.conditions == (self._workload, self._context.hardware)
 
     def is_from_another_machine(self, record: StackRecord) -> bool:
         """Tell whether a record is of this run's workload, on other hardware or with another runner."""
         is_alike = self.is_comparable(record) and self._is_started_alike(record)
         return not is_alike and record.suite.workload_digest == self._workload
 
-    def is_up_to_date(self, record: StackRecord) -> bool:
-        """Tell whether testing its stack now would most likely find the same, with nothing to run."""
-        return record.as_of != "latest" and self.has_results(record, None)
+    def latest(self, is_wanted: Callable[[StackRecord], bool]) -> list[StackRecord]:
+        """Return the newest wanted record of each stack that has one, in the order of their ids."""
+        found = (
+            next(filter(is_wanted, reversed(each)), None) for _, each in sorted(self._store.stacks.items())
+        )
+        return list(filter(None, found))
 
     def has_results(self, record: StackRecord, checks: Collection[str] | None) -> bool:
         """Tell whether its lock has a result that still holds, errors included, for each part of these checks."""
-        if not self.settled.policy.reuses or not self._is_started_alike(record):
+        if not self._context.options.reuses or not self._is_started_alike(record):
             return False
         if not (lock := stored_lock(self._store, record.lock)):
             return record.state == "unresolvable"
@@ -199,6 +190,12 @@ class Engine:
         records = self._recorded(stack)
         here = list(filter(self.is_comparable, records))
         return replace(self.tested(stack, (here or records)[-1]), was_hindered=False)
+
+    def refreshed(self, tested: Tested) -> Tested:
+        """Make the row again, since a follow-up may have changed it, or settled what the machine had left open."""
+        now = self.tested(tested.stack, tested.record)
+        was_settled = tested.row["status"] == "untested" and now.row["status"] != "untested"
+        return replace(now, was_hindered=now.was_hindered if was_settled else tested.was_hindered)
 
     async def follow_up(self) -> None:
         """Run again what only the whole run could show to be open.
@@ -252,7 +249,7 @@ class Engine:
         return records[-1].reason if is_version_fault else None
 
     def _has_verdict(self, record: StackRecord, slot: Slot) -> bool:
-        if self.settled.policy.retest:
+        if self._context.options.retest:
             return bool(self.settled.made(record.key(slot)))
         return any(result.outcome != "error" for result in self.results(record, slot))
 
@@ -260,7 +257,7 @@ class Engine:
         return [self.settled.made(record.key(slot)) for slot in record.slots if not slot.is_rehearsal]
 
     def _is_started_alike(self, record: StackRecord) -> bool:
-        return replace(record.setting, base=None) == stack_records.setting(self._context)
+        return replace(record.setting, base=None) == self._context.setting
 
     def _tasks_of(self, keys: Iterable[Key]) -> list[tuple[LockedStack, Task]]:
         """Return the tasks that run these keys again. The parts of one task stay together."""

@@ -14,6 +14,7 @@ from compat.records.model import StackRecord
 from compat.records.store import Store
 from compat.rows.facts import IMPORTS
 from compat.rows.wording import size_text
+from compat.running.asynchrony import Turns
 from compat.running.check import Task
 from compat.running.progress import Progress
 
@@ -58,11 +59,11 @@ class Environments:
 
     def __init__(self, runner: Runner, manifests: Manifests, progress: Progress) -> None:
         self.runner = runner
-        self._manifests = manifests
+        self.manifests = manifests
         self._progress = progress
         self._building = asyncio.Semaphore(_BUILDS_AT_ONCE)
         self._learning_wheels = asyncio.Lock()
-        self._opening: dict[str, asyncio.Lock] = {}
+        self._opening = Turns()
         self._built: set[str] = set()
         self._failed: dict[str, MachineError] = {}
 
@@ -70,7 +71,7 @@ class Environments:
     async def open(self, locked: LockedStack) -> AsyncIterator[Environment]:
         name = locked.lock.name
         with ExitStack() as held:
-            async with self._opening.setdefault(name, asyncio.Lock()):
+            async with self._opening.take(name):
                 if name in self._failed:
                     raise self._failed[name]
                 try:
@@ -102,10 +103,10 @@ class Environments:
         interpreter = self.runner.interpreter(locked.stack.python)
         if interpreter is None:
             return None
-        if found := self._manifests.contents(locked.lock, interpreter):
+        if found := self.manifests.contents(locked.lock, interpreter):
             return found
         async with self._learning_wheels:  # one at a time, since each build may show what the next would
-            if not self._manifests.contents(locked.lock, interpreter):
+            if not self.manifests.contents(locked.lock, interpreter):
                 async with self.open(locked):
                     pass
-        return self._manifests.contents(locked.lock, interpreter)
+        return self.manifests.contents(locked.lock, interpreter)

@@ -12,7 +12,6 @@ from compat.environments.cache import Cache
 from compat.environments.manifests import Contents
 from compat.errors import MachineError
 from compat.records.model import CheckRecord
-from compat.running import stack_records
 from compat.running.asynchrony import Turns
 from compat.running.attempts import Attempt, Attempts
 from compat.running.check import Task
@@ -39,7 +38,7 @@ class Exchange:
         base = self._context.comparison.base
         if not (base and task.check.compares) or base.lock.name == locked.lock.name:
             return None
-        self._base = self._base or await asyncio.to_thread(stack_records.locked, self._context, *base)
+        self._base = self._base or await asyncio.to_thread(self._context.locked, *base)
         return self._base
 
     @asynccontextmanager

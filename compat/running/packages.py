@@ -1,4 +1,4 @@
-"""Where a matrix's packages come from: its indexes, its base and project, or a fetched folder."""
+"""Where a matrix's packages and workload come from: its indexes, its base and project, or a fetched folder."""
 
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -25,10 +25,11 @@ from compat.planning.selection import Selection
 from compat.planning.stack import Stack
 from compat.running.checklist import check_requirements
 from compat.running.comparison import Base, Comparison
-from compat.running.offline.bundle import Bundle
+from compat.running.offline.bundle import MATRIX_FOLDER, MODELS, Bundle
 from compat.running.user_locks.places import Places, is_project
 from compat.running.user_locks.project import read_project
 from compat.running.user_locks.reading import checked_names, read_user_lock, with_indexes
+from compat.running.workload import Workload, prepare, with_tiny_model
 
 
 class Packages:
@@ -117,6 +118,14 @@ class Packages:
     @property
     def wheels(self) -> WheelSource:
         return self.fetched or self.wheelhouse
+
+    def workload(self) -> Workload:
+        matrix, fetched, asked = self.matrix, self.fetched, self.matrix.workload
+        models = fetched.folder / MODELS if fetched else self._cache.area("models")
+        base = fetched.folder / MATRIX_FOLDER if fetched else matrix.folder
+        found = prepare(asked.model, asked.tasks, asked.steps, base=base, store=models, offline=bool(fetched))
+        is_wanted = any(check.workload for check in matrix.check)
+        return with_tiny_model(found, self._cache.area("models")) if is_wanted else found
 
     def comparison(self) -> Comparison:
         """Return what `usage` and `handoff` compare with. If the base cannot be locked, its own row says why."""

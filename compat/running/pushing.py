@@ -1,34 +1,21 @@
-"""Pushes the images of good stacks, and puts their digests in the table."""
+"""Pushes the image of a good stack, and puts its digest in the table."""
 
 import asyncio
-from collections.abc import Sequence
 from dataclasses import replace
 
 from compat import clock
-from compat.environments.base import Runner
 from compat.environments.containers.runner import ContainerRunner
 from compat.errors import CompatError, MachineError
 from compat.records.model import StackRecord
 from compat.records.store import Store
 from compat.running.engine import Tested
 from compat.running.environments import stored_lock
-from compat.running.progress import Progress
+from compat.running.run import Run
 
 
-async def push_good(
-    tested: Sequence[Tested], repository: str, runner: Runner, store: Store, progress: Progress
-) -> list[Tested]:
-    """Push the good stacks one after another, so that a layer which stacks share is sent once."""
+async def push(run: Run, tested: Tested, repository: str) -> Tested:
+    runner, store, progress = run.environments.runner, run.store, run.progress
     assert isinstance(runner, ContainerRunner)
-    return [
-        await _push(each, repository, runner, store, progress) if each.row["status"] == "good" else each
-        for each in tested
-    ]
-
-
-async def _push(
-    tested: Tested, repository: str, runner: ContainerRunner, store: Store, progress: Progress
-) -> Tested:
     stack, lock = tested.stack, stored_lock(store, tested.record.lock)
     try:
         if lock is None:

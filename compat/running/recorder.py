@@ -10,7 +10,7 @@ from compat.digest import digest
 from compat.environments.manifests import Contents
 from compat.records.model import CheckRecord, FurtherFailure, Key, StackRecord
 from compat.records.store import Store
-from compat.redact import Redactor, Secrets
+from compat.redact import Redactor
 from compat.running.job import Job
 from compat.running.job_output import JobOutput
 from compat.running.judge import FinishedJob, Judgement
@@ -54,9 +54,6 @@ class Recorder:
         if len(places["env"].parts) <= 2:  # a system interpreter's /usr is no place of ours
             del places["env"]
         return Redactor({**self._places, **places}, self._indexes, output.hosts, dict(job.task.check.env))
-
-    def secrets(self, job: Job) -> Secrets:
-        return Secrets(dict(job.task.check.env), self._indexes)
 
     def drafts(
         self, stack: StackRecord, job: Job, finished: FinishedJob, contents: Contents | None

@@ -2,7 +2,7 @@
 
 Each of these calls the next:
 
-MatrixRun   a strategy chooses the stacks; then come repairs, follow-ups and publishing
+cli/run.py  has a strategy choose the stacks; then come repairs, follow-ups and publishing
 Engine      locks a stack, and orders its checks
 Checker     gets one check a result: from the records, from another lock, or by running it, with a control if need be
 Exchange    for `usage` and `handoff`, passes files between a stack's job and the base's
@@ -13,44 +13,43 @@ Executor    gives the job its cores or cards, here or on Slurm
 import asyncio
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from compat.environments.base import Runner
 from compat.environments.cache import Cache
 from compat.environments.eviction import in_use
 from compat.environments.manifests import Manifests
-from compat.environments.programs import install_programs
-from compat.records.model import Hardware
 from compat.records.store import Store
 from compat.report.folder import publish_folder
 from compat.rows.facts import identity
 from compat.rows.schema import Row
 from compat.running.backends import EXECUTORS, RUNNERS, Options
-from compat.running.checklist import Checklist
 from compat.running.comparison import NO_COMPARISON, Comparison
 from compat.running.context import Context
 from compat.running.engine import Engine, Tested
 from compat.running.environments import Environments
-from compat.running.offline.bundle import MATRIX_FOLDER, MODELS
 from compat.running.packages import Packages
 from compat.running.progress import Progress
-from compat.running.project import Project
-from compat.running.recorder import Recorder
-from compat.running.workload import Workload, prepare, with_tiny_model
 
 _JOBS_OF_A_STACK = 8  # about
 
 
-@dataclass(frozen=True)
-class Run:
-    """The parts of an open run that commands use."""
+class Run(Context):
+    """An open run, as commands and searches see it."""
 
-    engine: Engine
-    runner: Runner
-    manifests: Manifests
-    checklist: Checklist
-    hardware: Hardware
-    width: int  # how many stacks keep the executor busy
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.engine = Engine(self)
+        self.width = max(1, self.executor.width // _JOBS_OF_A_STACK)  # how many stacks keep the executor busy
+
+
+@dataclass
+class Result:
+    """The stacks that a run has tested."""
+
+    tested: list[Tested]
+    summary: dict[str, object] = field(default_factory=dict)  # further keys for `--json`
+    remark: str | None = None  # to print below the table
 
 
 @asynccontextmanager
@@ -80,24 +79,8 @@ async def open_run(
         manifests = Manifests(cache.area("manifests"))
         runner = runner or RUNNERS[options.runner](packages, options, manifests, progress)
         ending.callback(runner.close)
-        hardware, workload = executor.machine.hardware, workload_of(packages)
-        places = {"cache": cache.root, "out": store.folder.resolve(), "matrix": matrix.folder}
-        context = Context(
-            matrix=matrix,
-            checklist=Checklist(matrix, workload, hardware.device, executor.cannot_run, comparison),
-            comparison=comparison,
-            workload=workload,
-            project=Project(matrix.folder / matrix.path.name, store.folder, cache.root),
-            programs=install_programs(cache.area("programs")),
-            environments=Environments(runner, manifests, progress),
-            executor=executor,
-            recorder=Recorder(store, places, packages.index.settings.addresses, executor.machine.processor),
-            store=store,
-            progress=progress,
-        )
-        engine = Engine(context, options.policy, packages.lock)
-        width = max(1, executor.width // _JOBS_OF_A_STACK)
-        yield Run(engine, runner, manifests, context.checklist, hardware, width)
+        environments = Environments(runner, manifests, progress)
+        yield Run(packages, options, store, progress, comparison, executor, environments)
 
 
 @contextmanager
@@ -113,13 +96,3 @@ def publish_rows(store: Store, tested: Sequence[Tested]) -> list[Row]:
     """Publish the whole folder, and return the rows of these stacks."""
     wanted = {identity(each.row) for each in tested}
     return [row for row in publish_folder(store)["rows"] if identity(row) in wanted]
-
-
-def workload_of(packages: Packages) -> Workload:
-    matrix, fetched = packages.matrix, packages.fetched
-    models = fetched.folder / MODELS if fetched else Cache().area("models")
-    base = fetched.folder / MATRIX_FOLDER if fetched else matrix.folder
-    asked = matrix.workload
-    workload = prepare(asked.model, asked.tasks, asked.steps, base=base, store=models, offline=bool(fetched))
-    is_wanted = any(check.workload for check in matrix.check)
-    return with_tiny_model(workload, Cache().area("models")) if is_wanted else workload

@@ -3,7 +3,6 @@
 import math
 from collections import defaultdict
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
 
 from compat import clock
 from compat.records.model import CheckRecord, Key
@@ -15,22 +14,11 @@ _EDITED = "the check's files have changed since it ran on this stack"
 _COMPARED_WITH_ANOTHER = "the base or the project has changed since this stack was compared with it"
 
 
-@dataclass(frozen=True)
-class Policy:
-    repeat: int = 1  # how many real runs each key should have
-    fresh: bool = False  # run everything, whatever is recorded
-    retest: bool = False  # the same, and the new results supersede the earlier ones
-
-    @property
-    def reuses(self) -> bool:
-        return self.repeat == 1 and not self.fresh and not self.retest
-
-
 class Settled:
     """The keys that need no further run: `key in settled`."""
 
-    def __init__(self, context: Context, policy: Policy) -> None:
-        self.policy = policy
+    def __init__(self, context: Context) -> None:
+        self._options = context.options
         self._context = context
         self._evidence = context.store.evidence
         self._checks = context.checklist.checks
@@ -51,9 +39,9 @@ class Settled:
         if made and made[-1].outcome in ("error", "skipped") and not made[-1].reused_from:
             return True
         if runs := self.runs(key):
-            return len(runs) >= self.policy.repeat and not _may_be_chance(runs)
+            return len(runs) >= self._options.repeat and not _may_be_chance(runs)
         # A skip with no log was not the check's own: a smaller size had failed.
-        return self.policy.reuses and any(
+        return self._options.reuses and any(
             (record.reused_from or (record.outcome == "skipped" and record.log)) and self.holds(record)
             for record in self._evidence.standing(key)
         )
@@ -64,7 +52,7 @@ class Settled:
 
     def runs(self, key: Key) -> list[CheckRecord]:
         """Return the real runs that count towards what this run wants."""
-        counts = self._is_new if self.policy.fresh or self.policy.retest else self.holds
+        counts = self._is_new if self._options.no_reuse or self._options.retest else self.holds
         return list(filter(counts, self._evidence.runs(key)))
 
     def holds(self, record: CheckRecord) -> bool:
@@ -91,7 +79,7 @@ class Settled:
         """Return the ids of the earlier records of its key that stop counting once this one is stored."""
         evidence = self._evidence if draft.outcome == "error" else self._evidence.as_last_known()
         earlier = [record for record in evidence.records(draft.key) if not self._is_new(record)]
-        if not self.policy.retest:
+        if not self._options.retest:
             earlier = [record for record in earlier if not self.holds(record)]
             if draft.outcome == "error":  # it replaces no verdict on the code that the user has now
                 earlier = list(filter(self._may_be_of_other_files, earlier))

@@ -14,16 +14,13 @@ from compat.locking.lockfile import Lock
 from compat.locking.target import Target
 from compat.planning.stack import Stack
 from compat.records.model import StackRecord
-from compat.records.store import Store
 from compat.redact import without_addresses
 from compat.rows.build import row_of
 from compat.rows.facts import Cell
 from compat.running.budget import Budget
 from compat.running.engine import Tested
 from compat.running.environments import LockedStack, stored_lock
-from compat.running.packages import Packages
-from compat.running.progress import Progress
-from compat.running.run import Run
+from compat.running.run import Result, Run
 from compat.search.narrowing import Seen, boundary, fewest
 from compat.search.trials import NOT_RUN, Fault, Trials, slots_of
 
@@ -40,56 +37,36 @@ class OutOfTries(Exception):
     pass
 
 
-@dataclass(frozen=True)
-class Repairs:
-    """Repairs the broken stacks of a run. Only a repair on which every check has passed gets a row."""
+async def repair_broken(run: Run, result: Result, budget: Budget, most_tries: int) -> None:
+    """Add the repairs of broken stacks to a run's result. Only one on which every check has passed gets a row."""
+    hindered = set()
+    attempts: dict[str, tuple[Tested | None, dict[str, object]]] = {}
 
-    packages: Packages
-    store: Store
-    progress: Progress
-    tries: int  # for each stack
+    async def attempt(broken: Tested) -> None:
+        stack, name, repair = BrokenStack(run, broken, most_tries), broken.stack.id, None
+        try:
+            outcome, repair = await stack.repair()
+        except MachineError as error:
+            outcome = f"this machine kept it from being repaired: {without_addresses(str(error))}"
+            hindered.add(name)
+        found, pins = (repair.stack.id, repair.record.repair_pins) if repair else (None, ())
+        tries = len(stack.tried)
+        attempts[name] = repair, {"of": name, "id": found, "pins": pins, "tries": tries, "outcome": outcome}
+        run.progress.say(f"repair {name}: {outcome} ({tries} tries)")
 
-    async def __call__(
-        self, run: Run, tested: list[Tested], budget: Budget
-    ) -> tuple[list[Tested], Mapping[str, object]]:
-        trials, hindered = Trials(run, self.store, self.progress), set()
-        repairs: dict[str, Tested] = {}
-        attempts: dict[str, dict[str, object]] = {}
-
-        async def attempt(broken: Tested) -> None:
-            stack, name = BrokenStack(trials, self.packages, broken, self.tries), broken.stack.id
-            try:
-                outcome, repair = await stack.repair()
-            except MachineError as error:
-                outcome = f"this machine kept it from being repaired: {without_addresses(str(error))}"
-                repair = None
-                hindered.add(name)
-            attempts[name] = {
-                "of": name,
-                "id": None,
-                "pins": [],
-                "tries": len(stack.tried),
-                "outcome": outcome,
-            }
-            if repair:
-                repairs[name] = repair
-                attempts[name] |= {"id": repair.stack.id, "pins": repair.record.repair_pins}
-            self.progress.say(f"repair {name}: {outcome} ({len(stack.tried)} tries)")
-
-        broken = [each for each in tested if each.row["status"] == "broken"]
-        await budget.spend(sorted(broken, key=lambda each: not each.stack.required), attempt, run.width)
-        made = [each.stack.id for each in broken if each.stack.id in attempts]
-        tested = [replace(each, was_hindered=True) if each.stack.id in hindered else each for each in tested]
-        return [*tested, *filter(None, map(repairs.get, made))], {
-            "repairs": [attempts[name] for name in made]
-        }
+    broken = [each for each in result.tested if each.row["status"] == "broken"]
+    await budget.spend(sorted(broken, key=lambda each: not each.stack.required), attempt, run.width)
+    made = [attempts[each.stack.id] for each in broken if each.stack.id in attempts]
+    result.tested = [replace(t, was_hindered=True) if t.stack.id in hindered else t for t in result.tested]
+    result.tested += [repair for repair, _ in made if repair]
+    result.summary["repairs"] = [entry for _, entry in made]
 
 
 class BrokenStack:
     """Locks and runs one broken stack with other pins. Each further lock that is run costs a try."""
 
-    def __init__(self, trials: Trials, packages: Packages, broken: Tested, most_tries: int) -> None:
-        self._trials, self._packages, self._most_tries = trials, packages, most_tries
+    def __init__(self, run: Run, broken: Tested, most_tries: int) -> None:
+        self._run, self._trials, self._most_tries = run, Trials(run), most_tries
         self._stack, self._record = broken.stack, broken.record
         self._locks: dict[tuple[str, ...], LockedStack | None] = {}
         self._cells: dict[Fault, Cell] = {}  # where each fault showed
@@ -101,9 +78,8 @@ class BrokenStack:
 
     async def repair(self) -> tuple[str, Tested | None]:
         """Return the outcome in words, and the repaired stack if there is one."""
-        trials = self._trials
-        latest = (each[-1] for each in map(self._comparable, list(trials.store.stacks.values())) if each)
-        earlier = [record for record in latest if record.repairs == self._stack.id]
+        trials, engine = self._trials, self._run.engine
+        earlier = [each for each in engine.latest(engine.is_comparable) if each.repairs == self._stack.id]
         for record in sorted(earlier, key=lambda record: record.time, reverse=True):
             if self._status(record) in ("good", "untested"):
                 tested = await self._test(record.repair_pins)  # like any stack, since its lock may have moved
@@ -156,11 +132,11 @@ class BrokenStack:
             # A name that only a log gives could be anybody's on a public index.
             if (
                 version is None
-                and name not in self._packages.index.linked()
+                and name not in self._run.packages.index.linked()
                 and name not in self._last_good()
             ):
                 return []
-            return self._final_releases(name, self._packages.locker.cutoff(self._stack))
+            return self._final_releases(name, self._run.packages.locker.cutoff(self._stack))
 
         ranges = [each.specifier for each in self._stack.extra_requirements if each.name == name]
         allowed = [v for v in await asyncio.to_thread(ask) if all(v in each for each in ranges)]
@@ -173,14 +149,14 @@ class BrokenStack:
             return version
         named = self._stack.packages
         at_fault = [other for other in fault.packages if other in named] or named
-        dates = (self._packages.index.released(other, named[other]) for other in at_fault)
+        dates = (self._run.packages.index.released(other, named[other]) for other in at_fault)
         if not (date := max(filter(None, dates), default=None)):
             return None
         return next(map(str, self._final_releases(name, clock.end_of_day(date, _DAYS_TO_CATCH_UP))), None)
 
     async def suspects(self, pins: Pins, fault: Fault) -> Sequence[str]:
         """Return the packages that the failing run may have touched: those in its message, then the newest."""
-        lock, index = (await self._try(pins)).lock, self._packages.index
+        lock, index = (await self._try(pins)).lock, self._run.packages.index
         touched = [name for name in lock.pins if self._trials.touches(fault, name, [lock])]
 
         def likelihood(name: str) -> tuple[bool, str]:
@@ -192,7 +168,7 @@ class BrokenStack:
         """Yield versions that may well have worked: the last good lock, and the stack as it came out."""
         yield self._last_good()
         stack = Stack.of(self._stack.axes, self._stack.extra, "release", base=self._stack.base)
-        _, locked = await self._trials.run.engine.lock(stack)
+        _, locked = await self._run.engine.lock(stack)
         if locked:
             yield _versions(locked.lock)
 
@@ -201,18 +177,18 @@ class BrokenStack:
         return Stack.of(stack.axes, (*stack.extra, *pins), stack.as_of, base=stack.base)
 
     async def _test(self, pins: tuple[str, ...]) -> Tested:
-        return await self._trials.run.engine.test(self._pinned(pins), repairs=self._stack.id, pins=pins)
+        return await self._run.engine.test(self._pinned(pins), repairs=self._stack.id, pins=pins)
 
     async def _locked(self, pins: Pins) -> LockedStack | None:
         asked = _requirements(pins)
         if asked not in self._locks:
-            record, self._locks[asked] = await self._trials.run.engine.lock(self._pinned(asked))
+            record, self._locks[asked] = await self._run.engine.lock(self._pinned(asked))
             if record.state == "error":
                 raise MachineError(record.reason or "the lock could not be made")
         return self._locks[asked]
 
     async def _try(self, pins: Pins) -> LockedStack:
-        locked, progress = await self._locked(pins), self._trials.progress
+        locked, progress = await self._locked(pins), self._run.progress
         assert locked
         if locked.record.lock not in (*self.tried, self._record.lock):
             if len(self.tried) >= self._most_tries:
@@ -222,18 +198,15 @@ class BrokenStack:
         return locked
 
     def _final_releases(self, name: str, until: str | None) -> list[Version]:
-        found = self._packages.index.available(name, Target(self._stack.python), until)
+        found = self._run.packages.index.available(name, Target(self._stack.python), until)
         return sorted({Version(v.public) for v in found if not v.is_prerelease}, reverse=True)
 
-    def _comparable(self, records: Sequence[StackRecord]) -> list[StackRecord]:
-        return [record for record in records if record.conditions == self._record.conditions]
-
     def _status(self, record: StackRecord) -> str:
-        return row_of([record], self._trials.store.evidence).row["status"]
+        return row_of([record], self._run.store.evidence).row["status"]
 
     def _last_good(self) -> Pins:
-        store = self._trials.store
-        for record in reversed(self._comparable(store.stacks[self._stack.id])):
+        store = self._run.store
+        for record in filter(self._run.engine.is_comparable, reversed(store.stacks[self._stack.id])):
             if self._status(record) == "good" and (lock := stored_lock(store, record.lock)):
                 return _versions(lock)
         return {}

@@ -11,12 +11,10 @@ from compat.model.errors import error_of
 from compat.planning.stack import Stack
 from compat.records.evidence import is_mixed
 from compat.records.model import CheckRecord, Slot
-from compat.records.store import Store
 from compat.rows.facts import IMPORTS, Cell
 from compat.rows.standing import cell_of
 from compat.running.check import Task
 from compat.running.environments import LockedStack
-from compat.running.progress import Progress
 from compat.running.run import Run
 
 
@@ -46,8 +44,6 @@ def slots_of(locked: LockedStack) -> dict[Cell, Slot]:
 @dataclass
 class Trials:
     run: Run
-    store: Store
-    progress: Progress
 
     async def prepared(self, stack: Stack, lock: Lock) -> LockedStack:
         record, locked = await self.run.engine.lock(stack, lock)
@@ -85,8 +81,8 @@ class Trials:
             return FLAKY
         if last.outcome != "fail":
             return None if last.outcome == "pass" else NOT_RUN
-        origin = (self.store.evidence.behind(last) or records)[-1]
-        trace = self.store.trace(origin.trace) if origin.trace else None
+        origin = (self.run.store.evidence.behind(last) or records)[-1]
+        trace = self.run.store.trace(origin.trace) if origin.trace else None
         reason, touched = last.reason or "", frozenset(trace) if trace else None
         return Fault(last.cause, error_of(reason), reason, last.packages, touched, last.log)
 
@@ -95,5 +91,5 @@ class Trials:
         if fault.touched is None or probes.ALL in fault.touched:
             return True
         wheels = [wheel_id(lock.pins[name], lock) for lock in locks if name in lock.pins]
-        manifests = map(self.run.manifests.get, wheels)
+        manifests = map(self.run.environments.manifests.get, wheels)
         return not wheels or any(not each or not fault.touched.isdisjoint(each.answers) for each in manifests)

@@ -57,9 +57,9 @@ class SideBySide(Trials):
 
     async def tried(self, lock: Lock) -> Difference:
         """Run every check on a further lock."""
-        self.progress.total += 1
+        self.run.progress.total += 1
         await self.check(locked := await self.locked(lock))
-        self.progress.finished += 1
+        self.run.progress.finished += 1
         return self.baseline.compare(self.results(locked))
 
     def results(self, locked: LockedStack) -> dict[Cell, PartResult]:
@@ -81,7 +81,7 @@ class SideBySide(Trials):
 
     def _result(self, slot: Slot, records: list[CheckRecord]) -> PartResult:
         return PartResult.of(
-            slot, records, self.store.evidence, self.run.checklist.checks[slot.check].command
+            slot, records, self.run.store.evidence, self.run.checklist.checks[slot.check].command
         )
 
     async def _old_side(self) -> LockedStack:

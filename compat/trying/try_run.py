@@ -76,7 +76,6 @@ class TryRun:
     @asynccontextmanager
     async def _side_by_side(self, base: Lock, candidate: Lock) -> AsyncIterator[SideBySide]:
         sides, options, progress = self.sides, self.options, self.sides.progress
-        store = Store(options.out)
         with progress.shown(), progress.doing("building what comes as source"):
             named = await asyncio.to_thread(sides.named, base, candidate)
             for lock in (base, candidate):
@@ -88,12 +87,14 @@ class TryRun:
         if options.device == "auto" and "cpu" in (base.build, candidate.build):  # that torch cannot use a GPU
             options = replace(options, device="cpu")
         baseline = Baseline({}, sides.question.tolerance, has_other_code=bool(sides.commit))
-        async with open_run(sides.packages, options, store, progress, comparison=comparison) as run:
+        async with open_run(
+            sides.packages, options, Store(options.out), progress, comparison=comparison
+        ) as run:
             self.answer.hardware, self.answer.locks["base"] = run.hardware.gpu or "CPU", old.path
             try:
-                yield SideBySide(run, store, progress, sides, base, old, named, baseline)
+                yield SideBySide(run, sides, base, old, named, baseline)
             finally:
-                self.answer.runs = run.engine.counts["ran"]
+                self.answer.runs = run.counts["ran"]
 
     @asynccontextmanager
     async def _within_time_limit(self) -> AsyncIterator[None]:
@@ -114,7 +115,7 @@ class TryRun:
 
     async def _decide(self, runs: SideBySide, candidate: Lock) -> None:
         sides, answer = self.sides, self.answer
-        runs.progress.total = 2
+        sides.progress.total = 2
         tested = await runs.locked(candidate)
         answer.locks["candidate"] = tested.lock.path
         for is_wanted in _ROUNDS:
@@ -125,7 +126,7 @@ class TryRun:
             answer.scores = list(found.scores.values())
             answer.to_change = findings(found.results, "certain", "maybe")
             self.on_news()
-        runs.progress.finished = 2
+        sides.progress.finished = 2
         self._note_doubts(runs, tested, found)
         matrix = sides.packages.matrix
         most_ranks = max(matrix.ranks) * max(matrix.nodes)
@@ -170,7 +171,7 @@ class TryRun:
         answer.passed = list(dict.fromkeys(cell.check for cell in results if results[cell].outcome == "pass"))
         answer.already_failing = found.already_failing
         base = await runs.locked(runs.old)
-        old, new = (row_of([each.record], runs.store.evidence).row for each in (base, tested))
+        old, new = (row_of([each.record], runs.run.store.evidence).row for each in (base, tested))
         answer.warnings += [text for text in new.get("warnings", ()) if text not in old.get("warnings", ())]
         answer.warnings += found.warnings
         answer.notes += [note for result in new["results"] for note in result.get("notes", ())]

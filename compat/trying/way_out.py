@@ -61,7 +61,7 @@ class WayOut:
         cheapest = next(iter(found.regressions))
         for _ in range(_MOST_ROUNDS):
             both = runs.base.without(sides.left_out), lock.without(sides.left_out)
-            mixes = await asyncio.to_thread(Mixes, runs, sides.packages, both, runs.named, sides.user_locks)
+            mixes = await asyncio.to_thread(Mixes, runs, both, runs.named, sides.user_locks)
             bisection = await find_culprits(mixes, found.regressions)
             culprits |= {culprit.package: culprit for culprit in bisection.culprits}
             answer.culprits = list(culprits.values())

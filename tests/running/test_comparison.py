@@ -69,7 +69,7 @@ class Comparer:
                 tested = await run.engine.test_all(list(map(stack, candidates)))
                 reached = {each.stack.id for each in tested}
                 run.engine.settled.withdraw_stale(reached)
-                self.counts = run.engine.counts
+                self.counts = dict(run.counts)
                 return tested
 
         tested = asyncio.run(test())

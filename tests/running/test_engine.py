@@ -20,7 +20,6 @@ from compat.running.backends import EXECUTORS, Options
 from compat.running.packages import Packages
 from compat.running.progress import Progress
 from compat.running.run import open_run
-from compat.running.settled import Policy
 
 VERSION_FAULT = (
     'Traceback (most recent call last):\n  File "/e/site-packages/peft/a.py", line 1, in <module>\n'
@@ -98,7 +97,7 @@ class Scripted:
         others = [Pin(name, "1") for name in ("torch", "peft", "accelerate", "datasets")]
         return Lock.of([Pin("transformers", release), *others], python=stack.python, platform="Linux")
 
-    def test(self, *releases, policy=None, checks=PARTS, ranks=(1,), **fields):
+    def test(self, *releases, options=None, checks=PARTS, ranks=(1,), **fields):
         """The stacks one after another. Gives each one's `Tested`."""
         self.jobs.clear()
         matrix = Matrix(
@@ -108,8 +107,8 @@ class Scripted:
         packages.lock = self.lock
 
         async def run():
-            options = Options(executor="scripted", policy=policy or Policy())
-            async with open_run(packages, options, Store(self.folder / "out"), Progress(), self) as opened:
+            chosen = Options(executor="scripted", **options or {})
+            async with open_run(packages, chosen, Store(self.folder / "out"), Progress(), self) as opened:
                 return [await opened.engine.test(Stack.of({"transformers": each})) for each in releases]
 
         return asyncio.run(run())
@@ -215,6 +214,6 @@ def test_a_fresh_run_adds_to_the_evidence_and_a_retest_replaces_it(world):
     world.ending = lambda *_: VERSION_FAULT
     world.test("5")
     world.ending = lambda *_: None
-    assert world.test("5", policy=Policy(fresh=True))[0].row["status"] == "flaky"
-    assert world.test("5", policy=Policy(retest=True))[0].row["status"] == "good"
+    assert world.test("5", options={"no_reuse": True})[0].row["status"] == "flaky"
+    assert world.test("5", options={"retest": True})[0].row["status"] == "good"
     assert (world.test("5")[0].row["status"], world.jobs) == ("good", [])

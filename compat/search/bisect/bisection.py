@@ -63,19 +63,16 @@ async def bisect(packages: Packages, options: Options, good: str, bad: str) -> t
     base = Base(Stack.of({"python": old.lock.python or ""}), old.lock) if matrix.base else None
     comparison = Comparison(base, matrix.project_folder)
     async with open_run(packages, options, store, progress, comparison=comparison) as run:
-        trials = Trials(run, store, progress)
         files = [each.user_lock for each in (old, new) if each.user_lock]
-        mixes = await asyncio.to_thread(
-            Mixes, trials, packages, (old.lock, new.lock), named - {*PSEUDO}, files
-        )
+        mixes = await asyncio.to_thread(Mixes, Trials(run), (old.lock, new.lock), named - {*PSEUDO}, files)
         if not (differing := difference(mixes.good, mixes.bad)):
             raise InputError("--good and --bad hold the same versions, so there is nothing to narrow.")
         progress.say(f"Packages that differ: {len(differing)}.")
-        return await _search(trials, mixes, good), run.engine.counts["ran"], run.hardware.device
+        return await _search(mixes, good), run.counts["ran"], run.hardware.device
 
 
-async def _search(trials: Trials, mixes: Mixes, good: str) -> Bisection:
-    locked = await mixes.prepared(mixes.bad)
+async def _search(mixes: Mixes, good: str) -> Bisection:
+    trials, locked = mixes.trials, await mixes.prepared(mixes.bad)
     if not locked.tasks:
         raise InputError(
             "no check of the matrix applies to --bad. Add a [[check]], or name its packages on axes."

@@ -21,7 +21,6 @@ from compat.rows.facts import Cell
 from compat.running.checklist import check_requirements
 from compat.running.environments import LockedStack
 from compat.running.judge import VERSION_CAUSES
-from compat.running.packages import Packages
 from compat.search.trials import Fault, Trials
 from compat.versions import NCCL_PACKAGE, PSEUDO, cuda_axis, derived
 
@@ -39,15 +38,10 @@ class Mixes:
     """Mixes two locks. Its constructor blocks. `named` are the packages that the user asked for."""
 
     def __init__(
-        self,
-        trials: Trials,
-        packages: Packages,
-        sides: tuple[Lock, Lock],
-        named: Collection[str],
-        user_locks: Sequence[UserLock],
+        self, trials: Trials, sides: tuple[Lock, Lock], named: Collection[str], user_locks: Sequence[UserLock]
     ) -> None:
-        self.named, self._trials, self._packages, self._sides = named, trials, packages, sides
-        self._given = packages.user_locker.given(sides, user_locks)
+        self.named, self.trials, self._packages, self._sides = named, trials, trials.run.packages, sides
+        self._given = self._packages.user_locker.given(sides, user_locks)
         # A package from git, a path or a URL has no releases between its two sides, so its label stands for one.
         labels = changes(*sides)
         self._labels = {
@@ -92,10 +86,10 @@ class Mixes:
     async def fault(self, versions: Versions, cell: Cell, like: Fault | None) -> Fault | None:
         """Return None for a pass. `like` is the failure being followed; without it, a failure is confirmed."""
         once = like is not None and like.cause not in VERSION_CAUSES
-        return await self._trials.fault(await self.prepared(versions), cell, once=once)
+        return await self.trials.fault(await self.prepared(versions), cell, once=once)
 
     def touches(self, fault: Fault, name: str) -> bool:
-        return self._trials.touches(fault, name, self._sides)
+        return self.trials.touches(fault, name, self._sides)
 
     async def prepared(self, versions: Versions) -> LockedStack:
         lock = self.lock(versions)
@@ -104,10 +98,10 @@ class Mixes:
             side = min(moved, key=lambda side: len(moved[side]))
             names = sorted(moved[side], key=lambda name: name not in self.named)
             moves = some([f"{name} {versions.get(name, 'absent')}" for name in names], most=4)
-            self._trials.progress.say(f"trying the {side} side{moves and ' with '}{moves}")
+            self.trials.run.progress.say(f"trying the {side} side{moves and ' with '}{moves}")
             stack = Stack.of({name: versions[name] for name in (*self.named, *PSEUDO) if name in versions})
             absent = {name: NONE for name in self._companions(stack) if name not in versions}
-            self._prepared[lock] = await self._trials.prepared(Stack.of(stack.axes | absent), lock)
+            self._prepared[lock] = await self.trials.prepared(Stack.of(stack.axes | absent), lock)
         return self._prepared[lock]
 
     def _mix(self, base: Versions, moves: Moves) -> Versions | None:

@@ -56,7 +56,6 @@ class MapArea:
 
 @dataclass(frozen=True)
 class Frontier:
-    packages: Packages
     maps: Sequence[MapArea]
     included: Sequence[Stack]  # the required ones first
 
@@ -87,7 +86,7 @@ def frontier_of(packages: Packages, only: Selection) -> Frontier:
             python = grid.axes["python"][0]
             maps.append(MapArea(grid, python, uploads, pairs, _declared(packages, python, uploads)))
     includes = merge(included(matrix, chooser, only), matrix, only)
-    return Frontier(packages, maps, sorted(includes, key=lambda stack: not stack.required))
+    return Frontier(maps, sorted(includes, key=lambda stack: not stack.required))
 
 
 def _declared(packages: Packages, python: str, mapped: Mapping[str, Iterable[str]]) -> Declared:

@@ -11,13 +11,11 @@ from tabulate import tabulate
 from compat.planning.stack import Stack
 from compat.records.model import StackRecord
 from compat.records.scopes import add_scopes
-from compat.records.store import Store
 from compat.rows.compiling import pins_in
 from compat.rows.schema import Row
 from compat.running.budget import Budget
 from compat.running.engine import Tested
-from compat.running.progress import Progress
-from compat.running.run import Run
+from compat.running.run import Result, Run
 from compat.search.frontier.frontier import Frontier, MapArea
 from compat.search.frontier.planner import BATCH, Planner, StackPins, by_torch
 
@@ -27,9 +25,13 @@ _HOPELESS = 2 * BATCH  # stacks in a row without any verdict, after which the ma
 class _MapRows:
     """The rows on one Python's map, from the records and from this run."""
 
-    def __init__(self, area: MapArea, run: Run, store: Store, like: StackRecord | None) -> None:
+    def __init__(self, area: MapArea, run: Run, like: StackRecord | None) -> None:
         """With `like`, go by the machine that made that record, and not by this one."""
-        self.area, self.survey, self._pins = area, area.survey(run.checklist.checks.values()), pins_in(store)
+        self.area, self.survey, self._pins = (
+            area,
+            area.survey(run.checklist.checks.values()),
+            pins_in(run.store),
+        )
         self.tested: dict[str, Tested] = {}
         self._outdated: dict[str, Row] = {}  # that lack a result of today's checks
         self._last: list[StackPins] = []
@@ -37,18 +39,14 @@ class _MapRows:
         def is_comparable(record: StackRecord) -> bool:
             return record.conditions == like.conditions if like else run.engine.is_comparable(record)
 
-        for _, records in sorted(store.stacks.items()):
-            record = next(filter(is_comparable, reversed(records)), None)
-            if record and self.holds(stack := record.as_stack()):
-                checks = self.checks(stack)
-                if (
-                    _has_results_there(run, record, checks)
-                    if like
-                    else run.engine.has_results(record, checks)
-                ):
-                    self.tested[stack.id] = run.engine.tested(stack, record)
-                elif record.state == "locked":
-                    self._outdated[stack.id] = run.engine.tested(stack, record).row
+        for record in run.engine.latest(is_comparable):
+            if not self.holds(stack := record.as_stack()):
+                continue
+            checks = self.checks(stack)
+            if _has_results_there(run, record, checks) if like else run.engine.has_results(record, checks):
+                self.tested[stack.id] = run.engine.tested(stack, record)
+            elif record.state == "locked":
+                self._outdated[stack.id] = run.engine.tested(stack, record).row
 
     def holds(self, stack: Stack) -> bool:
         """Tell whether it is like the stacks of this map. A refusal counts whatever date it was found under."""
@@ -81,82 +79,75 @@ def _has_results_there(run: Run, record: StackRecord, checks: Collection[str] | 
 
 @dataclass
 class AlongFrontier:
-    """For `strategy = "frontier"`. With `stacks`, as from a plan or for a shard, it runs those and no further round."""
+    """For `strategy = "frontier"`."""
 
+    run: Run
     frontier: Frontier
-    store: Store
-    progress: Progress
-    stacks: Sequence[Stack] | None = None
     _maps: list[_MapRows] = field(default_factory=list)
     _tested: dict[str, Tested] = field(default_factory=dict)
-    _coverage: dict[str, Any] = field(default_factory=dict)
     _without_verdict: int = 0
 
-    async def test(self, run: Run, budget: Budget) -> list[Tested]:
-        await asyncio.to_thread(self._read_records, run)
-        add_scopes(self.store.folder, (each.survey.scope(each.area.python) for each in self._maps))
-        first, hindered = self.frontier.included if self.stacks is None else self.stacks, self._hindered()
-        run.engine.announce(first)
-        await self._test_batch(run, budget, first)
+    async def test(self, budget: Budget, stacks: Sequence[Stack] | None) -> Result:
+        """Test round after round. With `stacks`, as from a plan or for a shard, test those and no further round."""
+        engine = self.run.engine
+        await asyncio.to_thread(self._read_records)
+        add_scopes(self.run.store.folder, (each.survey.scope(each.area.python) for each in self._maps))
+        first, hindered = self.frontier.included if stacks is None else stacks, self._hindered()
+        engine.announce(first)
+        await self._test_batch(budget, first)
         found: dict[str, Tested] = {}
-        if self.stacks is None:
-            await self._walk(run, budget)
+        if stacks is None:
+            await self._walk(budget)
             # Only now, or errors that come every time could use up the budget of every run.
             if retries := [stack for stack in hindered if stack.id not in self._tested]:
-                await self._test_batch(run, budget, retries)
-                await self._walk(run, budget)
+                await self._test_batch(budget, retries)
+                await self._walk(budget)
             found = {name: tested for each in self._maps for name, tested in each.tested.items()}
-        self._coverage = await asyncio.to_thread(self._measure)
-        found |= {stack.id: run.engine.as_recorded(stack) for stack in first if stack.id not in self._tested}
-        return list((found | self._tested).values())
+        coverage = await asyncio.to_thread(self._measure)
+        found |= {stack.id: engine.as_recorded(stack) for stack in first if stack.id not in self._tested}
+        remark = f"\n{_in_words(coverage)}" if self._maps else None
+        return Result(list((found | self._tested).values()), {"coverage": coverage}, remark)
 
-    def next_round(self, run: Run, *, for_shards: bool = False) -> list[Stack]:
+    def next_round(self, *, for_shards: bool) -> list[Stack]:
         """Return all the stacks that can be chosen before any of them has run.
 
         Shards may run on GPUs or in containers while the plan is made elsewhere, so their last run is the guide.
         """
-        matrix, records = self.frontier.packages.matrix.path.name, chain(*self.store.stacks.values())
-        ran = (record for record in records if record.matrix == matrix and record.state == "locked")
+        run, records = self.run, chain(*self.run.store.stacks.values())
+        ran = (each for each in records if each.matrix == run.matrix.path.name and each.state == "locked")
         last = max(ran, key=lambda record: record.time, default=None) if for_shards else None
-        self._read_records(run, last if last and run.engine.is_from_another_machine(last) else None)
-        if self.store.stacks:
-            for line in (
-                f"From the records in {self.store.folder}:",
-                *_in_words(self._measure()).splitlines(),
-            ):
-                self.progress.say(line)
+        self._read_records(last if last and run.engine.is_from_another_machine(last) else None)
+        if run.store.stacks:
+            run.progress.say(f"From the records in {run.store.folder}:")
+            for line in _in_words(self._measure()).splitlines():
+                run.progress.say(line)
         stacks: dict[str, Stack] = {}
-        for stack in chain(
-            self.frontier.included, *(each.next_stacks(None) for each in self._maps), self._hindered()
-        ):
+        of_maps = (each.next_stacks(None) for each in self._maps)
+        for stack in chain(self.frontier.included, *of_maps, self._hindered()):
             stacks.setdefault(stack.id, stack)
         return list(stacks.values())
 
-    def summary(self) -> Mapping[str, object]:
-        return {"coverage": self._coverage}
-
-    def remark(self) -> str | None:
-        return f"\n{_in_words(self._coverage)}" if self._maps else None
-
-    def _read_records(self, run: Run, like: StackRecord | None = None) -> None:
-        self._maps = [_MapRows(area, run, self.store, like) for area in self.frontier.maps]
+    def _read_records(self, like: StackRecord | None = None) -> None:
+        self._maps = [_MapRows(area, self.run, like) for area in self.frontier.maps]
 
     def _hindered(self) -> list[Stack]:
         """Return the stacks on which the machine kept some part from running."""
         tested = chain.from_iterable(each.tested.values() for each in self._maps)
         return [each.stack for each in tested if any(r["outcome"] == "error" for r in each.row["results"])]
 
-    async def _walk(self, run: Run, budget: Budget) -> None:
+    async def _walk(self, budget: Budget) -> None:
         for each in self._maps:
             self._without_verdict = 0
             while not budget.is_spent and (stacks := await asyncio.to_thread(each.next_stacks, BATCH)):
-                await self._test_batch(run, budget, stacks)
+                await self._test_batch(budget, stacks)
                 if self._without_verdict >= _HOPELESS:
-                    self.progress.say(f"Stopping: the last {self._without_verdict} stacks ended in errors.")
+                    self.run.progress.say(
+                        f"Stopping: the last {self._without_verdict} stacks ended in errors."
+                    )
                     break
 
-    async def _test_batch(self, run: Run, budget: Budget, stacks: Sequence[Stack]) -> None:
-        included = {stack.id for stack in self.frontier.included}
+    async def _test_batch(self, budget: Budget, stacks: Sequence[Stack]) -> None:
+        run, included = self.run, {stack.id for stack in self.frontier.included}
 
         async def test(stack: Stack) -> None:
             maps = [each for each in self._maps if each.holds(stack)]
@@ -169,7 +160,7 @@ class AlongFrontier:
             is_void = tested.was_hindered and tested.row["status"] == "untested" and not has_pass
             self._without_verdict = self._without_verdict + 1 if is_void else 0
 
-        self.progress.expect(stacks)
+        self.run.progress.expect(stacks)
         # Two at once, so that one is installed while the other runs. More would only overrun a budget.
         await budget.spend(stacks, test, run.width if budget.is_limited else 2 * run.width)
 

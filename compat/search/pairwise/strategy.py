@@ -1,7 +1,7 @@
 """Tests stacks round after round, those that cover the most pairs first, for as long as the budget lasts."""
 
 import asyncio
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from functools import cache
@@ -14,13 +14,10 @@ from compat.planning.forms import DEFAULT
 from compat.planning.pairwise import by_gain
 from compat.planning.space import Choice, Pair, Rule, Space, breaks, pairs_of, rule_against
 from compat.planning.stack import Stack
-from compat.records.store import Store
 from compat.running.budget import Budget
 from compat.running.cost import cost
-from compat.running.engine import Engine, Tested
-from compat.running.packages import Packages
-from compat.running.progress import Progress
-from compat.running.run import Run
+from compat.running.engine import Tested
+from compat.running.run import Result, Run
 from compat.search.pairwise.rounds import Coverage, Failed, Outcomes, PairEvidence, coverage
 
 _OF_TORCH = ("cuda", "nccl")  # axes that a stack leaves out where they are "default"
@@ -39,9 +36,7 @@ class Pairwise:
 class ByCoverage:
     """For `strategy = "pairwise"`, and without `pairwise` for a fixed plan that `--budget` may cut short."""
 
-    packages: Packages
-    store: Store
-    progress: Progress
+    run: Run
     stacks: Sequence[Stack]  # of the fixed plan
     pairwise: Pairwise | None
 
@@ -49,11 +44,11 @@ class ByCoverage:
         self._space = self.pairwise.space if self.pairwise else _space_around(self.stacks)
         self._settled: dict[str, Tested] = {}  # tested now, or earlier with results that still hold
         self._stale: list[Tested] = []  # tested earlier, and due again
-        self._coverage: Coverage | None = None
         self._refused_part = cache(self._find_refused_part)
 
-    async def test(self, run: Run, budget: Budget) -> list[Tested]:
+    async def test(self, budget: Budget) -> Result:
         """Test the rounds. A stack that the budget did not reach keeps the row that it had."""
+        run = self.run
         planned: dict[str, Stack] = {}
         tested: dict[str, Tested] = {}
 
@@ -62,12 +57,12 @@ class ByCoverage:
             if self._counts(stack):
                 self._settled[stack.id] = tested[stack.id]
 
-        stacks = await asyncio.to_thread(self._first_round, run.engine)
-        self.progress.say(str(cost(stacks, run.checklist)))
+        stacks = await asyncio.to_thread(self._first_round)
+        run.progress.say(str(cost(stacks, run.checklist)))
         while stacks:
             run.engine.announce(stacks)
             planned |= {stack.id: stack for stack in stacks}
-            self.progress.expect(stacks)
+            run.progress.expect(stacks)
             if budget.is_limited:  # starting more stacks than the executor can serve would only overrun it
                 await budget.spend(self._most_telling_first(stacks), test, run.width)
             else:
@@ -76,30 +71,26 @@ class ByCoverage:
                 break
             more = await asyncio.to_thread(self._next_round, self.pairwise.grid)
             if stacks := [stack for stack in more if stack.id not in planned]:
-                self.progress.say(f"{len(stacks)} more stacks, for the pairs that failed stacks left open.")
+                run.progress.say(f"{len(stacks)} more stacks, for the pairs that failed stacks left open.")
         left = len(planned.keys() - tested.keys() - self._settled.keys())
-        self._coverage = replace(await asyncio.to_thread(self._measure), stacks_not_started=left)
-        return [tested.get(name) or run.engine.as_recorded(stack) for name, stack in planned.items()]
+        covered = replace(await asyncio.to_thread(self._measure), stacks_not_started=left)
+        found = [tested.get(name) or run.engine.as_recorded(stack) for name, stack in planned.items()]
+        return Result(found, {"coverage": asdict(covered)}, str(covered) if covered.pairs else None)
 
-    def still_to_run(self, run: Run) -> list[Stack]:
-        stacks, included = self._first_round(run.engine), self.pairwise.included if self.pairwise else ()
-        self.progress.say(f"From the records in {self.store.folder}. {self._measure()}")
+    def still_to_run(self) -> list[Stack]:
+        stacks, included = self._first_round(), self.pairwise.included if self.pairwise else ()
+        self.run.progress.say(f"From the records in {self.run.store.folder}. {self._measure()}")
         return [stack for stack in stacks if stack in included or stack.id not in self._settled]
 
-    def summary(self) -> Mapping[str, object]:
-        return {"coverage": asdict(self._coverage)} if self._coverage else {}
-
-    def remark(self) -> str | None:
-        return str(self._coverage) if self._coverage and self._coverage.pairs else None
-
-    def _first_round(self, engine: Engine) -> list[Stack]:
+    def _first_round(self) -> list[Stack]:
         """Read the records, and plan. Settled stacks come along: they cost only a look at their locks."""
-        ids = {stack.id for stack in self.stacks}
-        for _, records in sorted(self.store.stacks.items()):
-            record = next(filter(engine.is_comparable, reversed(records)), None)
-            if record and self._counts(stack := record.as_stack()) and (self.pairwise or stack.id in ids):
+        engine, ids = self.run.engine, {stack.id for stack in self.stacks}
+        for record in engine.latest(engine.is_comparable):
+            if self._counts(stack := record.as_stack()) and (self.pairwise or stack.id in ids):
                 earlier = engine.tested(stack, record)
-                if earlier.row["status"] != "untested" and engine.is_up_to_date(record):
+                # With "latest", a stack may have another lock by now.
+                is_final = earlier.row["status"] != "untested" and record.as_of != "latest"
+                if is_final and engine.has_results(record, None):
                     self._settled[stack.id] = earlier
                 elif self._space.holds(self._choice(stack)):
                     self._stale.append(earlier)
@@ -155,7 +146,7 @@ class ByCoverage:
 
         def resolves(axes: dict[str, str]) -> bool:
             with suppress(Unresolvable):
-                return bool(self.packages.lock(Stack.of(axes, stack.extra, as_of, base=stack.base)))
+                return bool(self.run.packages.lock(Stack.of(axes, stack.extra, as_of, base=stack.base)))
             return False
 
         with suppress(MachineError):
