@@ -14,8 +14,7 @@ from compat.report.terminal import as_text
 from compat.rows.changes import Regression, regressions
 from compat.rows.compiling import recorded_rows
 from compat.rows.schema import FORMAT, Row
-from compat.running.asynchrony import run_interruptibly
-from compat.running.budget import Budget
+from compat.running.asynchrony import Budget, run_interruptibly
 from compat.running.cost import cost
 from compat.running.engine import Tested
 from compat.running.progress import Progress

@@ -19,20 +19,18 @@ def show(
         print("\n  ".join([*texts, *([plain(command)] if command else []), *map(plain, details)]))
         return
     room = max(1, _LINES - len(last))
-    if len(texts) > room:
-        texts = (
-            [*texts[: room - 1], f"And {len(texts) - room + 1} more notes: add --verbose."][:room]
-            if room > 1
-            else texts[:1]
-        )
+    if room == 1:
+        texts = texts[:1]
+    elif len(texts) > room:
+        texts = [*texts[: room - 1], f"And {len(texts) - room + 1} more notes: add --verbose."]
     spare = room - len(texts)
     for number, text in enumerate(texts):
-        if number == 0:  # the answer itself is never cut
+        if ": pip " in text:  # a command is never cut
+            wrapped = _command(text)
+        elif number == 0:  # nor is the answer itself
             wrapped = _wrapped(text, "")
         else:
             wrapped = _wrapped(text, "  ", min(_LINES_EACH + (number == 1), 1 + spare))
-        if ": pip " in text:  # a command is never cut
-            wrapped = _command(text)
         spare = max(0, spare - len(wrapped) + 1)
         print("\n".join(wrapped))
     for line in last:

@@ -169,7 +169,7 @@ def _lock(args: argparse.Namespace, matrix: Matrix) -> Path:
         raise InputError("--from - is not a file. Save the listing, and give its path.")
     lock: Path | None = args.file or (matrix.base and matrix.path.parent / matrix.base) or find_lock(Path())
     if lock is None:
-        for above in filter(None, map(find_lock, Path.cwd().parents)):
+        if above := next(filter(None, map(find_lock, Path.cwd().parents)), None):
             raise InputError(
                 f"this folder has no lock, but there is {os.path.relpath(above)}. "
                 "Run compat in that folder, or name your lock with --from FILE."

@@ -14,6 +14,7 @@ from compat.digest import digest
 from compat.errors import InputError, MachineError
 from compat.locking.settings import IndexSettings
 from compat.planning.addresses import Git
+from compat.records.ownership import is_output
 from compat.redact import without_credentials
 
 _LARGEST_COPIED = 10_000_000  # bytes. Larger files, such as weights, are linked
@@ -99,7 +100,7 @@ class WorkingTree:
                 # setuptools would ship the stale files of build/lib.
                 or (folder == self._folder / "build" and (folder / "lib").is_dir())
                 or (folder / "pyvenv.cfg").exists()
-                or all((folder / name).is_dir() for name in ("records", "locks"))
+                or is_output(folder)
             )
         return self._skipped[folder]
 

@@ -1,5 +1,6 @@
 """Keeps a table from being published over files that compat did not write."""
 
+import os
 from pathlib import Path
 
 from compat.errors import InputError
@@ -26,6 +27,13 @@ def refuse_if_foreign(folder: Path, option: str = "--out") -> None:
             f"{option} {folder}: compat did not write the {' and '.join(foreign)} there, and will not overwrite "
             f"your files. Give a folder of its own, such as {folder / 'compat'}, or move them away."
         )
+
+
+def is_output(folder: Path) -> bool:
+    """Tell an output folder from a user's package that has its own `records` and `locks`."""
+    names = ("stack-*.json", "check-*.json", "packed.json")
+    has_both = all(os.path.isdir(folder / name) for name in ("records", "locks"))
+    return has_both and any(any((folder / "records").glob(name)) for name in names)
 
 
 def _start(path: Path) -> bytes:

@@ -1,9 +1,10 @@
-"""Running coroutines so that an error or a signal ends all of them cleanly."""
+"""Runs coroutines in turn, together or within a budget, so that an error or a signal ends all of them cleanly."""
 
 import asyncio
 import resource
 import signal
-from collections.abc import AsyncIterator, Coroutine, Hashable, Iterable
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Hashable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
 from typing import Any, TypeVar
@@ -75,3 +76,27 @@ def run_interruptibly(work: Coroutine[Any, Any, T]) -> T:
         raise KeyboardInterrupt from None
     finally:
         signal.signal(signal.SIGTERM, on_sigterm)  # the loop leaves the system's default behind
+
+
+class Budget:
+    """A limit on the time in which a run may start new work."""
+
+    def __init__(self, seconds: float | None) -> None:
+        self.is_limited = seconds is not None
+        self._end = time.monotonic() + (seconds or float("inf"))
+
+    @property
+    def is_spent(self) -> bool:
+        return time.monotonic() >= self._end
+
+    async def spend(self, items: Iterable[T], work: Callable[[T], Awaitable[object]], width: int) -> None:
+        """Work on the items in order, `width` at once. What was started is finished."""
+        waiting = iter(items)
+
+        async def worker() -> None:
+            for item in waiting:
+                if self.is_spent:
+                    return
+                await work(item)
+
+        await gather(worker() for _ in range(width))

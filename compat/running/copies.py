@@ -9,6 +9,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from compat.records.ownership import is_output
 from compat.running import scratch
 
 # Data sets and weights would take too long to copy. What the project has beyond these limits is linked.
@@ -113,9 +114,10 @@ class ProjectCode:
 
 def is_project_folder(folder: Path, *ours: Path) -> bool:
     """Tell the project's folders from environments, from those of tools, and from compat's own."""
-    is_output = all(os.path.isdir(folder / name) for name in ("records", "locks"))
     is_environment = any(os.path.exists(folder / name) for name in ("pyvenv.cfg", "conda-meta"))
-    return folder.is_dir() and not (folder.name in _OF_TOOLS or folder in ours or is_output or is_environment)
+    return folder.is_dir() and not (
+        folder.name in _OF_TOOLS or folder in ours or is_environment or is_output(folder)
+    )
 
 
 def working_tree(folder: Path) -> ProjectCode:

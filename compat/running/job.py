@@ -88,13 +88,14 @@ def launch(job: Job, work: Path, placement: Placement, lifeline: Path | None) ->
         "lifeline": lifeline and str(lifeline),
     }
     (folder / "order.json").write_text(json.dumps(order))
-    if job.uses:
-        (scratch_folder(work) / sides.USES).write_text(job.uses)
     if job.model:
         shutil.copytree(job.model, scratch_folder(work) / sides.MODEL, dirs_exist_ok=True)
-    given = [job.side.given] if job.side and job.side.given else []
-    given += job.linked
-    given += [type_checker()] if job.uses else []
+    given = list(job.linked)
+    if job.side and job.side.given:
+        given.append(job.side.given)
+    if job.uses:
+        (scratch_folder(work) / sides.USES).write_text(job.uses)
+        given.append(type_checker())
     uses_hub = check.uses_workload and job.workload.needs_network
     job.environment.supervise(
         Launch(
@@ -155,7 +156,8 @@ def _variables(job: Job, work: Path, placement: Placement) -> dict[str, str]:
     if check.uses_workload or not check.is_own:
         variables["COMPAT_WORKLOAD"] = job.workload.to_json()
     if check.is_own:
-        variables |= {"COMPAT_MODEL": str(job.workload.model_folder)} if check.uses_workload else {}
+        if check.uses_workload:
+            variables["COMPAT_MODEL"] = str(job.workload.model_folder)
         return variables
     variables |= {"OMP_NUM_THREADS": "1", "PYTHONHASHSEED": "0"}
     if any("RTX 40" in gpu.name for gpu in placement.gpus):

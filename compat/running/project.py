@@ -5,7 +5,7 @@ import re
 import subprocess
 import tempfile
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache, cached_property
@@ -19,6 +19,7 @@ from compat.running.copies import is_project_folder, working_tree
 
 _LARGEST_HASHED = 20_000_000  # bytes. Weights that nobody listed are known by their size and times
 _SCRIPTS = (".py", ".sh")
+_FOUND_BY_TEST_RUNNERS = re.compile(r"(test.*|.*_test|conftest)\.py")
 
 
 class Project:
@@ -48,32 +49,31 @@ class Project:
         state, stamps = self._taken[check.name]
         return replace(state, is_complete=stamps == _stamps(self._inputs(check)))
 
-    def _inputs(self, check: Check) -> set[Path]:
-        if not check.inputs:
-            return self._unignored()
-        command = " ".join(check.command)
-        words = {*check.command, *re.split(r"[\s=;&|]+", command)}
-        files = {self._folder / word for word in words if os.path.isfile(self._folder / word)}
-        for name in check.inputs:
+    def listed(self, command: Sequence[str], inputs: Sequence[str]) -> set[Path]:
+        """Find the listed files, those of the command, and the project's scripts that any of their code names."""
+        files = self._of_command(command)
+        for name in inputs:
             is_plain = os.path.exists(self._folder / name)
             for path in [self._folder / name] if is_plain else self._folder.glob(name):
-                files.update(self._walk(path, os.listdir, set()))
-        return self._with_named_scripts(files, command)
-
-    def _with_named_scripts(self, files: set[Path], command: str) -> set[Path]:
-        """Add the project's modules and scripts that these mention, so that an unlisted `import helper` counts."""
-        found, unread, text = set(files), list(files), command
-        while True:
+                files.update(self._walk(path, os.listdir))
+        texts = [" ".join(command), *map(_code, files)]
+        while texts:
+            text = texts.pop()
             for word in {*re.findall(r"\w+", text), *re.findall(r"[\w-]+", text)}:
-                named = self._scripts.get(word, set()) - found
-                found |= named
-                unread += named
-            if not unread:
-                return found
-            file, text = unread.pop(), ""
-            with suppress(OSError):
-                if file.suffix in _SCRIPTS or (not file.suffix and os.access(file, os.X_OK)):
-                    text = file.read_text("utf-8", errors="replace")
+                named = self._scripts.get(word, set()) - files
+                files |= named
+                texts += map(_code, named)
+        return files
+
+    def _inputs(self, check: Check) -> set[Path]:
+        if check.inputs:
+            return self.listed(check.command, check.inputs)
+        # Of the ignored files that a command names, the scripts count. The others may be its outputs.
+        return self._unignored() | set(filter(_is_script, self._of_command(check.command)))
+
+    def _of_command(self, command: Sequence[str]) -> set[Path]:
+        words = {*command, *re.split(r"[\s=;&|]+", " ".join(command))}
+        return {self._folder / word for word in words if os.path.isfile(self._folder / word)}
 
     @cached_property
     def _scripts(self) -> dict[str, set[Path]]:
@@ -82,20 +82,24 @@ class Project:
         for file in self._unignored():
             if file.suffix in _SCRIPTS:
                 found[file.parent.name if file.stem in ("__init__", "__main__") else file.stem].add(file)
+            if _FOUND_BY_TEST_RUNNERS.fullmatch(file.name):
+                found["pytest"].add(file)
+                found["unittest"].add(file)
         return found
 
     def _unignored(self) -> set[Path]:
-        files = set(self._walk(working_tree(self._folder).top, _git_files, set()))
+        files = set(self._walk(working_tree(self._folder).top, _git_files))
         if self._matrix_file not in files:  # the repository around the project may ignore all of it
-            files.update(self._walk(self._folder, _git_files, set()))
+            files.update(self._walk(self._folder, _git_files))
         return files - {self._matrix_file}
 
-    def _walk(self, path: Path, listing: Callable[[Path], list[str]], seen: set[Path]) -> Iterator[Path]:
+    def _walk(
+        self, path: Path, listing: Callable[[Path], list[str]], above: tuple[Path, ...] = ()
+    ) -> Iterator[Path]:
         """Yield the files below a path, through links and submodules, but none of compat's or of an environment."""
         if os.path.isfile(path):
             yield path
-        elif os.path.isdir(path) and os.access(path, os.R_OK) and path.resolve() not in seen:
-            seen.add(path.resolve())
+        elif os.path.isdir(path) and os.access(path, os.R_OK) and path.resolve() not in above:
 
             @cache
             def counts(folder: str) -> bool:
@@ -105,7 +109,7 @@ class Project:
 
             for name in sorted(listing(path)):
                 if counts(name.rstrip("/") if os.path.isdir(f"{path}/{name}") else os.path.dirname(name)):
-                    yield from self._walk(path / name, listing, seen)
+                    yield from self._walk(path / name, listing, (*above, path.resolve()))
 
 
 def _git_files(folder: Path) -> list[str]:
@@ -124,6 +128,17 @@ def _git_files(folder: Path) -> list[str]:
             where = [f"--git-dir={empty}", "--work-tree=."]
         return git(*where, "ls-files", "-z", "--cached", "--others", "--exclude-standard").split("\0")[:-1]
     return os.listdir(folder)
+
+
+def _is_script(file: Path) -> bool:
+    return file.suffix in _SCRIPTS or (not file.suffix and os.access(file, os.X_OK))
+
+
+def _code(file: Path) -> str:
+    with suppress(OSError):
+        if _is_script(file):
+            return file.read_text("utf-8", errors="replace")
+    return ""
 
 
 def _content(file: Path, *, is_listed: bool) -> object:

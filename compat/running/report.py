@@ -136,16 +136,17 @@ def read_report(folder: Path, parts: Collection[str] = ()) -> Report:
     """Read a job's events. Each of `parts` that began gets a report with those from its beginning to its end."""
     whole = Report()
     for path in sorted(folder.glob("rank-*.jsonl")):
-        rank, current = re.fullmatch(r"rank-(\d+)", path.stem), whole
-        for line in _lines(path) if rank else ():
+        if not (found := re.fullmatch(r"rank-(\d+)", path.stem)):
+            continue
+        rank, current = int(found[1]), whole
+        for line in _lines(path):
             try:
                 event = json.loads(line)
                 if event["event"] == "part" and event["name"] in parts:
                     current = whole.parts.setdefault(event["name"], Report())
-                (whole if event["event"] in _OF_THE_PROCESS else current).take(
-                    int(rank[1]) if rank else 0, event
-                )
-                current = whole if event["event"] == "part_end" else current
+                (whole if event["event"] in _OF_THE_PROCESS else current).take(rank, event)
+                if event["event"] == "part_end":
+                    current = whole
             except (ValueError, KeyError, TypeError, AttributeError, OverflowError, RecursionError):
                 continue  # a process that is killed leaves half a line
     return whole

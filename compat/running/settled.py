@@ -93,7 +93,9 @@ class Settled:
         """
         store, matrix = self._context.store, self._context.matrix.path.name
         watched = {name for name, check in self._checks.items() if check.is_own or check.against}
-        for records in [records for name, records in store.stacks.items() if watched and name not in spared]:
+        if not watched:
+            return
+        for records in [records for name, records in store.stacks.items() if name not in spared]:
             newest = {record.conditions: record for record in records if record.lock}
             ours = [stack for stack in newest.values() if stack.matrix == matrix]
             for key in (stack.key(slot) for stack in ours for slot in stack.slots if slot.check in watched):

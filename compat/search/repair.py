@@ -17,7 +17,7 @@ from compat.records.model import StackRecord
 from compat.redact import without_addresses
 from compat.rows.build import row_of
 from compat.rows.facts import Cell
-from compat.running.budget import Budget
+from compat.running.asynchrony import Budget
 from compat.running.engine import Tested
 from compat.running.environments import LockedStack, stored_lock
 from compat.running.run import Result, Run

@@ -123,7 +123,8 @@ def uv_steps(move: LockChange) -> list[Step]:
         if not pin.source:
             marker = f" ; {move.markers[pin.name]}" if pin.name in move.markers else ""
             upgrades += ["-P", f"{pin.name}=={pin.public}{marker}"]
-    removals += [move.gone] if move.gone else []
+    if move.gone:
+        removals.append(move.gone)
     additions = ([*section, *dict.fromkeys(texts)] for section, texts in sections.items())
     return [
         *(["uv", "remove", "--frozen", *words] for words in removals),

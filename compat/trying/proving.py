@@ -4,10 +4,12 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+
+from packaging.requirements import InvalidRequirement, Requirement
 
 from compat.checks.common.findings import some
 from compat.errors import InputError, MachineError
@@ -24,12 +26,15 @@ from compat.running.user_locks.project import read_project
 from compat.running.user_locks.reading import read_user_lock
 from compat.trying import commands
 from compat.trying.commands import LockChange, Step
-from compat.trying.obstacles import Obstacle, lifted, obstacles
 from compat.trying.project_copy import NoCommand, ProjectCopy, copied, run
 from compat.versions import cuda_of_build, derived
 
 _SETTINGS = ("pyproject.toml", "uv.toml", "poetry.toml", "pdm.toml", ".python-version")
 _MOST_ROUNDS = 5
+_PYTHONS = re.compile(r"""(?m)^[ \t]*(?:requires-)?python *= *(["'].*?["'])""")
+_DATE_LIMIT = re.compile(r"""(?m)^[ \t]*exclude-newer *= *("[^"\n]*"|'[^'\n]*'|\S+)""")
+_NO_DATE_LIMIT = '"2200-01-01"'
+_CLAUSE = r" *(?:[<>]=?|[=!~]==?) *\d[\w.*+!]*"
 
 
 @dataclass(frozen=True)
@@ -37,6 +42,16 @@ class Command:
     text: str | None  # None if no command gives the tested lock. A warning then says why
     warnings: tuple[str, ...] = ()
     by_hand: str | None = None  # a file that the command leaves as it is, though it holds the old pin
+
+
+@dataclass(frozen=True)
+class _Obstacle:
+    """A setting of the project that may forbid the move."""
+
+    file: Path
+    span: tuple[int, int]  # in its text
+    replacement: str
+    sentence: str
 
 
 def proven_command(packages: Packages, move: LockChange, file: Path, theirs: Lock, tested: Lock) -> Command:
@@ -196,8 +211,8 @@ class _WithTool:
 
     def _forbidding(self, copy: ProjectCopy) -> tuple[str, ...]:
         """Find the settings that forbid the move: lift all that may, and then put back each that need not go."""
-        settings = {path: text for path, text in copy.texts.items() if path not in (self._file, self._lock)}
-        needed = obstacles(settings, self._move)
+        files = (file for file in copy.texts if file not in (self._file, self._lock))
+        needed = [each for file in files for each in _obstacles(file, copy.texts[file], self._move)]
         with suppress(NoCommand):
             command = self._attempt(copy, needed) if needed else None
             for obstacle in list(needed):
@@ -211,13 +226,13 @@ class _WithTool:
                 )
         return ()
 
-    def _attempt(self, copy: ProjectCopy, without: Sequence[Obstacle]) -> Command:
+    def _attempt(self, copy: ProjectCopy, without: Sequence[_Obstacle]) -> Command:
         """Run the command, and then name in it each package that came out otherwise than it was tested."""
         move, failures = self._move, []
         tried: list[list[Step]] = []
         while (steps := self._steps(move)) not in tried and len(tried) < _MOST_ROUNDS:
             tried.append(steps)
-            copy.reset(lifted(copy.texts, without))
+            copy.reset(_lifted(copy.texts, without))
             try:
                 for step in steps:
                     run(step, copy.of(self._folder), self._packages, move.target.python)
@@ -246,3 +261,36 @@ class _WithTool:
         if self._tool == "uv":
             return [*commands.uv_steps(move), again] if self._header else commands.uv_steps(move)
         return commands.adding_steps(move)
+
+
+def _obstacles(file: Path, text: str, move: LockChange) -> Iterator[_Obstacle]:
+    def at(match: re.Match[str], replacement: str, remedy: str) -> _Obstacle:
+        line = text.count("\n", 0, match.start()) + 1
+        sentence = f"{os.path.relpath(file)}:{line} forbids this move with {match[0].strip()}. {remedy}"
+        return _Obstacle(file, match.span(1), replacement, sentence)
+
+    python = move.target.python
+    for match in _PYTHONS.finditer(text):
+        remedy = f"Narrow it to the Pythons that the new releases support; {python} was tested."
+        yield at(match, f'"=={python}.*"', remedy)
+    for match in _DATE_LIMIT.finditer(text):
+        yield at(match, _NO_DATE_LIMIT, "Give a later date, or an exception under exclude-newer-package.")
+    for pin in move.kept:
+        name = "[-_.]".join(pin.name.split("-"))
+        for match in re.finditer(rf"""(?i)(?<![\w-]){name}"? *= *("\d+(?:-\d\d-| [a-z])[^"\n]*")""", text):
+            yield at(match, _NO_DATE_LIMIT, "Give it a later date under exclude-newer-package.")
+        for match in re.finditer(
+            rf"(?i)(?<![\w.-]){name}(?:\[[\w, .-]*\])?({_CLAUSE}(?: *,{_CLAUSE})*)", text
+        ):
+            with suppress(InvalidRequirement):
+                if commands.forbids(Requirement(match[0]), pin):
+                    yield at(match, "", f"Let it allow {pin.public}.")
+
+
+def _lifted(texts: Mapping[Path, str], without: Sequence[_Obstacle]) -> dict[Path, str]:
+    """Return the files as they would read without these settings."""
+    result = dict(texts)
+    for each in sorted(without, key=lambda each: each.span, reverse=True):
+        text, (start, end) = result[each.file], each.span
+        result[each.file] = text[:start] + each.replacement + text[end:]
+    return result

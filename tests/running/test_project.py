@@ -102,3 +102,36 @@ def test_a_file_that_is_written_during_a_run_leaves_its_results_unknown(checkout
     project.state(check)
     checkout.write(f"ci/{name}", "same")  # as after an edit that was undone
     assert project.after_job(check).is_complete == is_complete
+
+
+@pytest.mark.parametrize("inputs", [(), None])
+def test_the_commands_script_counts_even_if_git_ignores_it_and_its_output_does_not(checkout, inputs):
+    checkout.write("ci/.gitignore", "local/")
+    names = ["ci/local/train.py", "ci/local/out.json"]
+    assert checkout.voiding(names, inputs, "python local/train.py --out local/out.json") == names[:1]
+
+
+@pytest.mark.parametrize("command", ["python -m pytest", "python -m unittest discover", "sh run.sh"])
+def test_a_list_takes_in_the_tests_that_a_runner_finds_without_their_names(checkout, command):
+    checkout.write("ci/src/a.py")
+    checkout.write("ci/run.sh", "pytest -q")
+    counted = ["ci/tests/test_a.py", "ci/tests/b_test.py", "conftest.py"]
+    checkout.git("init")
+    assert checkout.voiding([*counted, "ci/unrelated.py"], ("src",), command) == counted
+
+
+def test_a_package_with_records_and_locks_is_not_taken_for_an_output_folder(checkout):
+    counted = ["ci/app/records/a.py", "ci/app/locks/a.py", "ci/app/train.py"]
+    checkout.write("ci/old/records/stack-1.json")
+    checkout.write("ci/old/locks/1.txt")
+    assert checkout.voiding([*counted, "ci/old/table.json"]) == counted
+
+
+def test_a_link_that_is_moved_between_folders_of_the_project_counts(checkout):
+    for link, folder in {"a": "v1", "b": "v2", "current": "v1"}.items():
+        checkout.write(f"ci/{folder}/config.json", folder)
+        (checkout.folder / link).symlink_to(folder)
+    before = checkout.state()
+    (checkout.folder / "current").unlink()
+    (checkout.folder / "current").symlink_to("v2")
+    assert checkout.state() != before

@@ -6,14 +6,16 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
+from compat.checks.common.findings import some
 from compat.digest import file_sha256
 from compat.environments.manifests import wheel_id
 from compat.errors import InputError
-from compat.files import write_atomic
+from compat.files import cache_root, write_atomic
 from compat.locking.lockfile import Lock
 from compat.locking.wheelhouse import Wheel
 from compat.planning.matrix import Matrix, Sources, WorkloadOptions
 from compat.running.offline.bundle import MATRIX_FOLDER, MODELS, BundleIndex
+from compat.running.project import Project
 from compat.running.workload import Workload
 
 
@@ -66,23 +68,23 @@ class BundleWriter:
 
     def add_own_checks(self) -> None:
         home = self._matrix.folder
+        project = Project(home / self._matrix.path.name, self._folder, cache_root())
         for check in self._matrix.check:
-            if check.inputs is None:
+            if not check.inputs:
                 self._say(
-                    f"{check.name} lists no inputs, so only the files in its command are gathered. "
-                    "If it needs others, list them, or give `compat run --offline` the matrix file too."
+                    f"{check.name} lists no inputs, so only the files in its command, and the scripts that they name, "
+                    "are gathered. If it needs others, list them, or give `compat run --offline` the matrix file too."
                 )
-            paths = [home / word for word in check.command if os.path.isfile(home / word)]
-            for name in check.inputs or ():
-                paths += [home / name] if (home / name).exists() else home.glob(name)
-            for path in paths:
-                name = os.path.normpath(os.path.join(MATRIX_FOLDER, os.path.relpath(path, home)))
-                if name.startswith(MATRIX_FOLDER):
-                    self._copy_tree(path, name)
-                elif check.inputs:
-                    self._say(
-                        f"{check.name}: {path.name} lies outside the matrix's folder and is not gathered."
-                    )
+            names = sorted(
+                os.path.relpath(path, home) for path in project.listed(check.command, check.inputs or ())
+            )
+            outside = [name for name in names if name.startswith("../")]
+            for name in set(names).difference(outside):
+                self._copy_tree(home / name, f"{MATRIX_FOLDER}/{name}")
+            if outside and check.inputs:
+                self._say(
+                    f"{check.name}: these lie outside the matrix's folder and are not gathered: {some(outside)}"
+                )
 
     def finish(self, refusals: Mapping[str, str]) -> BundleIndex:
         self.add_text(

@@ -19,6 +19,7 @@ from compat.digest import digest
 from compat.environments.cache import Cache
 from compat.errors import InputError, MachineError
 from compat.files import read_text
+from compat.records.ownership import is_output
 from compat.running.usage.configs import CONFIG_SUFFIXES, InvalidConfig, sections_of
 
 _NOT_WORTH_A_WORD = re.compile(r"\.git|__pycache__|\.ipynb_checkpoints|\.\w+_cache")
@@ -141,10 +142,9 @@ def _files(top: Path, root: Path, found: ProjectFiles, vendored: list[Path]) -> 
         folder, real, entries = Path(place), Path(place).resolve(), {*folders, *names}
         # A link into the project leads to files that are read under their own names.
         is_again = real in seen or (real != folder and real.is_relative_to(root))
-        is_ours = {"records", "locks"} <= entries
         if folder != top:
             why = _why_left_out(folder, entries, ignored)
-            is_silent = is_again or is_ours or _NOT_WORTH_A_WORD.fullmatch(folder.name)
+            is_silent = is_again or is_output(folder) or _NOT_WORTH_A_WORD.fullmatch(folder.name)
             if is_silent or why or _VENDORED.fullmatch(folder.name):
                 if why and not is_silent:
                     found.skip(f"{folder.relative_to(root)}/", why)

@@ -127,7 +127,9 @@ class Planner:
             pins for pins in self._passing_stacks(setup) if pins[name] in own and pins[partner] in other
         ]
         seen = {pins[name] if with_patches else series_of(pins[name]) for pins in passes}
-        for version in reversed(self._releases(name, with_patches) if passes else []):
+        if not passes:
+            return
+        for version in reversed(self._releases(name, with_patches)):
             tried = [row["axes"].get(partner) for row in self._tries(setup, {name: version})]
             if (version if with_patches else series_of(version)) in seen or len(tried) >= _MOST_TRIES + 2:
                 continue

@@ -13,7 +13,7 @@ from compat.records.model import StackRecord
 from compat.records.scopes import add_scopes
 from compat.rows.compiling import pins_in
 from compat.rows.schema import Row
-from compat.running.budget import Budget
+from compat.running.asynchrony import Budget
 from compat.running.engine import Tested
 from compat.running.run import Result, Run
 from compat.search.frontier.frontier import Frontier, MapArea

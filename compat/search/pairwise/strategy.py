@@ -14,7 +14,7 @@ from compat.planning.forms import DEFAULT
 from compat.planning.pairwise import by_gain
 from compat.planning.space import Choice, Pair, Rule, Space, breaks, pairs_of, rule_against
 from compat.planning.stack import Stack
-from compat.running.budget import Budget
+from compat.running.asynchrony import Budget
 from compat.running.cost import cost
 from compat.running.engine import Tested
 from compat.running.run import Result, Run
