@@ -43,7 +43,7 @@ class SlurmExecutor:
         self, matrix: Matrix, cache: Cache, device: DeviceChoice, jobs: int | None, progress: Progress
     ) -> None:
         commands.require()
-        options = self._options = matrix.slurm
+        options = matrix.slurm
         if re.search(r"[%\\'\"\n]", str(cache.root)):
             raise InputError(
                 f"{cache.root}: Slurm misreads %, \\ and quotes in a path. Set COMPAT_CACHE to another folder."
@@ -51,9 +51,10 @@ class SlurmExecutor:
         commands.drop_misleading_variables(site_options(options))
         cluster, self._max_array = commands.site()
         if not options.partition and os.environ.get("SBATCH_PARTITION"):
-            self._options = replace(options, partition=os.environ["SBATCH_PARTITION"])
+            options = replace(options, partition=os.environ["SBATCH_PARTITION"])
+        self._options, matrix = options, replace(matrix, slurm=options)
         try:
-            self._partition = partition.look(self._options)
+            self._partition = partition.look(options)
         except InputError as error:
             raise InputError(f"{matrix.path}: {error}") from None
         self._device = device
@@ -68,9 +69,9 @@ class SlurmExecutor:
         self._probe = Probe(area / "probes", cache.root, matrix, most_minutes, gpus=int(self._wants_gpu))
         self._matrix = digest(matrix.path.resolve())
         self._submissions = area / "jobs"
-        self._touched: set[Address] = set()
+        self._withdrawn_from: set[Address] = set()  # the jobs that held a check which is now withdrawn
         self._durations = Durations(area / "durations.json")
-        self._watcher = Watcher(self._options, self._needed, progress.say)
+        self._watcher = Watcher(options, self._needed, progress.say)
         self._tickets = Tickets(area / "tickets", self._submissions, self._withdrawn)
         self._ending = AsyncExitStack()
 
@@ -118,9 +119,8 @@ class SlurmExecutor:
         request = request_for(job, self._options, self._partition.most_minutes, alone=alone)
         async with self._tickets.owning(job.name):
             with self._progress.doing(label):
-                place, result = await self._pick_up(job, request, label) or await self._attempt(
-                    job, request, label
-                )
+                picked_up = await self._pick_up(job, request, label)
+                place, result = picked_up or await self._attempt(job, request, label)
             self._durations.add(job, result.seconds)
             yield place.work
 
@@ -173,7 +173,7 @@ class SlurmExecutor:
         return {ticket.place.address for ticket in self._tickets if not ticket.place.has_ended()}
 
     def _withdrawn(self, place: JobFolder) -> None:
-        self._touched.add(place.address)
+        self._withdrawn_from.add(place.address)
         if not place.has_ended():
             self._watcher.abandoned.add(place.address)
         shutil.rmtree(place.work, ignore_errors=True)
@@ -190,7 +190,7 @@ class SlurmExecutor:
         """See our jobs out of the queue, and remove the folders of those that have left it."""
         names = listing(self._submissions)  # first: a submission's tickets are written before its folder
         names -= {ticket.place.submission.name for ticket in self._tickets}
-        ours = (self._touched | self._watcher.abandoned) - self._needed()
+        ours = (self._withdrawn_from | self._watcher.abandoned) - self._needed()
         deadline = time.monotonic() + _CLOSING_SECONDS
         while True:
             jobs = await asyncio.to_thread(self._watcher.cancel_abandoned, names | {n for n, _ in ours})

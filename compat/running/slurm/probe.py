@@ -65,6 +65,7 @@ class Probe:
                     write_atomic(self._kept, answer := (folder / "answer").read_bytes())
                     return msgspec.json.decode(answer, type=Machine)
             finally:
+                watcher.abandoned.add((folder.name, 0))
                 shutil.rmtree(folder, ignore_errors=True)
             if result.kind == "refused":
                 break
@@ -85,10 +86,7 @@ class Probe:
             raise MachineError(f"{error} Check the keys under [slurm].") from None
         place, ended = JobFolder(folder, 0, 0, 1), asyncio.Future[NodeResult]()
         watcher.follow(place, self._request, ended)
-        try:
-            result = await ended
-        finally:
-            watcher.abandoned.add(place.address)
+        result = await ended
         if result.kind == "lost":
             entry = commands.queue([folder.name]).get(place.address)
             if entry and entry.state == "FAILED":

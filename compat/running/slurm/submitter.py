@@ -71,9 +71,7 @@ class Submitter:
                 continue
             alike = [each for each in waiting if each.request == waiting[0].request]
             expected = self.durations.expected([each.job for each in alike])
-            batches = pack(
-                [s if each.may_share else math.inf for each, s in zip(alike, expected, strict=True)]
-            )
+            batches = pack([expected[n] if each.may_share else math.inf for n, each in enumerate(alike)])
             await self._submit([[alike[position] for position in batch] for batch in batches[:room]])
 
     def _is_gathering(self) -> bool:

@@ -12,6 +12,7 @@ from compat.planning.matrix import SlurmOptions
 from compat.running.slurm import commands, limits, partition
 from compat.running.slurm.commands import Address, Entry
 from compat.running.slurm.layout import JobFolder, NodeResult, listing
+from compat.running.slurm.partition import Partition
 from compat.running.slurm.request import SbatchRequest
 
 _TICK = 0.25
@@ -60,7 +61,8 @@ class Watcher:
         self._watches: list[_Watch] = []
         self._poller: asyncio.Task[None] | None = None
         self._unanswered_since: float | None = None
-        self._reasons: dict[tuple[SbatchRequest, str], str | None] = {}  # for waiting; why it is for ever
+        # For each of Slurm's reasons for keeping a request waiting: the limit that it can never meet, if any.
+        self._reasons: dict[tuple[SbatchRequest, str], str | None] = {}
         self.abandoned: set[Address] = set()
         self.is_any_queued = False  # whether Slurm has found that a watched job must wait
 
@@ -74,7 +76,7 @@ class Watcher:
         return len({watch.place.address for watch in self._watches if not watch.result.done()})
 
     def cancel_abandoned(self, also: Collection[str]) -> dict[Address, Entry]:
-        """Return the queue as it was before, for the abandoned jobs and those named in `also`."""
+        """Cancel the abandoned jobs that no run needs. Return their entries, and those of the jobs in `also`."""
         abandoned = self.abandoned.copy()
         jobs = commands.queue({*(name for name, _ in abandoned), *also})
         live = {address for address in abandoned if address in jobs and not jobs[address].has_ended}
@@ -102,15 +104,12 @@ class Watcher:
             for watch in self._watches:
                 if not watch.result.done():
                     watch.result.set_exception(error)
-        self.is_any_queued = False
+        self.is_any_queued, self._unanswered_since = False, None
 
     def _ask_controller(self, watches: Sequence[_Watch]) -> dict[_Watch, NodeResult | None]:
         """Find the checks that will get no result. A controller that does not answer has lost no job."""
         try:
             jobs = self.cancel_abandoned(also={watch.place.submission.name for watch in watches})
-            self.is_any_queued = any(entry.must_wait for entry in jobs.values())
-            look = cache(lambda: partition.look(self._options))
-            losses = {watch: self._loss(watch, jobs.get(watch.place.address), look) for watch in watches}
         except CompatError as error:
             if self._unanswered_since is None:
                 self._unanswered_since = time.monotonic()
@@ -119,11 +118,14 @@ class Watcher:
                 return {}
             return dict.fromkeys(watches, NodeResult("refused", "Slurm's controller does not answer."))
         self._unanswered_since = None
-        return losses
+        self.is_any_queued = any(entry.must_wait for entry in jobs.values())
+        nodes = None
+        if self.is_any_queued:
+            with suppress(CompatError):  # without sinfo's answer, the jobs go on waiting
+                nodes = partition.look(self._options)
+        return {watch: self._loss(watch, jobs.get(watch.place.address), nodes) for watch in watches}
 
-    def _loss(
-        self, watch: _Watch, entry: Entry | None, look: Callable[[], partition.Partition]
-    ) -> NodeResult | None:
+    def _loss(self, watch: _Watch, entry: Entry | None, nodes: Partition | None) -> NodeResult | None:
         watch.was_queued |= entry is not None
         entry, request = entry or Entry("", "GONE", ""), watch.request
         seconds = watch.unchanged_for("state", (entry.state, entry.can_never_start))
@@ -142,7 +144,9 @@ class Watcher:
             if limit or (entry.can_never_start and seconds >= _QUEUE_SECONDS):
                 why = limit or entry.reason
                 return NodeResult("refused", f"Slurm will not start the job ({why}). Check [slurm].")
-            is_short = sum(node.is_up for node in look().fitting(request.cpus, request.gpus)) < request.nodes
+            is_short = (
+                nodes and sum(n.is_up for n in nodes.fitting(request.cpus, request.gpus)) < request.nodes
+            )
             if watch.unchanged_for("nodes", is_short) >= _DOWN_SECONDS and is_short:
                 return NodeResult(
                     "refused", "too few of the partition's nodes are up. Run again when they are."

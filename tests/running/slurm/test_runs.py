@@ -182,3 +182,10 @@ def test_a_request_that_the_cluster_cannot_meet_stops_the_run(
     toy_matrix(project, check("a"), slurm=slurm)
     assert words in run("--device", device, expect=status).stderr
     assert not cluster.jobs()
+
+
+def test_each_partition_that_sbatchs_variable_names_has_its_hardware_read(project, cluster, run):
+    toy_matrix(project, check("a", "-c", "pass"))
+    for name in ("main", "urgent"):
+        run("--device", "cpu", env={"SBATCH_PARTITION": name})
+    assert sorted(job["Partition"] for job in cluster.jobs(probes=True)) == ["main", "urgent"]

@@ -1,5 +1,6 @@
 """What needs no Slurm: reading its listings and NCCL's log, shaping requests, and refusing to run."""
 
+import asyncio
 import math
 import os
 from types import SimpleNamespace
@@ -14,7 +15,9 @@ from compat.records.model import Slot
 from compat.running.check import Check, Task, TimeLimits
 from compat.running.slurm import commands, limits, partition, transport
 from compat.running.slurm.batching import Durations, pack
+from compat.running.slurm.layout import JobFolder
 from compat.running.slurm.request import SbatchRequest, request_for, sbatch_options, site_options
+from compat.running.slurm.watcher import Watcher
 from tests.support.slurm import check, toy_matrix
 
 SINFO = """\
@@ -188,3 +191,26 @@ def test_a_shared_limit_is_hopeless_only_if_the_job_alone_exceeds_it(reason, gpu
     job = {"Account": "lab", "QOS": "normal", "Partition": "gpu", "ReqTRES": f"cpu=2,mem=8G,gres/gpu={gpus}"}
     said = limits.exceeded(reason, job, partition_qos, ASSOC_MGR)
     assert said == (limit and f"{reason}: it asks for {limit}")
+
+
+def test_a_lost_job_is_noticed_while_sinfo_fails(tmp_path, monkeypatch):
+    answers = {
+        "squeue": "echo 'waits|N/A|1|PENDING|Resources'; echo 'ended|N/A|2|CANCELLED|None'",
+        "sinfo": "exit 1",
+    }
+    for name, script in answers.items():
+        (tmp_path / name).write_text(f"#!/bin/sh\n{script}\n")
+        (tmp_path / name).chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    said = []
+
+    async def follow():
+        watcher, results = Watcher(SlurmOptions(), set, said.append), {}
+        for name in ("waits", "ended"):
+            results[name] = asyncio.Future()
+            watcher.follow(JobFolder(tmp_path / name, 0, 0, 1), SbatchRequest(1, 1, 0, 5), results[name])
+        ended = await asyncio.wait_for(results["ended"], 20)
+        return ended.reason, results["waits"].done()
+
+    assert asyncio.run(follow()) == ("the Slurm job was cancelled", False)
+    assert said == ["waiting in Slurm's queue (Resources)"]
