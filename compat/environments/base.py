@@ -87,9 +87,6 @@ class Interpreter:
     variables: Mapping[str, str] = field(default_factory=dict)
     image: None = None
 
-    def all_variables(self) -> dict[str, str]:
-        return {**inherited_variables(), **self.variables}
-
     def supervise(self, launch: Launch) -> None:
         command: list[str | Path] = [sys.executable, "-S", "-m", "compat_harness.supervisor", launch.folder]
         processes.echo(command)
@@ -98,7 +95,7 @@ class Interpreter:
         result = subprocess.run(
             command,
             cwd=launch.programs,
-            env=self.all_variables(),
+            env={**inherited_variables(), **self.variables},
             stdin=subprocess.DEVNULL,
             capture_output=True,
             start_new_session=True,

@@ -38,8 +38,8 @@ class Eviction:
     def __init__(self, cache: Cache) -> None:
         self._cache = cache
         self._limit = cache_limit()
-        self._room = 0  # as the last trim left it, less what was built since
-        self._counted: set[str] = set()  # wheels
+        self._room = 0  # bytes under the limit, as the last trim left them, less what was built since
+        self._counted: set[str] = set()  # the wheels whose size is already taken from that
 
     def held_off(self) -> AbstractContextManager[int]:
         """Keep every run from trimming, while a venv is built from uv's cache."""
@@ -82,9 +82,8 @@ class Eviction:
             elif _set_aside(path.parent):
                 wheels = markers[path]["wheels"].keys()
                 users.subtract(wheels)
-                room += _FOLDER_BYTES * markers[path]["folders"] + sum(
-                    sizes[w] for w in wheels if not users[w]
-                )
+                room += _FOLDER_BYTES * markers[path]["folders"]
+                room += sum(sizes[wheel] for wheel in wheels if not users[wheel])
         self._room, self._counted = room, set(+users)
         if unused := sizes.keys() - self._counted:
             for wheel in unused:

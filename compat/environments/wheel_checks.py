@@ -16,6 +16,7 @@ from compat.environments.integrity import BYTECODE, FileStates, scan
 from compat.environments.sealed import read_sealed, write_sealed
 
 _REWRITTEN = ("/INSTALLER", "/REQUESTED", "/direct_url.json")  # uv writes its own, even if the wheel has one
+_LINKED_METADATA = (".dist-info/METADATA", ".dist-info/entry_points.txt")  # what running programs read of it
 
 # By path in the venv: the hash and the size that a RECORD gives. Both are empty for a file that it only names.
 _Record = dict[str, tuple[str, str]]
@@ -23,7 +24,7 @@ _Record = dict[str, tuple[str, str]]
 
 class _SoundWheel(NamedTuple):
     entries: set[str]  # its folders and files at the top of site-packages
-    files: FileStates  # all that those hold
+    files: FileStates  # all that those hold, and its metadata
 
 
 class WheelChecks:
@@ -68,7 +69,9 @@ class WheelChecks:
             if flaws and not self._are_published(wheel, flaws, is_renewed=wheel in renewed):
                 damaged.add(wheel)
             elif wheel in unshared and not flaws:
-                held = {path: files[path] for path in record_of(wheel) if _top_entry(path) in entries[wheel]}
+                held = {
+                    p: files[p] for p in record_of(wheel) if _is_linked(p) or p.endswith(_LINKED_METADATA)
+                }
                 # uv copies some files for each venv, such as the RECORD of a vendored package.
                 if all(int(state[1]) <= unpacked_at for state in held.values()):
                     sound[keys[wheel]] = _SoundWheel(entries[wheel], held)

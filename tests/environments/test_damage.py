@@ -7,8 +7,10 @@ from pathlib import Path
 
 import pytest
 
-from compat.environments import programs
+from compat.environments import integrity, programs
+from compat.environments.wheel_checks import WheelChecks
 from tests.support import toys
+from tests.support.wheels import make_wheel
 
 FILES = {"alpha/__init__.py": "from . import core\n", "alpha/core.py": "VALUE = 1\n"}
 USE = """
@@ -212,3 +214,21 @@ def test_a_wheel_that_was_published_at_odds_with_its_record_is_downloaded_again_
     assert "again" not in project.compat("run", "--no-reuse").stderr
     assert set(project.statuses("beta").values()) == {"good"}
     assert not [path for _, path in index.requests if path.startswith("files/")]
+
+
+@pytest.mark.parametrize("name", ["alpha/core.py", "*.dist-info/METADATA", "*.dist-info/entry_points.txt"])
+def test_a_file_that_leaves_uvs_cache_between_two_builds_of_a_run_is_found(tmp_path, name):
+    wheel = make_wheel(tmp_path, "alpha", "1.0.0", files=FILES, entry_points="[console_scripts]\n")
+    shutil.unpack_archive(wheel, tmp_path / "unpacking", "zip")
+    (tmp_path / "archive-v0").mkdir()
+    archive = (tmp_path / "unpacking").rename(tmp_path / "archive-v0" / "id")
+    checks = WheelChecks(tmp_path, tmp_path)
+
+    def is_found_damaged(venv):
+        site = shutil.copytree(archive, venv / "lib" / "python3" / "site-packages", copy_function=os.link)
+        files, damaged = checks.inspect(venv, {"alpha": site / "alpha-1.0.0.dist-info"}, renewed=())
+        return damaged or integrity.changes_since_snapshot(venv, integrity.write_snapshot(venv, files))
+
+    assert not is_found_damaged(tmp_path / "first") and not is_found_damaged(tmp_path / "second")
+    _harm(archive, name, os.unlink)
+    assert is_found_damaged(tmp_path / "third")

@@ -69,9 +69,8 @@ class Step:
     tag: str
     labels: Mapping[str, str]
     requirements: str = ""  # all that the image holds afterwards
-    wheels: Sequence[Wheel] | None = (
-        None  # None adds the compiler: the one build that has the network, for apt
-    )
+    # None adds the compiler. Only that build has the network, for apt.
+    wheels: Sequence[Wheel] | None = None
 
 
 def build(step: Step, run: ContainerOwner, streams: Streams, say: Callable[[str], None]) -> None:
