@@ -8,8 +8,6 @@
   not know. Tell releases apart by looking at them, not by their numbers.
 """
 
-from __future__ import annotations
-
 from functools import cache
 from importlib import import_module
 

@@ -38,8 +38,6 @@ class Spec:
     timeout: int = 600  # seconds, for the tiny workload
     memory_per_rank: int = 1024 * MIB  # bytes of host memory, for the tiny workload
     uses_workload: bool = False
-    part_data: str = (
-        ""  # a folder of its own with PART.json for each part, which is in that part's version alone
-    )
+    part_data: str = ""  # a folder with PART.json for each part, which counts in that part's version alone
     # What a run must be given for the check to apply. It then applies to any lock that holds its `needs`.
     compares: Literal["project", "base", "model"] | None = None

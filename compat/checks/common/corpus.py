@@ -1,7 +1,5 @@
 """The text that the checks train and evaluate on: short sentences from a small grammar."""
 
-from __future__ import annotations
-
 import json
 import random
 from collections.abc import Iterable, Sequence

@@ -1,7 +1,5 @@
 """Fits several faults of a check into its reason, which is one short line."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from . import events

@@ -1,7 +1,5 @@
 """Loads one package, as `imports` does and as most other checks do first."""
 
-from __future__ import annotations
-
 import gc
 import traceback
 from collections.abc import Callable, Iterable, Iterator

@@ -33,8 +33,8 @@ def import_gpu_libraries() -> None:
     Some of their releases set up triton's kernels as they are imported, which takes a GPU. All training would then
     be skipped merely because they are installed. Any other error shows again where the library is really used.
     """
-    for package in ("deepspeed", "bitsandbytes") if on_cpu() else ():
-        if find_spec(package):
+    for package in ("deepspeed", "bitsandbytes"):
+        if on_cpu() and find_spec(package):
             os.environ["DS_ACCELERATOR"] = "cpu"  # some releases assume CUDA when they find no device
             import_module("torch")
             triton, sys.modules["triton"] = sys.modules.get("triton"), None  # type: ignore[assignment]

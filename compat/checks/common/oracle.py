@@ -41,12 +41,12 @@ class Difference:
 
     @property
     def cosine(self) -> float:
-        """Return that of the angle between them: 1 if they point the same way, whatever their lengths."""
+        """Return the cosine of their angle: 1 if they point the same way, whatever their lengths."""
         squared_length = self.error**2 + 2 * self.scale - 1
         return self.scale / math.sqrt(squared_length) if squared_length > 0 else 0
 
     def in_words(self, reference: str) -> str:
-        """Completes "the update ..."."""
+        """Complete "the update ..."."""
         if not math.isfinite(self.error):
             return "is not finite"
         if self.scale == 0 and self.error == 1:

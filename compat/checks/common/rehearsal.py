@@ -4,8 +4,6 @@ Every shim is in this file. Each stands in for something that only a GPU has, an
 saving and loading as they are. On GPUs nothing here is applied.
 """
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import os

@@ -1,7 +1,5 @@
 """A two-layer Llama, written without the libraries under test, so that every stack gets the same bytes."""
 
-from __future__ import annotations
-
 import json
 import math
 import random
@@ -86,7 +84,7 @@ def _config(vocabulary_size: int) -> dict[str, object]:
 
 
 def _byte_pairs() -> tuple[list[str], list[str]]:
-    """Make a token of every byte, so that users' tasks can be read too and of each word of the corpus."""
+    """Make a token of each word of the corpus, and of every byte, so that users' tasks can be read too."""
     printable = [*range(33, 127), *range(161, 173), *range(174, 256)]
     vocabulary = [*_SPECIAL, *map(chr, printable), *map(chr, range(256, 512 - len(printable)))]
     merges = []

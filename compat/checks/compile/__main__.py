@@ -1,7 +1,5 @@
 """The program of the check."""
 
-from __future__ import annotations
-
 import os
 import shutil
 import sysconfig

@@ -1,7 +1,5 @@
 """Each collective gives the value that arithmetic says it must; on GPUs, how fast."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import torch

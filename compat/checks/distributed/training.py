@@ -1,7 +1,5 @@
 """DDP and FSDP give the losses of one plain process, and a sharded checkpoint continues them."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any

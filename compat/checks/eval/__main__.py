@@ -1,7 +1,5 @@
 """The program of the check."""
 
-from __future__ import annotations
-
 import gc
 import inspect
 import json

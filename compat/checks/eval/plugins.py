@@ -1,7 +1,5 @@
 """What `eval` plugs into lm-eval. Imports the stack, so the host never imports this module."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Sequence
 from pathlib import Path

@@ -1,7 +1,5 @@
 """What lm-eval should have answered, from a model loaded apart and run without batches, padding or cache."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any

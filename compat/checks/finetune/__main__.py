@@ -1,7 +1,5 @@
 """The program of the check."""
 
-from __future__ import annotations
-
 from importlib.util import find_spec
 
 from ..common import events, ranks, workload

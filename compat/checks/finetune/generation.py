@@ -1,7 +1,5 @@
 """`generate` on a padded batch of chats, with its cache and without, against one plain pass over each text."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import torch

@@ -1,7 +1,5 @@
 """What the parts of `finetune` train: the workload's model and tokenizer, under a Trainer."""
 
-from __future__ import annotations
-
 import dataclasses
 import os
 import shutil

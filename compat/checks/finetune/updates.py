@@ -4,8 +4,6 @@ Releases differ on purpose in how they average the loss, so verdicts come from d
 `note_` function takes one step on data that tells a convention from the mean over tokens.
 """
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any

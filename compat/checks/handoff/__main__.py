@@ -1,7 +1,5 @@
 """The program of the check. The base saves; the candidate loads that and saves; the base loads that in turn."""
 
-from __future__ import annotations
-
 import dataclasses
 from importlib.util import find_spec
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Settings that are not the defaults. A release that loses a setting falls back on its default, often silently."""
 
-from __future__ import annotations
-
 import dataclasses
 import json
 from pathlib import Path

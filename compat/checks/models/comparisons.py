@@ -1,7 +1,5 @@
 """The comparisons that every family goes through. Each runs whatever became of the others."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from functools import partial
 from importlib.util import find_spec

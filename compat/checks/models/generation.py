@@ -1,7 +1,5 @@
 """`generate`, with the family's own kind of cache, against one plain pass over each finished text."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import torch

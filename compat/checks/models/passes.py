@@ -1,7 +1,5 @@
 """The checkpoint loads whole, and gives the same logits in every release, under any attention, and once saved."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import Any
 

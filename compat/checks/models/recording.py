@@ -1,7 +1,5 @@
 """Completes a family that has only its configuration, with what this release makes of it."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import transformers

@@ -1,7 +1,5 @@
 """Trainer takes one SGD step on a family's model, or on its LoRA, and must change it as plain torch does."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path

@@ -1,7 +1,5 @@
 """The program of the check. The base only records what works there, and the candidate is held to that."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Callable
 from functools import partial

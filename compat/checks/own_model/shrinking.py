@@ -3,8 +3,6 @@
 The size of an attention head is kept, since the settings for positions are written for it.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping
 from typing import Any

@@ -1,7 +1,5 @@
 """The user's real tokenizer and chat template must give in the candidate what they gave in the base."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -81,9 +79,7 @@ def _uses(tokenizer: Any) -> Iterator[tuple[str, Callable[[], object]]]:
     yield "Reading its special tokens", lambda: {name: getattr(tokenizer, name) for name in special}
     yield "Counting its tokens", lambda: len(tokenizer)
     # Without a template of the model's own, old releases use one of theirs, which nobody trained with.
-    if (
-        getattr(tokenizer, "chat_template", None)
-        or (Path(tokenizer.name_or_path) / "chat_template.jinja").exists()
-    ):
+    template_file = Path(tokenizer.name_or_path) / "chat_template.jinja"
+    if getattr(tokenizer, "chat_template", None) or template_file.exists():
         for name, options in _CHATS.items():
             yield f"The chat template with {name}", partial(chat, options)

@@ -1,7 +1,5 @@
 """The program of the check."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from ..common import events, loading, oracle, ranks, training

@@ -1,7 +1,5 @@
 """The program of the check."""
 
-from __future__ import annotations
-
 import dataclasses
 
 from ..common import corpus, events, ranks, workload

@@ -1,7 +1,5 @@
 """Components that the `torchtune` check names in the recipe's config."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Callable, Iterable
 from functools import partial

@@ -1,7 +1,5 @@
 """Runs a stock LoRA recipe with `tune run`, and reads the adapters that it saves."""
 
-from __future__ import annotations
-
 import json
 import sys
 from importlib import import_module

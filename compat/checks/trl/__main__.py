@@ -1,7 +1,5 @@
 """The program of the check."""
 
-from __future__ import annotations
-
 from functools import partial
 
 from ..common import events, ranks

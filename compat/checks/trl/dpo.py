@@ -33,10 +33,8 @@ def check(dpo: TrlMethod) -> None:
     rows = [dict(zip(("prompt", "chosen", "rejected"), row)) for row in texts]
     as_text = {None: _framed(texts, "", "</s>"), _BOS_ADDED: _framed(texts, "<s>", "</s>")}
     _case(dpo, "text", rows, as_text)
-    if (
-        dpo.accumulation > 1
-    ):  # the loss is a mean over pairs, so equal batches give the update of one large batch
-        return
+    if dpo.accumulation > 1:
+        return  # the loss is a mean over pairs, so one kind of data shows all that accumulation can do
 
     if dpo.source_uses("maybe_apply_chat_template") or dpo.source_uses("is_conversational"):
         roles = {"prompt": "user", "chosen": "assistant", "rejected": "assistant"}

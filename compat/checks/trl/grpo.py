@@ -1,7 +1,5 @@
 """GRPOTrainer against the policy gradient of the completions that it sampled."""
 
-from __future__ import annotations
-
 import statistics
 import zlib
 from collections import Counter

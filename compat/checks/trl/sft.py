@@ -1,7 +1,5 @@
 """SFTTrainer on each shape of data that it takes, against labels built by hand."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any

@@ -4,8 +4,6 @@ Releases of vLLM rename and drop arguments often. The real `LLM` and `SamplingPa
 passes, so a mismatch raises what it would raise on a GPU.
 """
 
-from __future__ import annotations
-
 import dataclasses
 import inspect
 import os

@@ -1,7 +1,5 @@
 """vLLM's engine generates on a GPU, and each token must be as likely as transformers finds it."""
 
-from __future__ import annotations
-
 import json
 import os
 from pathlib import Path

@@ -1,7 +1,5 @@
 """What vLLM does before it needs a GPU: it reads the tokenizer and the configuration, and imports the model's class."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Mapping
 from importlib import import_module
@@ -32,17 +30,12 @@ def check_tokenizer(model: Path) -> None:
     tokenizer = module.get_tokenizer(str(model))
     (text,) = corpus.sentences(1)
     tokens, chat = tokens_of(model, text), [{"role": "user", "content": text}]
-    _require_equal("vLLM's tokenizer", "a sentence's tokens", tokenizer.encode(text), tokens)
-    _require_equal("vLLM's tokenizer", "the decoded text", tokenizer.decode(tokens), text)
-    _require_equal(
-        "vLLM's tokenizer", "the end of a text", [tokenizer.eos_token_id], tokens_of(model, "</s>")
-    )
-    _require_equal(
-        "vLLM's tokenizer",
-        "a conversation",
-        tokenizer.apply_chat_template(chat, tokenize=False, add_generation_prompt=True),
-        tiny_llama.chat_text(chat, add_generation_prompt=True),
-    )
+    who = "vLLM's tokenizer"
+    _require_equal(who, "a sentence's tokens", tokenizer.encode(text), tokens)
+    _require_equal(who, "the decoded text", tokenizer.decode(tokens), text)
+    _require_equal(who, "the end of a text", [tokenizer.eos_token_id], tokens_of(model, "</s>"))
+    rendered = tokenizer.apply_chat_template(chat, tokenize=False, add_generation_prompt=True)
+    _require_equal(who, "a conversation", rendered, tiny_llama.chat_text(chat, add_generation_prompt=True))
 
 
 def check_config(model: Path) -> None:

@@ -1,7 +1,5 @@
 """Loads the layers of bitsandbytes and its native library. bitsandbytes itself only logs it if that fails."""
 
-from __future__ import annotations
-
 from importlib import import_module
 from pathlib import Path
 

@@ -1,7 +1,5 @@
 """Loads the engine of DeepSpeed, and the operators that were compiled when it was installed."""
 
-from __future__ import annotations
-
 import os
 from importlib import import_module
 

@@ -1,7 +1,5 @@
 """Loads the compiled extension of flash-attn, and the functions that transformers takes from it."""
 
-from __future__ import annotations
-
 from importlib import import_module
 
 from ..loading import touch

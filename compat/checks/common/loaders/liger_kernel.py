@@ -1,7 +1,5 @@
 """Loads the layers of Liger Kernel and patches them into transformers. Its own import loads nothing."""
 
-from __future__ import annotations
-
 from importlib import import_module
 from importlib.util import find_spec
 

@@ -1,7 +1,5 @@
 """Loads the real classes of lm-eval."""
 
-from __future__ import annotations
-
 from importlib import import_module
 from importlib.util import find_spec
 

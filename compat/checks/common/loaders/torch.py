@@ -1,7 +1,5 @@
 """Loads the real classes of torch, and reports what its wheel was built for."""
 
-from __future__ import annotations
-
 from importlib import metadata
 
 from .. import events

@@ -1,7 +1,5 @@
 """Loads the real classes of torchtune."""
 
-from __future__ import annotations
-
 from importlib import import_module
 
 from ..loading import require_layer, touch

@@ -1,7 +1,5 @@
 """Loads the real classes of transformers."""
 
-from __future__ import annotations
-
 from importlib.util import find_spec
 
 from ..loading import require_layer, touch

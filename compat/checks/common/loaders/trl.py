@@ -1,7 +1,5 @@
 """Loads the real trainers of trl, whose own import loads none of them."""
 
-from __future__ import annotations
-
 from importlib import import_module
 
 from ..loading import load_each, touch

@@ -1,7 +1,5 @@
 """Loads the engine of vLLM and its compiled kernels. vLLM itself only logs a warning if those fail."""
 
-from __future__ import annotations
-
 import os
 import re
 from importlib import import_module
