@@ -40,7 +40,8 @@ def floors(session: nox.Session) -> None:
 def e2e(session: nox.Session) -> None:
     """Real torch stacks. Downloads about 3 GB."""
     session.install("--editable", ".[test]")
-    session.run("pytest", "-m", "e2e and not slurm", *session.posargs)
+    # Two workers, since the drills mostly wait for time limits. The tests of a file share its stacks.
+    session.run("pytest", "-m", "e2e and not slurm", "--numprocesses=2", "--dist=loadfile", *session.posargs)
 
 
 @nox.session(default=False)
