@@ -254,14 +254,10 @@ def _failed_import(raised: Raised, callers: list[str | Party]) -> tuple[LogRule,
     if found := _NO_NAME.search(message):
         module, path = found.groups("")
         is_package = path.endswith("__init__.py")
-        is_own = (
-            path
-            and owners.owner_of_path(path.replace("\\", "/")) is Party.USER
-            and (by_user or not is_package)
-        )
-        if is_own and (
-            not owners.is_known(module) or not (is_package or "." in module)
-        ):  # or it shadows a package
+        is_users_file = path and owners.owner_of_path(path.replace("\\", "/")) is Party.USER
+        may_shadow_a_package = not is_package and "." not in module
+        is_own = may_shadow_a_package or not owners.is_known(module)
+        if is_users_file and is_own and (by_user or not is_package):
             return _USER, BlamedPair()
         return _API, _pair(callers, owners.owner_of_module(module))
     return None

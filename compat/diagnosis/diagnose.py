@@ -8,12 +8,19 @@ from pathlib import Path
 
 from compat.diagnosis.blame import REFUSED_INPUT, packages_passed
 from compat.diagnosis.findings import Finding, Notes
-from compat.diagnosis.launchers import fit_advice
 from compat.diagnosis.lines import printable
 from compat.diagnosis.model import Blame, Diagnosis, Observed, QuotedLine
 from compat.diagnosis.ranking import rank
 from compat.diagnosis.reading import LogReader
-from compat.diagnosis.rules import OUT_OF_SPACE, VERSION_FAULTS, LogRule, Weight, blame_of, rulebook
+from compat.diagnosis.rules import (
+    OUT_OF_SPACE,
+    VERSION_FAULTS,
+    LogRule,
+    Weight,
+    blame_of,
+    fit_advice,
+    rulebook,
+)
 from compat.diagnosis.skimming import Skimmer
 from compat.diagnosis.sources import list_logs, read_blocks, split_blocks
 from compat.redact import Secrets

@@ -1,4 +1,4 @@
-"""Strips what launchers, loggers and CI put round a line, keeping who wrote it and how loudly."""
+"""Reads one line: strips what launchers, loggers and CI put round it, and tells who wrote it and how loudly."""
 
 import json
 import re
@@ -40,6 +40,26 @@ _TEST_SUMMARY = re.compile(r"(?:FAILED|ERROR) \S+\.py(?:::.{1,300}?)? - (?=[\w.]
 _RANK_IN_TEXT = re.compile(r"\b[Rr]ank[ :=]{1,8}(\d{1,7})\b")
 _RANK_IN_NAME = re.compile(r"(?:rank|worker)[-_.]?(\d{1,7})|attempt_\d+[/\\](\d{1,7})[/\\]", re.I)
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_CODE = re.compile(
+    r">\s{3,}\w|>>> "
+    r"|\s*(?:raise [\w.]+(?:\(|$)|except\b[\w.(), ]*:(?: *#.*)?$|(?:async )?def \w+\(|with [\w.]+\(.*:$"
+    r"|(?:print|warn|warnings\.warn|_?(?:logger|logging|log)\.\w+)\()"
+    r"|\s+(?:assert |return |(?:el)?if .*:$)"
+)
+# No program says these.
+_PERSON = re.compile(
+    r"(?:^|[\s(\"])(?:I(?:['’](?:m|ve|d|ll))? [a-z']+[ ,.]|[Mm]y [a-zA-Z]|i (?:think|guess|have|am|had|got) )"
+    r"|(?i:\b(?:have you tried|did you try|can you|could you|for me|for us|any ideas?|anyone|thanks|thank you|imo"
+    r"|same (?:issue|problem|error)|sounds like|smells like|we (?:think|suspect|had|saw|tried))\b)"
+)
+# Programs guess too, but in a line that they mark as an error.
+_GUESS = re.compile(
+    r"(?i)\b(?:maybe|perhaps|probably|possibly|presumably|guess|suspects?|thinks?|(?:looks|seems) (?:like|to be)"
+    r"|(?:could|might|may) be|(?:is|most|very) likely|(?:usually|often|typically) (?:means|caused|happens))\b"
+    r"|\w\?$"
+)
+_MARKED = re.compile(r"\b(?:ERROR|WARN|WARNING|FATAL|CRITICAL)\b|(?i:\b(?:error|fatal|failed)\]?:)")
+_QUOTES_AN_ERROR = re.compile(r"[a-z](?:Error|Exception): ")
 _MESSAGE_KEYS = ("log", "message", "msg", "data", "textPayload", "event", "exception", "exc_info")
 _MOST_PREFIXES = 12
 _QUOTED = 500
@@ -59,7 +79,7 @@ class Line:
         """Return the line safe to print, and cut to a readable length around `start`."""
         skipped = start - 100 if start > _QUOTED - 150 and len(self.text) > _QUOTED else 0
         text = printable(self.text[skipped : skipped + _QUOTED]).strip()
-        text = "..." * (skipped > 0) + text + "..." * (len(self.text) > skipped + _QUOTED)
+        text = ("..." if skipped else "") + text + ("..." if self.text[skipped + _QUOTED :] else "")
         rank = self.rank
         if rank is None and (named := _RANK_IN_TEXT.search(text)):
             rank = int(named[1])
@@ -121,3 +141,15 @@ def _stripped(file: str, number: int, text: str, rank: int | None, writer: str) 
         text = text[summary.end() :]
     warning = warning or bool(_WARNING.search(text, 0, 400))
     return Line(file, number, text, rank, writer, warning, explains_test)
+
+
+def is_code(text: str) -> bool:
+    """Recognise quoted source code, which speaks of an error without being one."""
+    return bool(_CODE.match(text))
+
+
+def is_prose(text: str, *, in_message: bool) -> bool:
+    """Tell whether a person wrote it. The rest of an exception's message, `in_message`, may guess as it likes."""
+    if _QUOTES_AN_ERROR.search(text):
+        return False
+    return bool(_PERSON.search(text) or (not in_message and _GUESS.search(text) and not _MARKED.search(text)))

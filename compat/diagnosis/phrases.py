@@ -1,9 +1,7 @@
 """The pattern language of the rule files, and an index that finds a line's phrases by its words.
 
-A phrase is literal text, matched as whole words in any letter case. `*` is any text, `#` a number, `{a|b}`
-a choice, `^` and `$` the ends of the line, and ` & ` joins parts that may come in any order. Regular
-expressions would say more, but Python's are too slow to run by the thousand over a gigabyte. A phrase's
-words are known, so nearly all phrases are ruled out by a look-up.
+`rules.LogRule` describes the language. Regular expressions would say more, but Python's are too slow to run by the
+thousand over a gigabyte. A phrase's words are known, so nearly all phrases are ruled out by a look-up.
 """
 
 import re

@@ -8,11 +8,9 @@ from functools import lru_cache
 
 from compat.diagnosis import blame
 from compat.diagnosis.findings import STEPS_TO_SURVIVE, Finding, Notes
-from compat.diagnosis.launchers import launchers_in
-from compat.diagnosis.lines import Line, clean, rank_of_file
+from compat.diagnosis.lines import Line, clean, is_prose, rank_of_file
 from compat.diagnosis.phrases import mentions, shape
-from compat.diagnosis.quoting import is_prose
-from compat.diagnosis.rules import VERSION_FAULTS, LogRule, Mark, Weight, rulebook
+from compat.diagnosis.rules import VERSION_FAULTS, LogRule, Mark, Weight, launchers_in, rulebook
 from compat.diagnosis.tracebacks import Part, Raised, TracebackReader
 
 _MOST_WRITERS = 2048

@@ -3,7 +3,9 @@
 Beside them, `names.toml` says which package owns a module or class, and `launchers.toml` has each launcher's options.
 """
 
+import re
 import tomllib
+from collections.abc import Set
 from dataclasses import dataclass, field
 from enum import IntEnum, StrEnum
 from functools import cache
@@ -127,3 +129,19 @@ def blame_of(cause: str | None) -> Blame:
     """Return whose fault a cause usually is. `Diagnosis.blame` knows better: a missing compiler is the machine's."""
     known = rulebook().causes.get(cause or "")
     return known.blame if known else "unclear"
+
+
+_LAUNCHERS = read_data("launchers.toml")
+_SIGNS = [(sign, name) for name, launcher in _LAUNCHERS.items() for sign in launcher["signs"]]
+
+
+def launchers_in(line: str) -> list[str]:
+    """Return the launchers whose signs a line shows."""
+    return [name for sign, name in _SIGNS if sign in line]
+
+
+def fit_advice(advice: str, seen: Set[str]) -> str:
+    """Fill the blanks of some advice with the options of the launcher that the log shows."""
+    launcher: dict[str, str] = next((table for name, table in _LAUNCHERS.items() if name in seen), {})
+    wording = _LAUNCHERS["other"] | launcher
+    return re.sub(r"\{(logs|port)\}", lambda blank: wording[blank[1]], advice)

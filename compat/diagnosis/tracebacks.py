@@ -5,9 +5,8 @@ from collections import deque
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 
-from compat.diagnosis.lines import Line
+from compat.diagnosis.lines import Line, is_code
 from compat.diagnosis.owners import Party, owner_of_path
-from compat.diagnosis.quoting import is_code
 
 _HEADER = re.compile(r"Traceback \((?:most recent call last|innermost last)\)")
 _CRASH = re.compile(r"Current thread .{1,80}\(most recent call first\)")  # as faulthandler heads a stack
@@ -109,9 +108,8 @@ def _passes_on(raised: Raised, caught: Raised) -> bool:
     if not raised.frames or not caught.frames:
         return True
     last, catcher = raised.frames[-1], caught.frames[0]
-    is_there = (
-        last.path in ("", catcher.path) and last.function == catcher.function
-    )  # pytest prints paths last
+    # pytest prints a frame's path last, so that may still be empty.
+    is_there = last.path in ("", catcher.path) and last.function == catcher.function
     return is_there and (not last.source or "raise" in last.source)
 
 

@@ -38,14 +38,12 @@ def read_json(text: str, folder: Folder) -> Claims:
         if len(document) > _MOST_ENTRIES:
             raise InputError(f"it lists more than {_MOST_ENTRIES:,} packages. Give those of one environment.")
         claims = Claims(Trust.INSTALLED, complete=True)
-        add = (
-            _add_list
-            if isinstance(document, list)
-            else _add_pipfile
-            if "_meta" in document
-            else _add_inspected
-        )
-        add(claims, document, folder)
+        if isinstance(document, list):
+            _add_list(claims, document, folder)
+        elif "_meta" in document:
+            _add_pipfile(claims, document, folder)
+        else:
+            _add_inspected(claims, document)
         return claims
     except json.JSONDecodeError as error:
         if text.count("\n", 0, start.start()) > 5:
@@ -78,7 +76,7 @@ def _add_pipfile(claims: Claims, lock: Any, folder: Folder) -> None:
             add_requirement(claims, f"{name}[{extras}]{version} ; {entry.get('markers', '')}", target)
 
 
-def _add_inspected(claims: Claims, report: Any, folder: Folder) -> None:
+def _add_inspected(claims: Claims, report: Any) -> None:
     """Read `pip inspect`."""
     for entry in report["installed"]:
         claims.pin(entry["metadata"]["name"], entry["metadata"]["version"])
@@ -90,9 +88,7 @@ def add_direct_url(claims: Claims, name: str, origin: dict[str, Any]) -> None:
     """Mark an installed package that is a checkout, by the record that its installer left (PEP 610)."""
     if "vcs_info" in origin:
         claims.unreleased[normalise(name)] = "commit"
-    elif origin.get("dir_info", {}).get(
-        "editable"
-    ):  # not any folder: conda's releases are built from folders
+    elif origin.get("dir_info", {}).get("editable"):  # conda's releases come from plain folders
         claims.unreleased[normalise(name)] = "folder"
 
 

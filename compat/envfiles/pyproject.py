@@ -14,6 +14,7 @@ from compat.envfiles.listing import Claims, normalise
 from compat.locking import metadata
 from compat.locking.target import Target
 from compat.locking.user_lock import Contents, OwnProject, Package, Rewrite
+from compat.planning.base_python import poetry_specifier
 
 Table = Mapping[str, Any]
 
@@ -98,12 +99,12 @@ def _poetry_lines(table: Table, only: Collection[str] | None = None) -> Iterator
         for entry in tables_of(written):
             if name != "python" and (not entry.get("optional") if only is None else name in only):
                 extras, versions = ",".join(entry.get("extras", ())), entry.get("version", "*")
-                line = f"{name}[{extras}]{wanted.poetry_specifier(versions)}"
+                line = f"{name}[{extras}]{poetry_specifier(versions)}"
                 yield " ; ".join(filter(None, [line, _poetry_marker(entry)]))
 
 
 def _poetry_marker(entry: Table) -> str:
-    pythons = re.findall(r"([<>=!]+)([^,]+)", wanted.poetry_specifier(entry.get("python", "*")))
+    pythons = re.findall(r"([<>=!]+)([^,]+)", poetry_specifier(entry.get("python", "*")))
     conditions = [f"python_full_version {operator} '{version}'" for operator, version in pythons]
     platform = entry.get("platform", "")
     return _all_of(*conditions, platform and f"sys_platform == '{platform}'", entry.get("markers", ""))
@@ -183,20 +184,17 @@ def project_claims(project: OwnProject, target: Target, folder: Folder) -> Claim
     for name in replaced:
         claims.pins.pop(name, None)
         claims.ranges.pop(name, None)
-    claims.absorb(
-        wanted.claims_on(map(Requirement, settings.constraints))
-    )  # a project limits only what it gets
+    # A project limits only the packages that it gets, so its constraints count as requirements.
+    claims.absorb(wanted.claims_on(map(Requirement, settings.constraints)))
     for name in project.sources.keys() & claims.names:
         if project.sources[name].place:
             wanted.add_package(claims, project.sources[name])
         elif name == "torch":
             claims.build = wanted.build_of_index(project.sources[name].index)
     claims.overridden = settings.overridden
-    poetry = project.settings("poetry").get("dependencies", {})
     if claims:
-        wanted.add_python(
-            claims, project.document.get("project", {}).get("requires-python") or poetry.get("python")
-        )
+        of_poetry = project.settings("poetry").get("dependencies", {}).get("python")
+        wanted.add_python(claims, project.document.get("project", {}).get("requires-python") or of_poetry)
     return claims
 
 

@@ -14,7 +14,7 @@ from compat.envfiles.requirements import package_of, parse_requirement, read_req
 from compat.errors import InputError
 from compat.locking.target import Target
 from compat.locking.user_lock import Contents, Package
-from compat.planning.base_python import stated_python
+from compat.planning.base_python import poetry_specifier, stated_python
 
 _ARCHIVE = re.compile(
     r"(?:^|[/\\])([a-z0-9][\w.-]*?)-(\d[\w.!+]*?)(?:(?:-[\w.]+){3,4}\.whl|\.tar\.gz|\.zip)$"
@@ -44,22 +44,6 @@ def add_requirement(claims: Claims, line: str, target: Target) -> bool:
     """Add one requirement, address or path. Return False if the line names no package."""
     parsed = parse_requirement(re.sub(r"^(-e|--editable)[ =]+", "", line.strip()))
     return bool(parsed and (not target.meets(parsed[1]) or add_package(claims, parsed[0])))
-
-
-def poetry_specifier(constraint: str) -> str:
-    """Translate a constraint such as ^1.2 into PEP 440, whose own forms pass through. Alternatives allow all."""
-    if "|" in constraint:
-        return ""
-    clauses = []
-    for operator, version in re.findall(r"([\^~<>=!]*+)\s*+(\d[\w.!+*]*)", constraint):
-        if operator not in ("^", "~"):
-            clauses.append(f"{operator if operator not in ('', '=') else '=='}{version}")
-            continue
-        parts = [int(part) for part in re.findall(r"\d+", version)[:3]]
-        first_nonzero = next((i for i, part in enumerate(parts) if part), len(parts) - 1)
-        fixed = first_nonzero if operator == "^" else min(1, len(parts) - 1)
-        clauses.append(f">={version},<{'.'.join(map(str, [*parts[:fixed], parts[fixed] + 1]))}")
-    return ",".join(clauses)
 
 
 def add_python(claims: Claims, constraint: str | None) -> None:

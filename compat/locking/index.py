@@ -5,11 +5,11 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
-from packaging.version import InvalidVersion, Version
+from packaging.version import Version
 
 from compat import clock
 from compat.digest import digest
@@ -22,6 +22,7 @@ from compat.locking.lockfile import Lock, Pin
 from compat.locking.settings import IndexSettings
 from compat.locking.target import Target
 from compat.once import Once
+from compat.ordering import version_key
 from compat.planning.forms import RUNNING_PYTHON
 from compat.redact import without_credentials, without_logins
 
@@ -31,18 +32,11 @@ LONG_AGO = "0"  # as `until`, it accepts a stored page of any age
 _DAYS_TO_VANISH = 7  # for so long, a page that the index had and has no more is taken for an outage
 
 
-@cache
-def _version(text: str) -> Version | None:
-    try:
-        return Version(text)
-    except InvalidVersion:
-        return None
-
-
 def _by_version(files: Iterable[File]) -> Releases:
     releases = defaultdict(list)
     for file in files:
-        if version := _version(file.version):
+        version, unparsed = version_key(file.version)
+        if not unparsed:
             releases[version].append(file)
     return dict(releases)
 

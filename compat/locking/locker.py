@@ -210,9 +210,7 @@ class Locker:
             if of_build and name != "torch" and not version.local:
                 unlabelled.append(name)
         sha256 = self.index.archives.sha256
-        with ThreadPoolExecutor(
-            8
-        ) as threads:  # download side by side the files whose hash the index leaves out
+        with ThreadPoolExecutor(8) as threads:  # a file whose hash the index leaves out is downloaded
             list(threads.map(sha256, (file for found in files.values() for file in found if not file.sha256)))
         for name, found in files.items():
             pins[name] = Pin(name, versions[name], tuple(sorted(set(map(sha256, found)))))

@@ -146,10 +146,8 @@ class Lock:
     def is_from_torch_index(self, pin: Pin) -> bool:
         if not self.build or pin.source:
             return False
-        return "+" in pin.version or pin.name in (
-            "torch",
-            *(self._stated("From there too: (.*)") or "").split(),
-        )
+        unlabelled = (self._stated("From there too: (.*)") or "").split()
+        return "+" in pin.version or pin.name in ("torch", *unlabelled)
 
     def _stated(self, pattern: str) -> str | None:
         """Search the comments that head the lock."""

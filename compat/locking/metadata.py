@@ -48,7 +48,8 @@ def without_versions(requirement: Requirement) -> Requirement:
 
 def adjusted(metadata: bytes, file: File, given: Given) -> bytes:
     """Drop the limits that the user's environment oversteps, and the addresses that `given` has settled."""
-    if file.name == given.own:
+    if any(pin.name == file.name and pin.source == "." for pin in given.direct):
+        # It is the user's project. The request lists what that needs, in place of its metadata.
         return _REQUIRES.sub(b"", metadata)
     metadata = _rewritten(metadata, file, given.rewrites)
     release = Version(file.version).public

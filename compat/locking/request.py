@@ -14,7 +14,6 @@ class Given:
 
     direct: tuple[Pin, ...] = ()  # packages from git, a path or a URL. No index is asked for them
     wheels: tuple[File, ...] = field(default=(), repr=False)  # one for each of those
-    own: str | None = None  # the user's project. The request lists what it needs, in place of its metadata
     # Sets of names and versions that the user installs together, whatever those releases declare of each other.
     accepted: tuple[tuple[tuple[str, str], ...], ...] = ()
     overridden: tuple[str, ...] = ()  # packages whose versions no other package may limit

@@ -80,9 +80,8 @@ class UvResolver:
         self._inspected(python, lambda: self._uv("python", "find", "--no-project", python))
         view = View(self._index, request, unbuilt := frozenset(self._unbuilt))
         command = [find_uv_bin(), "pip", "compile", f"--python={python}", f"--python-version={version}"]
-        result = _compile(
-            [*command, "--python-platform", request.target.uv_platform], view, self._uv.variables
-        )
+        command.append(f"--python-platform={request.target.uv_platform}")
+        result = _compile(command, view, self._uv.variables)
         if result.returncode == 0:
             return Resolution(Lock(result.stdout).versions, not view.missing)
         reason = complaint(result.stderr)

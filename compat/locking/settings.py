@@ -142,9 +142,7 @@ def _main_indexes(pip: dict[str, str]) -> Iterator[tuple[str, str]]:
 
 def _address(place: str, written: str) -> str:
     """Check an index's address. The complaint leaves it out, since a password in it could not be found."""
-    if named := re.fullmatch(r"([\w.-]+)=(\w+://.*)", written):  # uv takes NAME=URL
-        written = with_named_login(named[1], named[2])
-    if is_address(written):
+    if is_address(written := without_name(written)):
         return written
     if "://" not in written and (path := Path(written).expanduser()).is_dir():
         return path.resolve().as_uri()
@@ -166,6 +164,12 @@ def with_named_login(name: str, url: str, prefix: str = "UV_INDEX_") -> str:
     prefix += re.sub(r"\W", "_", name).upper()
     user, password = (quote(os.getenv(f"{prefix}_{part}", ""), safe="") for part in ("USERNAME", "PASSWORD"))
     return url.replace("://", f"://{user}:{password}@", 1) if (user or password) and "@" not in url else url
+
+
+def without_name(written: str) -> str:
+    """Turn NAME=URL, which uv's variables take, into the address with that index's credentials."""
+    named = re.fullmatch(r"([\w.-]+)=(\w+://.*)", written)
+    return with_named_login(named[1], named[2]) if named else written
 
 
 def _config_folders() -> list[Path]:
@@ -202,13 +206,8 @@ def _uv_settings(file: Path) -> tuple[dict[str, Any], list[str]]:
 def _pip_settings() -> dict[str, str]:
     """Return pip's settings by their names in pip.conf. A variable wins over a file, as it does for pip."""
     user, *system = (folder / "pip/pip.conf" for folder in _config_folders())
-    files = [
-        *system,
-        Path("/etc/pip.conf"),
-        Path.home() / ".pip/pip.conf",
-        user,
-        Path(sys.prefix, "pip.conf"),
-    ]
+    legacy, of_venv = Path.home() / ".pip/pip.conf", Path(sys.prefix, "pip.conf")
+    files = [*system, Path("/etc/pip.conf"), legacy, user, of_venv]
     if chosen := os.environ.get("PIP_CONFIG_FILE"):
         files = [] if chosen == os.devnull else [*files, Path(chosen)]
     parser = configparser.RawConfigParser(strict=False)

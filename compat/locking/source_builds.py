@@ -3,10 +3,11 @@
 import os
 import re
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, ExitStack, suppress
 from functools import cache
 from pathlib import Path
+from subprocess import CompletedProcess
 
 from compat.digest import digest
 from compat.errors import MachineError
@@ -139,33 +140,25 @@ class SourceBuilder:
         venv, uv, index = out / "venv", self._uv, self._index
         options = (f"--python={venv}", *uv.sources)
 
-        def prepare(*arguments: str | Path, text: str = "") -> None:
-            if (result := uv(*arguments, text=text)).returncode:
+        def install(lines: Iterable[str], *flags: str) -> CompletedProcess[str]:
+            return uv("pip", "install", *options, *flags, "-r", "-", text="\n".join(lines))
+
+        def check(result: CompletedProcess[str]) -> None:
+            if result.returncode:
                 raise machine_error(f"could not prepare to build {package}", result.stderr)
 
-        prepare("venv", "--no-project", "--python", uv.python(python), venv)
-        pins = [
-            index.install_line(pin, lock) for pin in lock.pins.values() if not index.is_built_here(pin, lock)
-        ]
-        prepare("pip", "install", *options, "--no-deps", "-r", "-", text="\n".join(pins))
-        tools = [line for line in _build_requirements(source) if not _TORCH.match(line)]
-        prepare("pip", "install", *options, "-r", "-", text="\n".join(tools))
+        check(uv("venv", "--no-project", "--python", uv.python(python), venv))
+        pins = [pin for pin in lock.pins.values() if not index.is_built_here(pin, lock)]
+        check(install((index.install_line(pin, lock) for pin in pins), "--no-deps"))
+        check(install(line for line in _build_requirements(source) if not _TORCH.match(line)))
         if "setup.py" in source_files(source):
-            uv(
-                "pip",
-                "install",
-                *options,
-                "-r",
-                "-",
-                text="\n".join(filter(index.releases, _USUAL_FOR_SETUP_PY)),
-            )
+            install(filter(index.releases, _USUAL_FOR_SETUP_PY))
         variables = uv.variables | {"PATH": f"{venv / 'bin'}{os.pathsep}{os.environ.get('PATH', '')}"}
-        result = uv(
-            "build", source, "--wheel", "--no-build-isolation", "-o", out, *options, variables=variables
-        )
+        arguments = ("--wheel", "--no-build-isolation", f"--out-dir={out}", *options)
+        result = uv("build", source, *arguments, variables=variables)
         if result.returncode:
             raise _failure(package, result.stderr)
 
 
 class _NeedsTorch(Exception):
-    pass
+    """The build imports torch, so it has to run where the stack's own torch is installed."""

@@ -1,10 +1,13 @@
 """A user's own lock and project, as far as locking needs to know them. `envfiles/` reads them."""
 
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from packaging.requirements import Requirement
+
+from compat.planning.addresses import is_git, shareable
 
 # "requirements" is written by hand or by pip freeze. A "listing" is any other file that `compat check` reads.
 Tool = Literal[
@@ -47,6 +50,14 @@ class Origin:
     name: str | None = None  # if the user's file says
     hashes: tuple[str, ...] = ()
     read_from: str | None = field(default=None, repr=False)  # in place of `source`: a signed URL, or a copy
+
+    @classmethod
+    def at(cls, url: str, name: str | None, hashes: tuple[str, ...] = ()) -> "Origin":
+        """Describe an address as pip takes it, which may hold a login, a signature and a hash."""
+        if is_git(url):
+            return cls(url, name)
+        hashes = hashes or tuple(re.findall(r"[#&]sha256=(\w+)", url))
+        return cls(shareable(url).partition("#")[0], name, hashes, url if "://" in url else None)
 
 
 @dataclass

@@ -27,7 +27,7 @@ from compat.locking.target import Target
 from compat.locking.user_lock import Origin, OwnProject, UserLock
 from compat.locking.wheelhouse import Wheel, Wheelhouse
 from compat.once import Once
-from compat.planning.addresses import is_git, shareable
+from compat.planning.addresses import is_git
 from compat.planning.forms import COMPATIBLE, NONE
 from compat.planning.stack import Stack
 from compat.versions import NCCL_PACKAGE, PSEUDO, cuda_axis
@@ -42,7 +42,6 @@ class _Wanted:
 
     requirements: list[str] = field(default_factory=list)
     wheels: dict[str, Wheel] = field(default_factory=dict)
-    own: str | None = None
 
 
 class _LockedBase(NamedTuple):
@@ -69,7 +68,7 @@ class UserLocker:
     def lock(self, stack: Stack, for_checks: Iterable[str] = (), constraints: Iterable[str] = ()) -> Lock:
         """Lock a stack that has no base. The project's requirements bind it."""
         wanted = self._wanted(stack, None)
-        arguments = (wanted.requirements, tuple(constraints), _given(wanted.wheels.values(), wanted.own))
+        arguments = (wanted.requirements, tuple(constraints), _given(wanted.wheels.values()))
 
         def resolve(stack: Stack) -> Lock:
             return self._locker.lock(_by_names(stack), *arguments, for_checks=for_checks)
@@ -129,9 +128,7 @@ class UserLocker:
         wheels = []
         for lock in locks:
             wheels += self._wheelhouse.wheels(lock, lambda *_: None, lock.direct.values())
-        return _given(
-            wheels, next((wheel.pin.name for wheel in wheels if wheel.pin.source == "."), None), *bases
-        )
+        return _given(wheels, *bases)
 
     def between(self, python: str, name: str, start: str, end: str) -> list[str]:
         """List the final releases strictly between two, from `start` on."""
@@ -179,17 +176,13 @@ class UserLocker:
         version = _to_hold([name], base.pins)[name]
         files, hashes = self._index.files(name, version), base.hashes.get(name)
         is_known = files and all(file.sha256 or local_path(file.url) for file in files)
-        if (
-            hashes
-            and is_known
-            and name not in FAMILY
-            and hashes.isdisjoint(map(self._index.archives.sha256, files))
-        ):
+        offered = map(self._index.archives.sha256, files)
+        if hashes and is_known and name not in FAMILY and hashes.isdisjoint(offered):
             raise InputError(
                 f"the index's {name} {version} has none of the hashes that your lock gives. "
                 "Name the index that it was locked from under [sources], or lock it again."
             )
-        return min((file.uploaded for file in files if file.uploaded), default=None)
+        return self._index.released(name, version)
 
     def _moved(
         self, stack: Stack, base: UserLock, wanted: _Wanted, pins: Mapping[str, str], limits: Sequence[str]
@@ -208,7 +201,7 @@ class UserLocker:
         """Resolve once, on the base's build of torch if possible. `held` has a specifier for each pin."""
         constraints = [text for text in base.constraints if Requirement(text).name not in stack.named]
         constraints += [*limits, *(name + specifier for name, specifier in sorted(held.items()))]
-        arguments = (wanted.requirements, constraints, _given(wanted.wheels.values(), wanted.own, base))
+        arguments = (wanted.requirements, constraints, _given(wanted.wheels.values(), base))
         has_torch = "torch" in base.names and "torch" not in wanted.wheels and stack.axes.get("torch") != NONE
         if base.build and has_torch and "cuda" not in stack.axes:
             torch = {"torch": held["torch"][2:]} if held.get("torch", "").startswith("==") else {}
@@ -239,19 +232,20 @@ class UserLocker:
             if (name := wheel.pin.name) in (*chosen, *wanted.wheels):
                 return []
             wanted.wheels[name] = wheel
-            if origin.source == ".":
-                wanted.own = name
             if origin.name is None:
-                has_extras = extras and name != wanted.own
+                has_extras = extras and origin.source != "."
                 wanted.requirements.append(f"{name}[{','.join(extras)}]" if has_extras else name)
             declared = list(metadata.declared(self._index.archives.metadata(wheel.file)))
             return metadata.needed(name, declared, extras, target)
 
-        origins = [(Origin(value, axis), tuple[str, ...]()) for axis, value in stack.choices if is_git(value)]
-        origins += [(_origin(each), tuple(each.extras)) for each in stack.extra_requirements if each.url]
-        for origin in (*origins, *(base.origins if base else ())):
-            needs += add(*origin)
+        for axis, value in stack.choices:
+            if is_git(value):
+                needs += add(Origin(value, axis))
+        for each in stack.extra_requirements:
+            if each.url:
+                needs += add(Origin.at(each.url, each.name), each.extras)
         if base:
+            needs += [need for origin in base.origins for need in add(*origin)]
             wanted.requirements += base.requirements
         if project and project.goes_with(base):
             extras = {*(project.extras or ()), *((base and base.own_extras) or ())}
@@ -270,7 +264,7 @@ class UserLocker:
                 needs += own
         for each in needs:  # the list grows meanwhile
             if each.url and each.name not in pinned:
-                needs += add(_origin(each), each.extras)
+                needs += add(Origin.at(each.url, each.name), each.extras)
         wanted.requirements = [
             str(metadata.without_versions(each) if base and each.name in chosen else each)
             for each in map(Requirement, dict.fromkeys(wanted.requirements))
@@ -287,21 +281,12 @@ class UserLocker:
         return self._locker.lock(Stack.of(axes, ["torch"], "release" if "torch" in axes else stack.as_of))
 
 
-def _origin(requirement: Requirement) -> Origin:
-    url = requirement.url or ""
-    hashes = tuple(re.findall(r"[#&]sha256=(\w+)", url))
-    if is_git(url):
-        return Origin(url, requirement.name)
-    return Origin(shareable(url).partition("#")[0], requirement.name, hashes, url if "://" in url else None)
-
-
-def _given(wheels: Iterable[Wheel], own: str | None, *bases: UserLock) -> Given:
+def _given(wheels: Iterable[Wheel], *bases: UserLock) -> Given:
     wheels = sorted(wheels, key=lambda wheel: wheel.pin.name)
     direct = [(wheel.pin.name, wheel.pin.version) for wheel in wheels]
     return Given(
         direct=tuple(wheel.pin for wheel in wheels),
         wheels=tuple(wheel.file for wheel in wheels),
-        own=own,
         accepted=tuple(tuple(sorted([*direct, *(base.accepted or base.pins).items()])) for base in bases),
         overridden=tuple(sorted({name for base in bases for name in base.overridden})),
         members=tuple(sorted({name for base in bases for name in base.members})),

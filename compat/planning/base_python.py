@@ -47,12 +47,26 @@ def python_for(text: str, folder: Path | None = None, encoding: str | None = Non
 
 
 def allows_python(written: str, minor: int) -> bool:
-    """Poetry also writes ^3.10, ~3.11, 3.11.* and alternatives with ||."""
-    for alternative in written.replace(" ", "").split("||"):
-        alternative = re.sub(
-            r"^~(3\.\d+).*|^(3\.\d+)(?:\.[\d*]+)?$", r"==\1\2.*", alternative.replace("^", ">=")
-        )
+    """Tell whether a constraint, in the standard form or in Poetry's, allows some release of Python 3.`minor`."""
+    for alternative in written.split("||"):
         with suppress(InvalidSpecifier):
-            if any(f"3.{minor}.{patch}" in SpecifierSet(alternative.lstrip("*")) for patch in range(30)):
+            specifier = SpecifierSet(poetry_specifier(alternative))
+            if any(f"3.{minor}.{patch}" in specifier for patch in range(30)):
                 return True
     return False
+
+
+def poetry_specifier(constraint: str) -> str:
+    """Translate a constraint such as ^1.2 into PEP 440, whose own forms pass through. Alternatives allow all."""
+    if "|" in constraint:
+        return ""
+    clauses = []
+    for operator, version in re.findall(r"([\^~<>=!]*+)\s*+(\d[\w.!+*]*)", constraint):
+        if operator not in ("^", "~"):
+            clauses.append(f"{operator if operator not in ('', '=') else '=='}{version}")
+            continue
+        parts = [int(part) for part in re.findall(r"\d+", version)[:3]]
+        first_nonzero = next((i for i, part in enumerate(parts) if part), len(parts) - 1)
+        fixed = first_nonzero if operator == "^" else min(1, len(parts) - 1)
+        clauses.append(f">={version},<{'.'.join(map(str, [*parts[:fixed], parts[fixed] + 1]))}")
+    return ",".join(clauses)

@@ -81,9 +81,8 @@ def included(matrix: Matrix, choose: Chooser, only: Selection) -> list[Stack]:
     """Return the stacks of the includes. A base counts as one, on each Python of the matrix."""
     includes = list(matrix.include)
     if matrix.base:
-        includes.insert(
-            0, Include({axis: values for axis, values in matrix.axes.items() if axis == "python"})
-        )
+        pythons = {axis: values for axis, values in matrix.axes.items() if axis == "python"}
+        includes.insert(0, Include(pythons))
     return _stacks(matrix, [grid for each in includes for grid in _grids(matrix, each, (), choose, only)])
 
 

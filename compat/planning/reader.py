@@ -93,8 +93,9 @@ def _check_across_keys(matrix: Matrix, nodes: Mapping[str, TomlValue]) -> None:
         if axis in ("cuda", "nccl") and len(matrix.axes[axis]) > 1:
             node.refuse("a frontier is mapped on one build of torch. List one value, and [[include]] others")
     for item in items("pairs"):
-        for name in (name for name in _pair(item) if name not in packages):
-            item.refuse(f'"{name}" is not a package under [axes]. {suggestion(name, packages)}')
+        for name in _pair(item):
+            if name not in packages:
+                item.refuse(f'"{name}" is not a package under [axes]. {suggestion(name, packages)}')
 
 
 def _pair(node: TomlValue) -> tuple[str, str]:

@@ -117,8 +117,8 @@ def _words(choices: Iterable[tuple[str, str]]) -> str:
     words = []
     for axis, version in choices:
         short, version = _MAIN.get(axis, axis), _shown(version)
-        if version != NONE:
-            words.append(
-                version if version == "cpu" else short + ("_" if short[-1].isdigit() else "") + version
-            )
+        if version == "cpu":
+            words.append(version)
+        elif version != NONE:
+            words.append(f"{short}_{version}" if short[-1].isdigit() else short + version)
     return re.sub(r"[^a-z0-9._-]", "_", "-".join(words))

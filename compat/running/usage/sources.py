@@ -11,7 +11,6 @@ from functools import cached_property
 from importlib.metadata import distribution
 from pathlib import Path
 
-from compat import processes
 from compat.checks.usage.finding import Finding, Kind
 from compat.checks.usage.project import parsed
 from compat.checks.usage.questions import Section
@@ -19,6 +18,7 @@ from compat.digest import digest
 from compat.environments.cache import Cache
 from compat.errors import InputError, MachineError
 from compat.files import read_text
+from compat.locking.checkouts import git
 from compat.records.ownership import is_output
 from compat.running.usage.configs import CONFIG_SUFFIXES, InvalidConfig, sections_of
 
@@ -179,8 +179,10 @@ def _why_left_out(folder: Path, entries: set[str], ignored: set[Path]) -> str | 
 
 
 def _ignored_by_git(folder: Path) -> set[Path]:
-    """Runs and checkpoints hold old copies of scripts. Outside a repository, or without git, nothing is ignored."""
-    command = ["git", "ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory"]
+    """List what git ignores, such as a checkpoint's old copy of a script. Without git or a repository, nothing is."""
     with suppress(MachineError):
-        return {folder / name for name in processes.run(command, cwd=folder).stdout.split("\0") if name}
+        listed = git(
+            "ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory", cwd=folder
+        )
+        return {folder / name for name in listed.stdout.split("\0") if name}
     return set()

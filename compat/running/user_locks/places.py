@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,7 +10,7 @@ from packaging.utils import canonicalize_name
 
 from compat.locking.client import local_path
 from compat.locking.user_lock import Origin
-from compat.planning.addresses import Git, is_git, shareable
+from compat.planning.addresses import Git, is_git
 
 PROJECT_FILES = ("pyproject.toml", "setup.py")
 
@@ -32,14 +32,14 @@ class Places:
         found = [path for path in paths if os.path.exists(self.as_committed(path))]
         return next(filter(is_project, found), (found or paths)[0])
 
-    def origin(self, written: str, name: str | None = None, hashes: Iterable[str] = ()) -> Origin:
+    def origin(self, written: str, name: str | None = None, hashes: tuple[str, ...] = ()) -> Origin:
         """Return where a package comes from. Raise ValueError for an address that cannot be fetched."""
         name = name and canonicalize_name(name)
         if is_git(written):
             return Origin(str(Git.parse(written)), name)
-        hashes = tuple(hashes) or tuple(re.findall(r"[#&]sha256=(\w+)", written))
+        origin = Origin.at(written, name, hashes)
         if re.match("https?://", written):
-            return Origin(shareable(written).partition("#")[0], name, hashes, written)
+            return origin
         if "://" in written and not written.startswith("file:"):
             scheme = written.partition(":")[0]
             raise ValueError(f"{scheme} addresses cannot be fetched. Use git+URL, https or a path")
@@ -48,7 +48,7 @@ class Places:
         source = source if source.partition("/")[0] in (".", "..") else f"./{source}"
         if os.path.isdir(path):
             return Origin(source, name)
-        return Origin(source, name, hashes, self.as_committed(path).as_uri())
+        return Origin(source, name, origin.hashes, self.as_committed(path).as_uri())
 
     def index(self, written: str) -> str:
         is_remote = re.match("https?://", written)

@@ -2,7 +2,6 @@
 
 import os
 import re
-from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,7 +10,7 @@ from packaging.utils import canonicalize_name
 from compat.envfiles.pyproject import read_pyproject
 from compat.errors import InputError
 from compat.files import parse_toml, read_text
-from compat.locking.settings import with_named_login
+from compat.locking.settings import with_named_login, without_name
 from compat.locking.target import Target
 from compat.locking.user_lock import OwnProject
 from compat.planning.addresses import logins_in
@@ -39,7 +38,7 @@ def read_project(folder: Path, extras: tuple[str, ...] | None, *, is_wanted: boo
             origins=tuple(
                 places.origin(each.place, each.name) for each in project.sources.values() if each.place
             ),
-            logins=tuple(_logins(text, project)),
+            logins=_logins(text, project),
         )
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         said = f"{error} is missing" if isinstance(error, KeyError) else str(error).partition("\n")[0]
@@ -48,9 +47,8 @@ def read_project(folder: Path, extras: tuple[str, ...] | None, *, is_wanted: boo
 
 def _refuse_unknown(extras: tuple[str, ...], project: OwnProject) -> None:
     table, offered = project.document.get("project", {}), [*project.all_extras, *project.groups]
-    may_have_more = "workspace" in project.settings("uv") or "optional-dependencies" in table.get(
-        "dynamic", ()
-    )
+    dynamic = table.get("dynamic", ())
+    may_have_more = "workspace" in project.settings("uv") or "optional-dependencies" in dynamic
     unknown = [name for name in extras if name not in (*offered, "dev")]
     if unknown and (table or project.settings("poetry")) and not may_have_more:
         file = project.folder / "pyproject.toml"
@@ -63,16 +61,14 @@ def _is_package(project: OwnProject) -> bool:
     return bool(project.settings("uv").get("package", poetry.get("package-mode", has_build)))
 
 
-def _logins(text: str, project: OwnProject) -> Iterator[str]:
-    """Yield the addresses that hold a login, since a lock names its indexes without their credentials."""
+def _logins(text: str, project: OwnProject) -> tuple[str, ...]:
+    """Return the addresses that hold a login, since a lock names its indexes without their credentials."""
     of_uv = project.settings("uv").get("index", ())
     named = [with_named_login(index.get("name", ""), index["url"]) for index in of_uv]
     for source in project.settings("poetry").get("source", ()):
         named.append(with_named_login(source["name"], source.get("url", ""), "POETRY_HTTP_BASIC_"))
-    for written in " ".join(os.environ.get(name, "") for name in _EXTRA_INDEXES).split():
-        found = re.fullmatch(r"([\w.-]+)=(\w+://.*)", written)
-        named.append(with_named_login(found[1], found[2]) if found else written)
-    yield from logins_in(" ".join([*named, text]))
+    named += (without_name(url) for name in _EXTRA_INDEXES for url in os.environ.get(name, "").split())
+    return logins_in(" ".join([*named, text]))
 
 
 def _name_in_setup(folder: Path) -> str | None:
