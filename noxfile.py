@@ -74,7 +74,7 @@ def survey(session: nox.Session) -> None:
     session.install("--editable", ".")
     shipped, out = "matrix/known-good", ("--out", "compat-survey")
     session.run("compat", "table", shipped, "--allow-missing", *out)
-    session.run("python", "-m", "compat.locking.model_types")
+    session.run("python", "-m", "benchmarks.record_model_types")
     try:
         for name in ("reference", "recommended", "nccl", "models", "frontier", "frontier-more", "vllm"):
             session.run("compat", "run", f"matrix/{name}.toml", *out, *session.posargs, success_codes=(0, 3))

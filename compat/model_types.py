@@ -1,6 +1,6 @@
 """Which releases of transformers have each `model_type`, and the model that a user names with `--model`.
 
-The facts are in model_types.json, which `compat.locking.model_types` reads from the wheels.
+The facts are in model_types.json, which `benchmarks.record_model_types` reads from the wheels.
 """
 
 import json

@@ -2,8 +2,8 @@
 
 import pytest
 
+from benchmarks.record_model_types import refresh
 from compat.errors import MachineError
-from compat.locking.model_types import refresh
 from compat.model_types import ModelTypes, Span
 
 AUTO = "transformers/models/auto/"

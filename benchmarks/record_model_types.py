@@ -1,6 +1,6 @@
 """Reads the model types from each wheel of transformers that compat/model_types.json lacks, and adds them.
 
-`nox -s survey` runs it, as `python -m compat.locking.model_types`.
+`nox -s survey` runs it, as `python -m benchmarks.record_model_types`.
 """
 
 import ast
