@@ -32,7 +32,7 @@ def execute(args: argparse.Namespace) -> Exit:
     price = cost(stacks, Checklist(matrix, tiny, discover().hardware.device, lambda ranks, nodes: None))
 
     def held(stack: Stack) -> dict[str, str]:
-        """As the base has them. Locking may show that one must move."""
+        """Return the main versions that a stack takes from its base. Locking may show that one must move."""
         if not matrix.base:
             return {}
         base = planned.packages.base(stack.python)

@@ -212,9 +212,9 @@ def _poetry(
     here: dict[str, Table] = {}
     for entry in sorted(entries, key=lambda entry: Version(entry["version"])):
         marker = entry.get("markers", "")
-        markers = (
-            [marker.get(g, "") for g in entry.get("groups", marker)] if isinstance(marker, dict) else [marker]
-        )
+        markers = [marker]
+        if isinstance(marker, dict):  # it has one for each group
+            markers = [marker.get(group, "") for group in entry.get("groups", marker)]
         fits = allows_python(entry.get("python-versions", "*"), int(target.python[2:]))
         if (fits or entry["name"] not in here) and any(target.meets(m, contents.choices) for m in markers):
             here[entry["name"]] = entry

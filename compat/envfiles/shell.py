@@ -38,8 +38,10 @@ def _expand(word: str, variables: dict[str, str], *, splitting: bool = False) ->
 
     def expanded(found: re.Match[str]) -> str:
         part = found[0]
-        if len(part) == 1 or part[0] in "\\'":
-            return part[1:-1] if len(part) > 1 and part[0] == "'" else part[-1]
+        if len(part) == 1 or part[0] == "\\":
+            return part[-1]
+        if part[0] == "'":
+            return part[1:-1]
         is_quoted = part[0] == '"'
         text = _EXPANDED.sub(lambda each: _substitute(each[0], variables), part[1:-1] if is_quoted else part)
         return re.sub(r"\s+", "\0", text) if splitting and not is_quoted else text

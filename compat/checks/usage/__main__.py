@@ -152,7 +152,7 @@ def _in_the_users_file(finding: Finding, origins: dict[str, Any]) -> Finding:
 
 
 def _main_or_error() -> None:
-    """The libraries' errors are all caught where they arise, so any other is no evidence against the stack."""
+    """Report any stray error as compat's own, since those of the libraries are caught where they arise."""
     try:
         main()
     except (events.CheckFailed, events.CheckSkipped, MemoryError, OSError):

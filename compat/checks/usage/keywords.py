@@ -87,9 +87,8 @@ def definition_of(code: CodeType) -> Node:
     with suppress(OSError):
         source = inspect.getsource(code)
         nodes = parsed("", f"if 1:\n{source}" if source[0].isspace() else source).nodes
-        return next(
-            (node for node in nodes if isinstance(node, FUNCTIONS) and node.name == code.co_name), None
-        )
+        functions = (node for node in nodes if isinstance(node, FUNCTIONS))
+        return next((each for each in functions if each.name == code.co_name), None)
     return None
 
 
@@ -107,10 +106,8 @@ def _keeps_other_keys(kwargs: Node, closure: dict[str, Any]) -> bool:
     elif last_name(parent) == "pop":
         removed = getattr(parent.parent, "args", [])[:1]
     else:
-        return (
-            isinstance(parent, (ast.Subscript, ast.Compare, ast.If, ast.UnaryOp))
-            or last_name(parent) in KEEP_EVERY_KEY
-        )
+        is_only_read = isinstance(parent, (ast.Subscript, ast.Compare, ast.If, ast.UnaryOp))
+        return is_only_read or last_name(parent) in KEEP_EVERY_KEY
     return any(isinstance(key, ast.Constant) or getattr(key, "id", None) in closure for key in removed)
 
 

@@ -6,7 +6,6 @@ import errno
 import inspect
 import re
 import traceback
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import is_dataclass
 from functools import cache
@@ -87,7 +86,7 @@ class Resolver:
             return _imported(f"{holder.__name__}.{name}") if is_package else Found(False)
 
     def _failure(self, path: Path, error: BaseException) -> Found:
-        chain = list(_chain(error))
+        chain = _chain(error)
         for link in chain:
             if isinstance(link, MemoryError) or (isinstance(link, OSError) and link.errno in _SHORTAGES):
                 raise link
@@ -111,21 +110,20 @@ def _imported(name: str) -> Found:
 
 
 def _was_importing(error: BaseException) -> bool:
-    """A lazy module imports while one of its attributes is read."""
+    """Tell whether the error came from an import, which a lazy module makes when an attribute is read."""
     return any(frame.f_code.co_name == "<module>" for frame, _ in traceback.walk_tb(error.__traceback__))
 
 
-def _chain(error: BaseException | None) -> Iterator[BaseException]:
-    """Lazy modules wrap the error of an import, so the last says most."""
-    seen = set()
-    while error is not None and id(error) not in seen:
-        seen.add(id(error))
-        yield error
-        error = error.__cause__
+def _chain(error: BaseException) -> list[BaseException]:
+    """List an error and its causes. Lazy modules wrap the error of an import, so the last says most."""
+    chain = [error]
+    while (cause := chain[-1].__cause__) is not None and cause not in chain:
+        chain.append(cause)
+    return chain
 
 
 def _of_instance(kind: type, name: str) -> Found:
-    """No instance is made, so beyond the class's own attributes this goes by its source."""
+    """Look for an instance's attribute on the class, and then in its source, since no instance is made."""
     if isinstance(member := inspect.getattr_static(kind, name, UNSEEN), FunctionType):
         return Found(True, MethodType(member, kind))  # the class stands in for `self`
     if isinstance(member, (classmethod, staticmethod)):

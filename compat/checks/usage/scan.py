@@ -151,12 +151,8 @@ def site_of(node: Node, call: Node = None) -> Site:
 
 def node_at(site: Site, module: Node) -> Node:
     """Return the innermost node that starts at a site."""
-    here = (
-        n
-        for n in reversed(module.nodes)
-        if getattr(n, "lineno", 0) == site.line and n.col_offset == site.column
-    )
-    return next(here, module)
+    on_line = (node for node in reversed(module.nodes) if getattr(node, "lineno", 0) == site.line)
+    return next((node for node in on_line if node.col_offset == site.column), module)
 
 
 def shape_of(call: Node) -> tuple[int, tuple[str, ...] | None]:

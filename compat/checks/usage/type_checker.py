@@ -148,11 +148,8 @@ def _loaded_classes() -> dict[str, list[tuple[str, ...]]]:
     found: dict[str, list[tuple[str, ...]]] = {}
     for name, module in list(sys.modules.items()):
         for key, value in list(getattr(module, "__dict__", {}).items()):
-            if (
-                issubclass(type(value), type)
-                and vars(value).get("__module__") == name
-                and is_outside((name,))
-            ):
+            is_defined_here = issubclass(type(value), type) and vars(value).get("__module__") == name
+            if is_defined_here and is_outside((name,)):
                 found.setdefault(key, []).append((name, key))
     return found
 

@@ -25,6 +25,7 @@ from compat.files import read_text
 from compat.locking.builds import FAMILY
 from compat.locking.client import local_path
 from compat.locking.index import BUILD
+from compat.locking.lockfile import Lock
 from compat.locking.settings import IndexSettings, public_index
 from compat.locking.target import Target
 from compat.locking.user_lock import Contents, OwnProject, Package, UserLock
@@ -89,7 +90,7 @@ def read_user_lock(path: Path, python: str, project: OwnProject, places: Places)
         brought = {name for name, askers in via.items() if askers <= lock.pins.keys()}
         lock.requirements = [line for line in lock.requirements if Requirement(line).name not in brought]
         lock.asked = set() if is_everything(lock.pins) or lock.tool != "requirements" else lock.names
-        lock.build = next(iter(re.findall(r"(?m)^# It needs the (\w+) build", text)), None)
+        lock.build = Lock(text).build
     return _finished(lock, path, project)
 
 
@@ -221,31 +222,31 @@ def with_indexes(
     def is_main(url: str) -> bool:
         return urlsplit(url).hostname in main - {None} or without_logins(url).rstrip("/") in main
 
-    homes = [(name, url) for lock in locks for name, url in lock.index_of.items()]
-    urls = [*(url for _, url in homes), *(url for lock in locks for url in lock.indexes)]
+    tied = [(name, url) for lock in locks for name, url in lock.index_of.items()]
+    urls = [*(url for _, url in tied), *(url for lock in locks for url in lock.indexes)]
     of_torch = [found[1] for url in urls if (found := _TORCH_INDEX.fullmatch(url))]
     others = Counter(url for url in urls if not is_main(url) and not _TORCH_INDEX.fullmatch(url))
     remote = [url for url, _ in others.most_common() if not local_path(url)]
     if sources.no_index:
         others = Counter(filter(local_path, others))
-    elif sources.index and homes and remote and not any(map(is_main, urls)):
+    elif sources.index and tied and remote and not any(map(is_main, urls)):
         del others[remote[0]]  # it was locked from another mirror
-    elsewhere = {name for name, url in homes if url in others}
+    elsewhere = {name for name, url in tied if url in others}
     indexes_of: dict[str, tuple[str, ...]] = {}
-    for name, url in homes:
-        index = url if url in others else None if name in FAMILY else settings.index
+    for name, url in tied:
+        stand_in = None if name in FAMILY else settings.index  # torch's family comes with its build
+        index = url if url in others else stand_in
         if name in elsewhere and index and index not in indexes_of.get(name, ()):
             indexes_of[name] = (*indexes_of.get(name, ()), index)
     logins = (*settings.logins, *project.logins, *(url for lock in locks for url in lock.logins))
     # uv installs from the main index, and has no login but the one in that address.
     of_main = (url for url in logins if without_logins(url).rstrip("/") == (settings.index or "").rstrip("/"))
     links = [*settings.find_links, *(url for lock in locks for url in lock.find_links)]
+    if of_torch and settings.torch_index == PYTORCH_INDEX:
+        settings = replace(settings, torch_index=of_torch[0])
     return replace(
         settings,
         index=next(of_main, settings.index),
-        torch_index=of_torch[0]
-        if of_torch and settings.torch_index == PYTORCH_INDEX
-        else settings.torch_index,
         find_links=tuple(dict.fromkeys(links)),
         indexes_of=indexes_of,
         extra_indexes=tuple(dict.fromkeys(url for lock in locks for url in lock.indexes if url in others)),
