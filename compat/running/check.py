@@ -24,7 +24,7 @@ _SAVES_AND_LOADS = 6
 
 
 class TimeLimits(NamedTuple):
-    """Seconds."""
+    """The limits of one job, in seconds."""
 
     timeout: float
     no_progress: float  # 0: none
@@ -108,7 +108,7 @@ class Task:
 
     @property
     def ranks(self) -> int:
-        """On each node."""
+        """The number of ranks on each node."""
         return self.slots[0].ranks
 
     @property

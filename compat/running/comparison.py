@@ -31,7 +31,7 @@ class Comparison:
 
     @cached_property
     def uses(self) -> ProjectFiles:
-        """Read once, so that all stacks answer for the same code."""
+        """The project's code. It is read once, so that all stacks answer for the same code."""
         return read_project(self.project) if self.project else ProjectFiles()
 
     def enables(self, spec: Spec) -> bool:

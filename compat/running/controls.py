@@ -34,7 +34,7 @@ _NEED_WORKING_LINKS = {*TIME_CAUSES, "network-transport", "rendezvous", "crash",
 
 
 class Controls:
-    """A control's run is not recorded: it speaks of the machine, and of no row."""
+    """Runs controls. Their runs are not recorded, since they tell about the machine and belong to no row."""
 
     def __init__(self, context: Context, settled: Settled, exchange: Exchange) -> None:
         # An environment that exists is the same whatever the lock, and so gives no control.

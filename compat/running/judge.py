@@ -1,4 +1,4 @@
-"""From what a job left behind to its outcome: the stack's doing, the machine's, or a pass."""
+"""Decides from what a job left behind whether it passed, and if not, whether the stack or the machine is at fault."""
 
 import re
 from collections.abc import Mapping
@@ -69,8 +69,9 @@ def judge(output: JobOutput, task: Task, lock: Lock, secrets: Secrets) -> dict[S
         return dict.fromkeys(task.slots, Judgement("error", None, reason))
     mismatch = _mismatch(whole.loaded, lock)
     if not whole.parts or mismatch:
-        unreported = ("wrong-result", "the check ran none of its parts") if task.reported_parts else None
-        failure = whole.failure or mismatch or (None if whole.skip or output.exit_code else unreported)
+        failure = whole.failure or mismatch
+        if task.reported_parts and not (failure or whole.skip or output.exit_code):
+            failure = "wrong-result", "the check ran none of its parts"
         return dict.fromkeys(task.slots, _of_process(output, task, replace(whole, failure=failure), secrets))
 
     preamble, *logs = output.own_log.split(PART_MARK)

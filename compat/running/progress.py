@@ -16,7 +16,7 @@ _SILENCE = 30.0  # seconds
 
 
 class Progress:
-    """Safe to call from several threads."""
+    """Shows and times the work under way. Several threads may call it."""
 
     def __init__(self) -> None:
         self.total = 0

@@ -1,4 +1,4 @@
-"""From the question to its two locks: the base, and the candidate."""
+"""Turns the question into its two locks: the base, and the candidate."""
 
 import difflib
 import os

@@ -79,7 +79,7 @@ def _has_results_there(run: Run, record: StackRecord, checks: Collection[str] | 
 
 @dataclass
 class AlongFrontier:
-    """For `strategy = "frontier"`."""
+    """Chooses and tests the stacks of a matrix with `strategy = "frontier"`."""
 
     run: Run
     frontier: Frontier

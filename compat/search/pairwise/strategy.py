@@ -34,7 +34,7 @@ class Pairwise:
 
 @dataclass
 class ByCoverage:
-    """For `strategy = "pairwise"`, and without `pairwise` for a fixed plan that `--budget` may cut short."""
+    """Tests a matrix with `strategy = "pairwise"`, or without `pairwise` a fixed plan that `--budget` may cut short."""
 
     run: Run
     stacks: Sequence[Stack]  # of the fixed plan
@@ -135,8 +135,9 @@ class ByCoverage:
                 failures = chain(*(result.get("failures", ()) for result in each.row["results"]))
                 outcomes.failed.append(Failed(choice, [failure["packages"] for failure in failures]))
             is_explained = any(breaks(choice, rule) for rule in outcomes.refused)
-            if self.pairwise and status == "unresolvable" and self._space.holds(choice) and not is_explained:
-                outcomes.refused += filter(None, [self._refused_part(each.stack)])
+            is_refused = self.pairwise and status == "unresolvable" and self._space.holds(choice)
+            if is_refused and not is_explained and (rule := self._refused_part(each.stack)):
+                outcomes.refused.append(rule)
         return outcomes
 
     def _find_refused_part(self, stack: Stack) -> Rule | None:
