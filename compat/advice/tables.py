@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any, cast
+from typing import cast
 
 from compat.advice.fetch import TableSource, WebSource, place_of, table_in
 from compat.advice.purpose import Purpose
@@ -183,14 +183,17 @@ def _pins_of(lock: Lock) -> dict[str, str]:
 def _read(place: TableSource) -> Table:
     text, name = place.read_table(), place.name(place.table)
     try:
-        table: Table = json.loads(text)
+        table = json.loads(text)
         if table["format"] > FORMAT:
             raise InputError(f"{name}: format {table['format']} is newer than this compat. Upgrade compat.")
-        compact.fill_in(cast(dict[str, Any], table))
-        migrate.table(cast(dict[str, Any], table))
-        if place.table != compact.TABLE:  # which has gzip's checksum, and must open quickly
+        compact.fill_in(table)
+        if place.table == compact.TABLE:  # it has gzip's checksum, and must open quickly
+            migrate.table(table)
+        else:
+            migrate.omitted_keys(table)
+            migrate.table(table)
             _validate(table)
-        return table
+        return cast(Table, table)
     except json.JSONDecodeError as error:
         problem = f"line {error.lineno}: {error.msg}"
     except KeyError as error:

@@ -60,7 +60,8 @@ class Selection:
         """Test a stack's id. The word "required" stands for the id of each required stack."""
         if not self.ids or (stack.required and "required" in self.ids):
             return True
-        return stack.id.startswith(self.ids)
+        # The digest at its end is enough, since earlier releases spelled the rest of a long id otherwise.
+        return stack.id.startswith(self.ids) or any(each.endswith(stack.id[-13:]) for each in self.ids)
 
 
 def parse_shard(text: str) -> tuple[int, int]:

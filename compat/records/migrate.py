@@ -6,7 +6,7 @@ rewritten. `tests/released/` holds what those releases really wrote.
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -19,6 +19,7 @@ Json = dict[str, Any]
 # The built-in checks in format 1. Any other name was the user's, even if a built-in check has that name today.
 _FIRST_CHECKS = ("imports", "finetune", "torchtune", "eval", "distributed")
 _FIRST_ON_WORKLOAD = ("finetune", "torchtune", "eval")
+_NULLABLE_IN_ROWS = ("lock", "gpu", "capability", "driver", "reason", "install", "image", "used")
 _SHORTENED_ID = re.compile(r".*-[0-9a-f]{12}")
 _OLD_SYSTEM_LIBRARY = re.compile(r"version .(GLIBC|GLIBCXX|CXXABI)_[\d.]+' not found")
 
@@ -63,6 +64,26 @@ def fetched_folder(contents: Json, plan: Path) -> None:
         }
         for name in ("locks", "refusals"):
             contents[name] = {ids.get(stored, stored): value for stored, value in contents[name].items()}
+
+
+def omitted_keys(document: Json) -> None:
+    """Fill in what a table that another program wrote may leave out, and read `null` as a key that is left out."""
+    for row in document["rows"]:
+        _drop_nulls(row, _NULLABLE_IN_ROWS)
+        for past in row.get("history", ()):
+            past.setdefault("date", "")
+            past.setdefault("reason", None)
+        for result in (each for past in (row, *row.get("history", ())) for each in past.get("results", ())):
+            _drop_nulls(result, ("outcome", "cause", "log", "part", "reason"))
+            for key, default in (("cause", None), ("log", None), ("evidence", "ran")):
+                result.setdefault(key, default)
+            if "rehearsal" in result:
+                result["rehearsal"].setdefault("cause", None)
+
+
+def _drop_nulls(fields: Json, kept: Collection[str]) -> None:
+    for key in [key for key, value in fields.items() if value is None and key not in kept]:
+        del fields[key]
 
 
 def table(document: Json) -> None:

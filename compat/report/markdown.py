@@ -1,5 +1,6 @@
 """table.md: the answer first, then what is good, what is broken and what was not tested."""
 
+import shlex
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
@@ -88,10 +89,11 @@ def _headlines(rows: Sequence[Row], has_files: bool) -> Iterator[str]:
         yield "\n".join(f"- {escaped(point)}" for point in points)
         if install := row.get("install"):
             python = f", with Python {row['versions']['python']}" if "python" in row["versions"] else ""
+            unpack = shlex.join(["tar", "-xf", LOCK_ARCHIVE, row["lock"] or ""])
             yield f"Install it from this folder{escaped(python)}:"
-            yield fenced(install if has_files else f"tar -xf {LOCK_ARCHIVE} {row['lock']} && {install}")
+            yield fenced(install if has_files else f"{unpack} && {install}")
         if image := row.get("image"):
-            yield fenced(f"docker pull {image}")
+            yield fenced(shlex.join(["docker", "pull", image]))
     if not best:
         yield "No stack is known to be good."
     elif all(row["device"] == "cpu" for row in best):

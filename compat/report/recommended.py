@@ -1,5 +1,6 @@
 """The short table of recommended stacks, for table.md and the terminal."""
 
+import shlex
 from collections.abc import Iterator, Sequence
 
 from tabulate import tabulate
@@ -61,7 +62,7 @@ def card_range(build: Build) -> str:
 
 def commands(row: Row, table: str = "") -> tuple[str, str]:
     """Give the commands that install a stack and that build its image. They work in an empty folder."""
-    write = f"compat recommended {name_of(row)}{table} --to stack"
+    write = f"compat recommended {shlex.quote(name_of(row))}{table} --to stack"
     install = (row.get("install") or "").replace(row["lock"] or "", "stack/lock.txt")
     return f"{write} && {install}", f"{write} && docker build --tag stack stack"
 

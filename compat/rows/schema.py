@@ -99,7 +99,7 @@ class Note(TypedDict):
 class SuiteInfo(TypedDict):
     checks: list[str]  # those that applied to the stack
     workload: str
-    workload_digest: str
+    workload_digest: NotRequired[str]
     on_workload: NotRequired[list[str]]  # those of them that use the workload
     asked: NotRequired[list[str]]  # what the runs asked for, whether or not it applied
 

@@ -73,6 +73,18 @@ def test_a_loss_that_was_not_finite_is_no_damage(world, compat):
     assert compat("check", BASE)["verdict"] == "good"
 
 
+def test_another_program_may_write_null_for_an_optional_key_and_leave_out_cause_and_log(world, compat):
+    row = world.add(BASE)
+    row |= dict.fromkeys(("axes", "extra", "date", "notes", "repair", "arch", "warnings"))
+    row["suite"] = {"checks": ["finetune"], "workload": "tiny-llama"}
+    row["history"] = [{"status": "broken", "lock": None}]
+    row["results"] = [
+        {"check": each["check"], "part": each.get("part"), "ranks": 1, "outcome": "pass", "seconds": None}
+        for each in row["results"]
+    ]
+    assert compat("check", BASE)["verdict"] == "good"
+
+
 def test_the_required_keys_are_enough(world, compat):
     row = world.add(BASE)
     for key in ("axes", "suite", "install"):

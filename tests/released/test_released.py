@@ -12,6 +12,8 @@ import pytest
 from compat.advice.tables import Tables
 from compat.cli.main import main
 from compat.planning.reader import read_matrix
+from compat.planning.selection import Selection
+from compat.planning.stack import Stack
 from compat.records.store import Store
 from compat.rows.compiling import compile_rows
 from compat.rows.facts import identity
@@ -216,3 +218,10 @@ def test_a_fetched_folder_runs_though_it_spells_a_long_id_otherwise(frozen, rele
     assert [(row["status"], row["lock"]) for row in frozen.rows()] == [
         ("broken", released_rows(release, "suites")[0]["lock"])
     ]
+
+
+def test_only_takes_a_long_id_as_the_first_release_spelled_it():
+    row = released_rows("1a9d67f", "suites")[0]
+    stack, other = Stack.of(row["axes"], as_of="latest"), Stack.of(row["axes"] | {"trl": "2.0.0"})
+    only = Selection.parse([row["id"]])
+    assert (stack.id == row["id"], only.holds(stack), only.holds(other)) == (False, True, False)

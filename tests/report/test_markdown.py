@@ -155,3 +155,8 @@ def test_escaped_text_renders_as_itself_in_a_cell(text):
 def test_a_command_cannot_close_its_fence():
     (token,) = RENDERER.parse(fenced("```\n# title"))
     assert token.content == "``` # title\n"
+
+
+def test_an_image_stays_one_word_of_its_command():
+    assert "docker pull 'a; touch b'" in headline(markdown(row("one", image="a; touch b")))
+    assert "docker pull r/a@sha256:0f\n" in headline(markdown(row("one", image="r/a@sha256:0f")))

@@ -49,5 +49,5 @@ function installCommand({ install, lock, is_recommended }) {
 function installation(row) {
   if (!row.install || !insideFolder(row.lock)) return null;
   const note = ["Run that in a new virtual environment. ", fileLink("The lock", row.lock), ` is for ${row.lock_is_for}.`];
-  return [command(installCommand(row)), small(note), row.image && command(`docker pull ${row.image}`)];
+  return [command(installCommand(row)), small(note), row.image && command(`docker pull ${quoted(row.image)}`)];
 }

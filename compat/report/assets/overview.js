@@ -13,7 +13,7 @@ function renderRecommended(wanted) {
   const table = h("table", {}, h("tr", {}, headers.map((text) => h("th", { scope: "col" }, text))), stacks.map(line));
   const [{ entry, caption, cells }, row] = [chosen, rowOf(chosen.entry)];
   const results = h("p", { class: "small" }, `${caption} `, viewLink({ stack: entry.key }, "See its results"));
-  const write = `compat recommended ${cells[0]} --table ${quoted(addressOf("."))} --to stack`;
+  const write = `compat recommended ${quoted(cells[0])} --table ${quoted(addressOf("."))} --to stack`;
   const image = row.is_recommended && folded("Build its image", command(`${write} && docker build --tag stack stack`), small(GET_COMPAT));
   fill("recommendations", h("div", { class: "scroll" }, table), results, installation(row), small(basis), image, caveatsOf(entry));
   if (wanted) results.nextElementSibling.scrollIntoView({ block: "nearest" });

@@ -22,7 +22,7 @@ const OPTIONS = {
   model: [/(?<![\w-])(?:--)?model[ =:]+([\w.-]+)/gi, (name) => Object.keys(index.model_types).find((type) => lettersOf(type) === lettersOf(name))],
 };
 
-const quoted = (text) => (/^[\w./:=+-]+$/.test(text) ? text : `'${text.replaceAll("'", `'"'"'`)}'`);
+const quoted = (text) => (/^[\w./:=+@-]+$/.test(text) ? text : `'${text.replaceAll("'", `'"'"'`)}'`);
 
 class Question {
   pins = dictionary(); // `ABSENT` for a package that is said not to be there
