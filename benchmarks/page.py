@@ -10,12 +10,12 @@ from pathlib import Path
 from benchmarks.screenshot import chromium, resize, visit
 from compat.cuda_facts import SHIPPED
 from compat.model.publishing import add_model
-from compat.report.publish import publish
+from compat.report.folder import publish
 from tests.report.tables import survey
 
 SIZES = (36, 1_000, 10_000)
 REPEATS = 5
-IMPORT = "import time; t = time.process_time(); import compat.report.publish; print(time.process_time() - t)"
+IMPORT = "import time; t = time.process_time(); import compat.report.folder; print(time.process_time() - t)"
 ACTIONS = {
     "filter by status": "#kinds button",
     "ask a question": "#examples button",

@@ -7,7 +7,7 @@ from pathlib import Path
 
 
 def digest(value: object, length: int = 16) -> str:
-    """A stable name for any value that JSON can hold."""
+    """Return a stable name for any value that JSON can hold."""
     text = json.dumps(value, sort_keys=True, separators=(",", ":"), default=str)
     return hashlib.sha256(text.encode()).hexdigest()[:length]
 
@@ -18,14 +18,14 @@ def file_sha256(path: Path) -> str:
 
 
 def tree_digest(path: Path) -> str:
-    """A name for the content of a file or folder, wherever it lies. Bytecode and git's data are left out."""
+    """Name the content of a file or folder, wherever it lies. Bytecode and git's data are left out."""
     if not path.is_dir():
         return file_sha256(path)[:16]
     return digest(dict(_contents(path, Path(), {})))
 
 
 def _contents(root: Path, name: Path, seen: dict[Path, Path]) -> Iterator[tuple[str, str]]:
-    """Follows links. A folder that is reached again stands as its first name, which also ends a loop."""
+    """Yield each file with its digest, following links. A folder that is reached again is only named, to end loops."""
     path = root / name
     if path.is_file():
         yield str(name), file_sha256(path)

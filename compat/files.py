@@ -26,13 +26,13 @@ def detect_encoding(data: bytes, among: Sequence[str] = _ENCODINGS) -> str:
 
 
 def decode(data: bytes, encoding: str | None = None) -> str:
-    """Text with plain newlines, whatever the encoding and line endings were."""
+    """Return text with plain newlines, whatever the encoding and line endings were."""
     text = data.decode(encoding or detect_encoding(data), errors="replace")
     return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
 
 def read_text(path: Path, *, limit: int, encoding: str | None = None) -> str:
-    """A user's file as text. One of more than `limit` bytes is refused without being read whole."""
+    """Read a user's file as text. One of more than `limit` bytes is refused without being read whole."""
     try:
         with path.open("rb") as file:
             data = file.read(limit + 1)

@@ -10,7 +10,7 @@ ABSENT = "none"
 
 @cache
 def version_key(version: str) -> tuple[Version, str]:
-    """Orders any text. What PEP 440 does not allow, `ABSENT` included, comes before every release."""
+    """Return a key for any text. What PEP 440 does not allow, `ABSENT` included, comes before every release."""
     try:
         return Version(version), ""
     except ValueError:  # also for a number too long for int()

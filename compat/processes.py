@@ -24,7 +24,7 @@ def show_commands(wanted: bool) -> None:
 
 
 def echo(command: Sequence[str | Path], where: str = "") -> None:
-    """Shows a command under `--verbose`. Whatever starts one without `run` calls this first."""
+    """Show a command under `--verbose`. Whatever starts one without `run` calls this first."""
     if _verbose.is_set():
         text = without_credentials(shlex.join(map(str, command)))
         sys.stderr.write(f"$ {text}{where and f'  # {where}'}\n")  # one write, since threads share it
@@ -38,7 +38,7 @@ def run(
     text: str = "",
     keep: Sequence[int] = (),
 ) -> "subprocess.CompletedProcess[str]":
-    """`text` is the standard input. `keep` are file locks that must last as long as the tool does."""
+    """Run a tool with `text` as its input. `keep` are file locks that must last as long as the tool does."""
     echo(command)
     try:
         process = subprocess.Popen(
@@ -73,7 +73,7 @@ def ended_on_interrupt(process: "subprocess.Popen[Any]") -> Iterator[None]:
 
 
 def end_all() -> None:
-    """On an interrupt, so that no thread goes on waiting for a download."""
+    """End the running tools on an interrupt, so that no thread goes on waiting for a download."""
     with _guard:
         for process in _running:
             with suppress(ProcessLookupError):

@@ -9,7 +9,7 @@ _SIZE = re.compile(r"(\d{1,20}(?:\.\d{1,20})?)\s*(?:([KMGT])(I?))?B?", re.ASCII)
 
 
 def size_variable(name: str, *, kilo: int = 1000) -> int | None:
-    """The size in an environment variable, or None if it is not set. 1KiB is 1024 bytes, and 1KB is `kilo`."""
+    """Read a size from an environment variable, if it is set. 1KiB is 1024 bytes, and 1KB is `kilo`."""
     written = os.environ.get(name, "").strip()
     if not written:
         return None
@@ -22,7 +22,7 @@ def size_variable(name: str, *, kilo: int = 1000) -> int | None:
 
 
 def in_words(count: float) -> str:
-    """For a person: "96.0 GB"."""
+    """Return a size for a person to read: "96.0 GB"."""
     for unit, scale in (("TB", 1e12), ("GB", 1e9)):
         if count >= scale:
             return f"{count / scale:.1f} {unit}"

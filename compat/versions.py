@@ -17,18 +17,18 @@ NCCL_PACKAGE = re.compile(r"nvidia-nccl-cu(\d+)")
 
 
 def cuda_of_build(build: str) -> str | None:
-    """12.6 for "cu126"; None for "cpu" and any other label."""
+    """Return "12.6" for "cu126", and None for "cpu" and any other label."""
     found = re.match(r"cu(\d+)(\d)\b", build)
     return f"{found[1]}.{found[2]}" if found else None
 
 
 def cuda_axis(build: str | None) -> str:
-    """The value of the cuda axis that gives this build of torch."""
+    """Return the value of the cuda axis that gives this build of torch."""
     return (cuda_of_build(build) or build) if build else "default"
 
 
 def derived(packages: Mapping[str, str]) -> dict[str, str]:
-    """`cuda` and `nccl`, where normalised names and full versions (2.6.0+cu126) determine them."""
+    """Return `cuda` and `nccl`, where normalised names and full versions (2.6.0+cu126) determine them."""
     found = {}
     build = packages.get("torch", "").partition("+")[2]
     runtimes = {".".join(v.split(".")[:2]) for name, v in packages.items() if _RUNTIME.fullmatch(name)}

@@ -11,9 +11,8 @@ from compat.advice.question import Question
 from compat.advice.tables import Tables
 from compat.advice.verdict import Verdict, judge
 from compat.model.fixes import Fix
-from compat.model.predict import Outcome
+from compat.model.predict import Model, Outcome
 from compat.rows import facts
-from compat.rows.facts import Cell
 from compat.rows.schema import Row
 from compat.versions import PSEUDO
 
@@ -42,11 +41,8 @@ class Answer:
         """Return the breaks that hold whichever release they take from a range that they ask about."""
         if self.verdict.answer == "good":
             return []
-        avoidable = {
-            name
-            for name, (_, broken) in self.asked_ranges.items()
-            if broken != self.assessment.in_range(name)
-        }
+        in_range = self.assessment.in_range
+        avoidable = {name for name, (_, broken) in self.asked_ranges.items() if broken != in_range(name)}
         return [each for each in self.assessment.breaks if avoidable.isdisjoint(each.when)]
 
     @cached_property
@@ -86,19 +82,18 @@ class Answer:
         if not self.row and any(fact.about == "nccl" for fact in self.assessment.wheels):
             found["distributed"] = "unknown"
         stopped = {part for each in self.breaks for part in each.checks or found}
+        is_undecided = (
+            self.is_other_hardware or self.open_ranges or self.question.unread or self.verdict.is_mixed
+        )
         for part, outcome in found.items():
-            is_undecided = (
-                self.is_other_hardware or self.open_ranges or self.question.unread or self.verdict.is_mixed
-            )
             if part not in stopped and (outcome == "broken" or is_undecided):
                 found[part] = "unknown"
         if self.row and self.question.runs_on(self.row):
-            passed = {Cell.of(result).name for result in facts.with_outcome(self.row, "pass")} - stopped
+            passed = facts.parts_with(self.row, "pass") - stopped
             passed -= {part for part in passed if facts.is_about_a_family(part)} - {*self.assessment.parts}
             found |= dict.fromkeys(passed.intersection(self.assessment.parts) or passed, "good")
-        found |= dict.fromkeys(
-            (failure.part for failure in self.verdict.failed if self.row and self.row["lock"]), "broken"
-        )
+        if self.row and self.row["lock"]:
+            found |= {failure.part: "broken" for failure in self.verdict.failed}
         return {part: found[part] for part in facts.in_catalog_order(found)}
 
     def with_outcome(self, outcome: Outcome) -> list[str]:
@@ -111,9 +106,8 @@ class Answer:
         if self.breaks:
             return "broken"
         found = self.assessment
-        is_covered = self.question.explicit.isdisjoint(found.uncovered) and self.tables.purpose.is_met_by(
-            self.parts
-        )
+        is_asked_for = self.tables.purpose.is_met_by(self.parts)
+        is_covered = is_asked_for and self.question.explicit.isdisjoint(found.uncovered)
         return "good" if is_covered and not found.limits and {*self.parts.values()} == {"good"} else None
 
     @cached_property
@@ -124,13 +118,11 @@ class Answer:
 
     @property
     def predicted_from(self) -> list[str]:
+        """Return the ids of the stacks that a prediction chiefly rests on."""
         if self.predicted == "good":
             good = (row for row in self.tables.rows if row["status"] == "good" and self.question.runs_on(row))
-            return list(
-                dict.fromkeys(
-                    row["id"] for row in sorted(good, key=distances(self.question, self.tables))[:5]
-                )
-            )
+            nearest = sorted(good, key=distances(self.question, self.tables))[:5]
+            return list(dict.fromkeys(row["id"] for row in nearest))
         known = (each.known for each in self.breaks if each.known and self.predicted)
         return list(dict.fromkeys(stack for each in known for stack in each["stacks"]))
 
@@ -146,27 +138,22 @@ class Answer:
     def nearest(self) -> list[Row]:
         """Return the nearest good stacks that ran something which the user needs, and that lie in no known break."""
         question, tables, found = self.question, self.tables, self.assessment
-        if (
-            self.verdict.answer == "good"
-            or self.repairs
-            or not any(map(question.has, tables.named - {*PSEUDO}))
-        ):
+        has_a_named_package = any(map(question.has, tables.named - {*PSEUDO}))
+        if self.verdict.answer == "good" or self.repairs or not has_a_named_package:
             return []
 
         def is_helpful(row: Row) -> bool:
-            passed = {Cell.of(result).name for result in facts.with_outcome(row, "pass")} - {facts.IMPORTS}
+            passed = facts.parts_with(row, "pass") - {facts.IMPORTS}
             lacks_theirs = any(question.has(name) for name in tables.main - row["versions"].keys())
             if lacks_theirs or passed.isdisjoint(found.parts) or not tables.is_offered(row):
                 return False
             objections = found.model.objections(row["versions"], found.parts)
             return not any(each.is_certain for each in objections)
 
-        rows = sorted(
-            (row for row in tables.rows if row["status"] == "good"), key=distances(question, tables)
-        )
-        return list(islice(filter(is_helpful, filter(question.runs_on, rows)), 3))
+        good = (row for row in tables.rows if row["status"] == "good" and question.runs_on(row))
+        return list(islice(filter(is_helpful, sorted(good, key=distances(question, tables))), 3))
 
 
-def answer(question: Question, tables: Tables) -> Answer:
-    found = Assessment(question, tables)
+def answer(question: Question, tables: Tables, model: Model | None = None) -> Answer:
+    found = Assessment(question, tables, model)
     return Answer(found, judge(found))

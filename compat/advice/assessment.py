@@ -10,7 +10,6 @@ from compat.advice.families import assumed_family, transformers_limit, type_fact
 from compat.advice.question import Question
 from compat.advice.tables import Tables
 from compat.advice.wheels import WheelFact, wheel_facts
-from compat.checks.catalog import specs
 from compat.model.errors import CONFLICT, RESOLVING, SILENT
 from compat.model.fixes import Fix, FixSearch
 from compat.model.installing import as_installed
@@ -19,7 +18,7 @@ from compat.model.runs import members, union
 from compat.ordering import ABSENT, admits, same
 from compat.planning.stack import in_order
 from compat.rows import facts, wording
-from compat.rows.facts import IMPORTS
+from compat.rows.facts import IMPORTS, check_of
 from compat.rows.schema import Declared, Incompatibility, Range
 from compat.versions import PSEUDO
 
@@ -42,6 +41,11 @@ class Break:
     def text(self) -> str:
         return f"{wording.releases_text(self.when)}: {self.reason}" if self.known else self.reason
 
+    @property
+    def missing(self) -> list[str]:
+        """Return the packages whose absence is part of the break."""
+        return [name for name, (first, _) in self.when.items() if first == ABSENT]
+
 
 class Assessment:
     def __init__(self, question: Question, tables: Tables, model: Model | None = None) -> None:
@@ -54,9 +58,7 @@ class Assessment:
         }
         absent = dict.fromkeys(filter(question.lacks, model.packages), ABSENT)
         # Someone who asks --for trl/sft has trl, and someone who gives --model has transformers.
-        needed = (
-            name for part in tables.purpose.listed for name in model.needs.get(part.partition("/")[0], ())
-        )
+        needed = (name for part in tables.purpose.listed for name in model.needs.get(check_of(part), ()))
         unsaid = {name: "" for name in needed if name in model.packages and not question.has(name)}
         if "transformers" in unsaid:
             unsaid["transformers"] = transformers_limit(tables.purpose.model)
@@ -84,9 +86,8 @@ class Assessment:
 
     def _parts(self) -> list[str]:
         model, purpose = self.model, self.tables.purpose
-        present = {name for name, version in self.stack.items() if version != ABSENT} | {
-            *self.question.ranges
-        }
+        present = {name for name, version in self.stack.items() if version != ABSENT}
+        present.update(self.question.ranges)
         listed = purpose.listed or assumed_family(self.stack, model)
         parts = (part for part in model.parts_for(present, listed) if model.loads[part] & present)
         return [
@@ -105,9 +106,8 @@ class Assessment:
         held = self.implied.intersection(name for each in failing for name in each.packages)
         if not held:
             return {}
-        search = FixSearch(
-            self.model, self.stack, self.parts, self._allowed, self.stack.keys() - self.implied
-        )
+        fixed = self.stack.keys() - self.implied
+        search = FixSearch(self.model, self.stack, self.parts, self._allowed, fixed)
         search.free = search.implied = self.implied - held
         search.only_about, search.mends_doubts = held, True
         for fix in search.best()[:1]:
@@ -151,7 +151,7 @@ class Assessment:
 
     @cached_property
     def breaks(self) -> list[Break]:
-        """Leave out those of an implied package whose releases the table does not list, since it may get another."""
+        """Return the stack's breaks, but not those of an implied package that may well get an unlisted release."""
         unlisted = self.implied - self.model.declared.keys()
         theirs = [each for each in self.objections if unlisted.isdisjoint(each.packages)]
         found = breaks_of(theirs, self.stack, self.model)
@@ -178,14 +178,13 @@ class Assessment:
         """Return their packages that no run covers: those that they name, and those that build on the libraries."""
         question, model = self.question, self.model
         judged = {name for part in self.outcomes for name in model.loads[part]}
-        checked = {name for spec in specs().values() for name in spec.needs}
+        checked = facts.checked_packages()
         found = []
         for name in in_order(filter(question.has, {*question.pins, *question.ranges} - {*PSEUDO})):
             is_built_on = name not in model.used and (name in self.tables.declared or name in facts.loaders())
             has_run = name in model.used and name not in model.chosen and self._has_passed_with(name)
-            if name not in judged and (
-                name in checked or is_built_on or (name in question.explicit and not has_run)
-            ):
+            matters = name in checked or is_built_on or (name in question.explicit and not has_run)
+            if matters and name not in judged:
                 found.append(name)
         if not self._has_passed_with("cuda", "torch"):
             found.append("cuda")
@@ -214,7 +213,7 @@ class Assessment:
             return []
         search = FixSearch(self.model, self.stack, self.parts, self._allowed, fixed=("python", "cuda"))
         search.free = search.implied = self.implied
-        within = FixSearch(**{**vars(search), "fixed": self.question.pins})
+        within = replace(search, fixed=self.question.pins)
         found = (within.best() if self.ranges else []) or search.best()
         if not found and self.ranges:
             search.allowed = {}
@@ -260,6 +259,7 @@ class Assessment:
         return good & self.in_range(package), broken & self.in_range(package)
 
     def spans(self, package: str, positions: int) -> list[list[str]]:
+        """Return the first and last release of each unbroken stretch in a set of positions."""
         releases = enumerate(self.model.releases(package), 1)
         stretches = groupby(releases, key=lambda each: positions >> each[0] & 1)
         inside = ([version for _, version in alike] for is_inside, alike in stretches if is_inside)
@@ -267,12 +267,8 @@ class Assessment:
 
     def stood_in_for(self) -> dict[str, str]:
         """Return their releases that were judged by another patch release."""
-        pins = self.question.versions.items()
-        return {
-            name: v
-            for name, v in pins
-            if name in self.model.chosen and not same(self.model.stand_in(name, v), v)
-        }
+        pins = {name: v for name, v in self.question.versions.items() if name in self.model.chosen}
+        return {name: v for name, v in pins.items() if not same(self.model.stand_in(name, v), v)}
 
 
 def model_for(

@@ -4,18 +4,20 @@ import datetime
 from collections.abc import Collection, Iterator, Sequence
 from difflib import get_close_matches
 
-from compat.advice import evidence, families
+from compat.advice import families, sentences
 from compat.advice.answer import Answer
 from compat.advice.assessment import Assessment
-from compat.advice.matching import named_differences
+from compat.advice.matching import named_differences, tested
+from compat.advice.sentences import versions_text
 from compat.advice.wheels import WheelFact
 from compat.model.errors import MISSING, SILENT, message_of
 from compat.model.fixes import Fix
 from compat.model.predict import Objection
 from compat.ordering import ABSENT, between, same
+from compat.planning.stack import in_order
 from compat.rows import facts, wording
-from compat.rows.facts import IMPORTS, Cell
-from compat.rows.wording import activities, joined, listed
+from compat.rows.facts import IMPORTS, check_of
+from compat.rows.wording import activities, joined, listed, with_verb
 
 MORE = "Add --verbose for"  # starts a line that `details` makes needless
 _MOST_BREAKS = 3
@@ -27,7 +29,7 @@ def brief(found: Answer, today: datetime.date) -> list[str]:
     if found.verdict.ruled_out:
         return [*_ruled_out(found)]
     is_broken = "broken" in (found.verdict.answer, found.predicted)
-    clauses = list(_outcomes(found) if is_broken or found.row or found.predicted else _unknown(found))
+    clauses = list(_what_works(found) if is_broken or found.row or found.predicted else _why_unknown(found))
     clauses += uncovered_clause(found.assessment)
     wheels = found.assessment.wheels
     nccl = [fact.text for fact in wheels if fact.about == "nccl"]
@@ -45,15 +47,12 @@ def brief(found: Answer, today: datetime.date) -> list[str]:
         lines += families.about_llama(found.assessment.stack, found.assessment.model, found.parts)
     lines += _open_ends(found)
     if found.row:
-        lines += _of_the_run(found, today)
+        lines += _about_the_run(found, today)
     elif found.assessment.outcomes or found.breaks:
-        lines += basis(found.assessment)
+        lines += prediction_basis(found.assessment)
     if not found.row and not found.predicted and not found.works:
         lines += _nearest(found)
-    return [
-        *lines,
-        *(f"Warning: {text}" for text in evidence.warnings_for(found.question, found.verdict, found.tables)),
-    ]
+    return lines + [f"Warning: {text}" for text in sentences.warnings_for(found)]
 
 
 def _ruled_out(found: Answer) -> Iterator[str]:
@@ -61,7 +60,7 @@ def _ruled_out(found: Answer) -> Iterator[str]:
         yield f"{'Also' if number else 'broken'}: {fact.text}"
         yield from fact.advice
     for each in [each for each in found.breaks if "nccl" not in each.when][:1]:
-        yield f"Also likely: {evidence.told(each, found.assessment.stack)}"
+        yield f"Also likely: {sentences.what_fails_and_why(each, found.assessment.stack)}"
     is_about_the_model = all(fact.about == "model" for fact in found.verdict.ruled_out)
     yield f"This rests on facts of the wheels, and on no run{'' if is_about_the_model else ' on a GPU'}."
 
@@ -80,57 +79,55 @@ def _working(good: Collection[str], every: Collection[str]) -> list[str]:
     names = []
     # That torch.distributed works is news only to someone who has nothing built on it.
     minor = (IMPORTS, "distributed") if {*every} - {IMPORTS, "distributed"} else (IMPORTS,)
-    for check in dict.fromkeys(part.partition("/")[0] for part in good if part not in minor):
-        own = [part for part in good if part.partition("/")[0] == check]
-        is_most = len(own) > 3 and 2 * len(own) > sum(part.partition("/")[0] == check for part in every)
+    for check in dict.fromkeys(check_of(part) for part in good if part not in minor):
+        own = [part for part in good if check_of(part) == check]
+        is_most = len(own) > 3 and 2 * len(own) > sum(check_of(part) == check for part in every)
         names += [check] if is_most and check != "trl" else own
     return activities(names)
 
 
-def _verb(names: Sequence[str], one: str, many: str) -> str:
-    return f"{joined(names, 4)} {many if names[1:] else one}"
-
-
-def _outcomes(found: Answer) -> Iterator[str]:
+def _what_works(found: Answer) -> Iterator[str]:
+    """Yield the clauses of the first line, for a verdict or a prediction."""
     row, good = found.row, found.with_outcome("good")
     if row and (found.verdict.answer == "good" or not row["lock"]):
         yield wording.headline(row)
         return
     if refused := [each for each in found.breaks if not each.checks and not row]:
-        yield evidence.failure(refused[0], found.assessment.stack)
+        yield sentences.what_fails(refused[0], found.assessment.stack)
         return
     broken = found.with_outcome("broken")
-    if hopeless := [name for name in found.asked_ranges if any(name in each.when for each in found.breaks)]:
-        yield f"no known release of {joined(name + found.question.ranges[name] for name in hopeless)} works here"
+    if without_a_way := [
+        name for name in found.asked_ranges if any(name in each.when for each in found.breaks)
+    ]:
+        yield f"no known release of {joined(name + found.question.ranges[name] for name in without_a_way)} works here"
     if working := _working(good, found.parts):
         if not broken:
             yield f"{joined(working)} should work"
         elif {*found.tables.purpose.family} <= {"models/llama", *good}:
-            yield _verb(working, "works", "work")
+            yield with_verb(working, "works", "work")
         else:
-            yield f"with Llama, {_verb(working, 'works', 'work')}"
+            yield f"with Llama, {with_verb(working, 'works', 'work')}"
     elif not broken:
         yield f"{joined(activities(good))} should work"
     causes = [(part, each.cause) for each in found.breaks for part in each.checks]
     causes += [(each.part, each.cause) for each in found.verdict.failed]
     silent = [part for part in broken if (part, SILENT) in causes]
     where = f" on {wording.hardware(row)}" if row else ""
-    loud = [part for part in broken if part not in silent]
+    raising = [part for part in broken if part not in silent]
     if silent:
-        yield wording.fails(silent, SILENT) + ("" if loud else where)
-    if loud:
-        yield wording.fails(loud) + where
+        yield wording.fails(silent, SILENT) + ("" if raising else where)
+    if raising:
+        yield wording.fails(raising) + where
 
 
-def _unknown(found: Answer) -> Iterator[str]:
-    """Return why there is neither a verdict nor a prediction, and what should work all the same."""
+def _why_unknown(found: Answer) -> Iterator[str]:
+    """Yield why there is neither a verdict nor a prediction, and what should work all the same."""
     question, assessment, purpose = found.question, found.assessment, found.tables.purpose
     likely = joined(_working(assessment.with_outcome("good"), assessment.outcomes))
     if not found.tables.rows:
         yield "there is no table to ask; give --table, or make one with `compat run`"
     elif found.verdict.is_mixed:
-        rows = [match.row for match in found.verdict.evidence]
-        yield evidence.mixed(rows, assessment.model.deciding, found.tables)
+        yield _disagreement(found)
     elif question.unread:
         yield f"not all of your requirements could be read. {question.unread[0]}"
     elif assessment.unjudged or assessment.lacking:
@@ -146,38 +143,58 @@ def _unknown(found: Answer) -> Iterator[str]:
     elif doubted := assessment.with_outcome("unknown"):
         if likely:
             yield f"{likely} should work"
-        yield doubt(assessment, doubted, is_all=not likely)
+        yield why_in_doubt(assessment, doubted, is_all=not likely)
     elif not purpose.is_met_by(found.parts):
         if purpose.model and not found.parts.keys() >= {*purpose.family}:
-            yield f"no run covers the {purpose.model.model_type} model" + (
-                f"; with Llama, {likely} should work" if likely else ""
-            )
+            yield f"no run covers the {purpose.model.model_type} model"
+            if likely:
+                yield f"with Llama, {likely} should work"
         else:
             yield f"no run of {joined(purpose.names)} covers these releases"
     elif found.is_other_hardware and likely:
-        yield f"never run on {evidence.hardware_asked(question)}; on CPU, {likely} should work"
+        asked = {"cpu": "CPU", "cuda": "a GPU"}.get(question.on or "", (question.on or "").upper())
+        yield f"never run on {asked}; on CPU, {likely} should work"
     elif likely:
         yield f"{likely} should work"
     elif not assessment.uncovered:
         yield "no run covers these packages"
 
 
-def _unjudged(package: str, assessment: Assessment) -> str:
-    if kind := assessment.question.unreleased.get(package):
-        return (
-            f"{package} is {'an' if kind == 'archive' else 'a'} {kind}, not a release, and cannot be judged"
+def _disagreement(found: Answer) -> str:
+    """Say how runs of the same releases disagree."""
+    rows, tables = [match.row for match in found.verdict.evidence], found.tables
+    bad = next(row for row in rows if row["status"] != "good")
+    good = next((row for row in rows if row["status"] == "good"), None)
+    problem = next((problem.line for problem in wording.problems(bad)), "no reason was recorded")
+    if not good:
+        return f"{wording.outcome(bad)}: {problem}"
+    passed, failed = wording.outcome(good), wording.outcome(bad)
+    if wording.hardware(good) != wording.hardware(bad):
+        return f"the hardware decides: {passed}, and {failed} (choose with --on): {problem}"
+    deciding = in_order(found.assessment.model.deciding)
+    if names := [name for name in deciding if tested(good, name, tables) != tested(bad, name, tables)]:
+        one, other = (
+            versions_text({name: tested(row, name, tables) for name in names}) for row in (good, bad)
         )
-    return _beyond(package, assessment.question.ranges[package], assessment)
+        return f"it depends on {joined(names)}: good with {one}, and {failed} with {other}: {problem}"
+    return f"{good['id']} was {passed}, and {bad['id']} was {bad['status']}: {problem}"
 
 
-def _beyond(package: str, wanted: str, assessment: Assessment) -> str:
+def _unjudged(package: str, assessment: Assessment) -> str:
+    """Say why no known release of a package can be meant."""
+    if kind := assessment.question.unreleased.get(package):
+        article = "an" if kind == "archive" else "a"
+        return f"{package} is {article} {kind}, not a release, and cannot be judged"
+    return _outside_the_table(package, assessment.question.ranges[package], assessment)
+
+
+def _outside_the_table(package: str, wanted: str, assessment: Assessment) -> str:
     first, last = assessment.model.covered(package)
     return f"no run covers {package}{wanted}; the table has {wording.span_text(first, last)}"
 
 
-def doubt(assessment: Assessment, parts: Sequence[str], *, is_all: bool) -> str:
-    """Return the most telling reason why these parts are unknown."""
-
+def why_in_doubt(assessment: Assessment, parts: Sequence[str], *, is_all: bool) -> str:
+    """Return the most telling reason why these parts are unknown. If they are all the parts, it names none."""
     point = assessment.model.point(assessment.stack)
 
     def is_close(each: Objection) -> bool:
@@ -198,15 +215,16 @@ def doubt(assessment: Assessment, parts: Sequence[str], *, is_all: bool) -> str:
     subject = joined(activities(alike), 3)
     names = [name for name in first.packages if stack[name] != ABSENT]
     releases = [f"{name} {stack[name]}" for name in names]
+    no_run = "no run" if is_all else f"no run of {subject}"
     if first.region and is_close(first):
         where, reason = wording.releases_text(first.region.range["when"]), first.region.range["reason"]
         return f"{subject} may fail, since a known break is near ({where}: {reason})"
     if others := releases[1:]:
-        return f"no run {'' if is_all else f'of {subject} '}shows whether {releases[0]} works with {joined(others)}"
+        return f"{no_run} shows whether {releases[0]} works with {joined(others)}"
     (name,) = names
     if not between(stack[name], *assessment.model.covered(name)):
-        return _beyond(name, f" {stack[name]}", assessment)
-    return f"no run {'' if is_all else f'of {subject} '}has passed with {releases[0]}"
+        return _outside_the_table(name, f" {stack[name]}", assessment)
+    return f"{no_run} has passed with {releases[0]}"
 
 
 def uncovered_clause(assessment: Assessment) -> Iterator[str]:
@@ -216,9 +234,8 @@ def uncovered_clause(assessment: Assessment) -> Iterator[str]:
         typed = (name for name in names if name in question.explicit - assessment.model.packages)
         meant = [each for name in typed for each in get_close_matches(name, assessment.model.chosen, 1, 0.9)]
         shown = [f"cuda {question.pins[name]}" if name == "cuda" else name for name in names]
-        yield (
-            _verb(shown, "is", "are") + " not covered" + (f". Did you mean {joined(meant)}?" if meant else "")
-        )
+        hint = f". Did you mean {joined(meant)}?" if meant else ""
+        yield f"{with_verb(shown, 'is', 'are')} not covered{hint}"
 
 
 def _breaks(found: Answer) -> Iterator[str]:
@@ -227,7 +244,7 @@ def _breaks(found: Answer) -> Iterator[str]:
     explained = {part for each in breaks for part in each.checks}
     unexplained = {each.reason: each for each in found.verdict.failed if each.part not in explained}
     lines = [message_of(reason) for reason in unexplained if found.row and found.row["lock"]]
-    lines += [evidence.told(each, stack) for each in breaks]
+    lines += [sentences.what_fails_and_why(each, stack) for each in breaks]
     for number, line in enumerate(lines[:_MOST_BREAKS]):
         yield f"Also: {line}" if number or len(breaks) < len(found.breaks) else f"Why: {line}"
     if more := len(lines[_MOST_BREAKS:]):
@@ -239,54 +256,46 @@ def _fix(found: Answer) -> Iterator[str]:
         row = found.repairs[0]
         yield f"Fix: {' '.join(row['repair']['pins'])}, which passed on {wording.hardware(row)}."
         return
-    ways = [f"{' '.join(evidence.specs_of(fix.moves))} ({_trust(found, fix)})" for fix in found.fixes[:2]]
+    ways = [
+        f"{' '.join(sentences.specs_of(fix.moves))} ({_support_for(found, fix)})" for fix in found.fixes[:2]
+    ]
     if found.breaks and all(each.cause == MISSING for each in found.breaks):
-        missing = {
-            name: None for each in found.breaks for name, (first, _) in each.when.items() if first == ABSENT
-        }
-        ways = [*([f"install {joined(missing)} (not tested)"] if missing else []), *ways]
-    if ways:
-        yield f"Fix: {' or '.join(ways)}."
-        for fix in found.fixes[:1]:
-            release, stack = fix.moves.get("transformers"), {**found.assessment.stack, **fix.moves}
-            if (
-                release
-                and not found.tables.purpose.model
-                and (names := families.failing(stack, found.assessment.model))
-            ):
-                yield f"On transformers {release}, these models are known to fail: {names}. Give yours with --model."
-    else:
+        missing = dict.fromkeys(name for each in found.breaks for name in each.missing)
+        if missing:
+            ways.insert(0, f"install {joined(missing)} (not tested)")
+    if not ways:
         yield from _nearest(found)
+        return
+    yield f"Fix: {' or '.join(ways)}."
+    moves = found.fixes[0].moves if found.fixes else {}
+    if (release := moves.get("transformers")) and not found.tables.purpose.model:
+        names = families.failing({**found.assessment.stack, **moves}, found.assessment.model)
+        if names:
+            yield f"On transformers {release}, these models are known to fail: {names}. Give yours with --model."
 
 
-def _trust(found: Answer, fix: Fix) -> str:
+def _support_for(found: Answer, fix: Fix) -> str:
     """Say that a fix has passed only if a good stack has the user's releases after it, and ran all that failed."""
     tables, assessment = found.tables, found.assessment
     if unrun := sorted(fix.moves.keys() - assessment.model.chosen):
         return f"from the metadata of {joined(unrun)}, not run"
     after = {**assessment.stack, **fix.moves}
-    pins = {
-        name: after[name]
-        for name in after.keys() & tables.named
-        if found.question.has(name) or name in fix.moves
-    }
+    names = [name for name in after.keys() & tables.named if found.question.has(name) or name in fix.moves]
     failed = {part for each in found.breaks for part in each.checks}
     for row in tables.rows:
-        if row["status"] == "good" and all(
-            same(row["versions"].get(name, ABSENT), v) for name, v in pins.items()
-        ):
-            passed = {Cell.of(result).name for result in facts.with_outcome(row, "pass")}
-            if found.question.runs_on(row) and tables.is_offered(row) and failed <= passed:
-                return f"passed on {wording.hardware(row)}"
+        has_them = all(same(row["versions"].get(name, ABSENT), after[name]) for name in names)
+        is_good = has_them and found.question.runs_on(row) and tables.is_offered(row)
+        if is_good and failed <= facts.parts_with(row, "pass"):
+            return f"passed on {wording.hardware(row)}"
     if doubted := fix.doubted.intersection(failed or assessment.with_outcome("broken")) - {IMPORTS}:
-        return f"no known break, but no run shows that {_verb(activities(doubted), 'works', 'work')}"
+        return f"no known break, but no run shows that {with_verb(activities(doubted), 'works', 'work')}"
     return "predicted"
 
 
 def _nearest(found: Answer) -> Iterator[str]:
     for row in found.nearest[:1]:
-        if unlike := evidence.stack(named_differences(row, found.question, found.tables)):
-            yield f"The nearest stack that was {evidence.standing(row)} has {unlike}."
+        if unlike := versions_text(named_differences(row, found.question, found.tables)):
+            yield f"The nearest stack that was {wording.outcome(row)} has {unlike}."
 
 
 def _limits(assessment: Assessment) -> str:
@@ -294,16 +303,17 @@ def _limits(assessment: Assessment) -> str:
 
 
 def _open_ends(found: Answer) -> Iterator[str]:
+    """Yield what the answer had to assume, and what it leaves unknown or unrun."""
     assessment, is_judged = found.assessment, found.row or found.predicted
     if is_judged and assessment.limits:
         yield f"You did not give these, and their newest releases may fail. Keep {_limits(assessment)}."
     doubted = [part for part in found.with_outcome("unknown") if assessment.outcomes.get(part) == "unknown"]
     if is_judged and doubted and not assessment.unjudged:
-        yield f"Not known: {doubt(assessment, doubted, is_all=False)}."
+        yield f"Not known: {why_in_doubt(assessment, doubted, is_all=False)}."
     if is_judged:
         yield from (f"Not known: {_unjudged(name, assessment)}." for name in assessment.unjudged)
     if found.row and found.verdict.answer == "good":
-        ran = {Cell.of(result).name for result in facts.with_outcome(found.row, "pass")}
+        ran = facts.parts_with(found.row, "pass")
         if others := [part for part in found.with_outcome("good") if part not in ran]:
             yield f"Not run on this stack, and likely to work: {listed(_working(others, others))}."
     skipped = {
@@ -313,68 +323,38 @@ def _open_ends(found: Answer) -> Iterator[str]:
     }
     for reason in dict.fromkeys(skipped.values()):
         yield f"Not run: {joined(activities([part for part in skipped if skipped[part] == reason]))} ({reason})."
-    if assumed := {
-        name: v for name, v in assessment.assumed.items() if name not in found.open_ranges or found.breaks
-    }:
-        yield f"Not pinned, so taken at the newest that fits: {evidence.stack(assumed)}."
-    if working := [
-        f"{n} {', '.join(wording.span_text(*s) for s in spans[-2:])}"
-        for n, spans in found.works.items()
-        if spans
-    ]:
+    unpinned = [name for name in assessment.assumed if name not in found.open_ranges or found.breaks]
+    if assumed := {name: assessment.stack[name] for name in unpinned}:
+        yield f"Not pinned, so taken at the newest that fits: {versions_text(assumed)}."
+    newest = {name: [wording.span_text(*ends) for ends in spans[-2:]] for name, spans in found.works.items()}
+    if working := [f"{name} {', '.join(spans)}" for name, spans in newest.items() if spans]:
         is_pinned = not assessment.model.chosen.isdisjoint(found.question.versions.keys() - {"python"})
         yield f"Works{' with your pins' if is_pinned else ''}: {'; '.join(working)}."
 
 
-def basis(assessment: Assessment) -> Iterator[str]:
+def prediction_basis(assessment: Assessment) -> Iterator[str]:
     model, python = assessment.model, assessment.question.pins.get("python")
     if not model.evidence:
         return
     usual = max(model.releases("python"), key=lambda version: model.count("python", version), default=None)
-    pythons = f", mostly with Python {usual}" + (
-        f"; yours is {python}" if python not in (None, usual) else ""
-    )
-    yield f"Predicted, not run: from {wording.predicted_from(model.evidence)}{pythons if usual else ''}."
+    pythons = f", mostly with Python {usual}" if usual else ""
+    if usual and python not in (None, usual):
+        pythons += f"; yours is {python}"
+    yield f"Predicted, not run: from {wording.predicted_from(model.evidence)}{pythons}."
     if others := assessment.stood_in_for():
-        yield f"Judged by other patch releases: {evidence.stack(others)}."
+        yield f"Judged by other patch releases: {versions_text(others)}."
 
 
-def _of_the_run(found: Answer, today: datetime.date) -> Iterator[str]:
+def _about_the_run(found: Answer, today: datetime.date) -> Iterator[str]:
     row, question = found.verdict.evidence[0].row, found.question
     unsaid = {n: v for n, v in row["versions"].items() if not question.has(n) and n not in ("cuda", "nccl")}
     if row["lock"]:
         when = f" on {row['date']}" if "date" in row else ""
         ranks = f" on {ranks} {'rank' if ranks == '1' else 'ranks'}" if (ranks := wording.ranks(row)) else ""
-        yield f"It ran{when}{ranks}" + (f", with {evidence.stack(unsaid)}." if unsaid else ".")
-    if old := evidence.age(row, today):
-        yield old
+        yield f"It ran{when}{ranks}" + (f", with {versions_text(unsaid)}." if unsaid else ".")
+    yield from sentences.age_warning(row, today)
     if found.verdict.answer == "good":
         notes = [text for text in found.tables.caveats(row) if text not in wording.warnings(row)]
         yield from (f"Note: {text}" for text in notes[:1])
         if notes[1:]:
             yield f"{MORE} {wording.count(len(notes) - 1, 'further note')}."
-
-
-def details(found: Answer, today: datetime.date) -> Iterator[str]:
-    """Return what `--verbose` adds: every break, and the runs behind the answer."""
-    tables, question = found.tables, found.question
-    for each in found.breaks:
-        yield f"Known break {each.id}: {evidence.cite(each)}"
-        if each.range and "reproduce" in each.range:
-            yield f"To reproduce it: {each.range['reproduce']}"
-    for match in found.verdict.evidence[:1]:
-        yield from evidence.describe(match.row, tables)
-        yield from tables.caveats(match.row)
-        yield from filter(None, [evidence.age(match.row, today)] if not found.row else ())
-        yield from evidence.differences(match, tables)
-        yield from evidence.files(match.row, tables)
-    if others := [
-        f"{match.row['id']} ({evidence.standing(match.row)})" for match in found.verdict.evidence[1:]
-    ]:
-        yield f"Also matching: {listed(others, 3)}"
-    for row in found.repairs:
-        yield f"Repair: {evidence.standing(row)} ({row['id']})"
-        yield from evidence.files(row, tables)
-    for row in found.nearest:
-        unlike = evidence.stack(named_differences(row, question, tables)) or evidence.title(row)
-        yield f"Nearest tested: {unlike}: {evidence.standing(row)} ({row['id']})"

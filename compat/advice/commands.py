@@ -8,19 +8,20 @@ from compat.advice.tables import Tables
 from compat.checks.catalog import selectors
 from compat.ordering import ABSENT, same
 from compat.planning.stack import in_order
+from compat.rows import facts
 from compat.versions import PSEUDO
 
 _ALWAYS_NAMED = ("python", "torch", "torchtune", "torchao", "transformers", "lm-eval", "peft", "trl")
 
 
 def run_command(question: Question, tables: Tables, also: Sequence[str] = ()) -> str | None:
-    """The command that builds and tests the stack. None if the question holds nothing to test."""
+    """Return the command that builds and tests the stack, or None if the question holds nothing to test."""
     names = {*tables.named, *_ALWAYS_NAMED, *also} - {"cuda", "nccl"} | question.explicit
     pins = dict(question.pins)
     if question.build:
         names.add("cuda")
         pins |= {"cuda": "cpu"} if question.build == "cpu" else {}
-    own = (row["versions"] for row in tables.rows if row.get("axes", {}).get("nccl", "default") == "default")
+    own = (row["versions"] for row in tables.rows if not facts.forces_nccl(row))
     usual = {v.get("nccl") for v in own if same(v.get("torch", ""), pins.get("torch", ABSENT))}
     if usual and pins.get("nccl") not in usual:
         names.add("nccl")
@@ -44,5 +45,5 @@ def _device(question: Question) -> str:
 
 
 def _quoted(text: str) -> str:
-    """Double quotes work in Windows' shells too, but are safe only around plain text."""
+    """Quote a shell word. Double quotes work in Windows' shells too, but are safe only around plain text."""
     return shlex.quote(text) if set(text) & set('"$`\\!%') else f'"{text}"'

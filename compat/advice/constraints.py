@@ -24,28 +24,18 @@ class Constraint:
 
 def constraints(found: Assessment) -> list[Constraint]:
     names = {name for each in found.model.breaks for name in each["when"]} - {*PSEUDO}
-    return [
-        *_for_the_gpu(found),
-        *_for_the_model(found),
-        *(each for name in in_order(names) for each in _constraints_on(name, found)),
-    ]
-
-
-def _for_the_gpu(found: Assessment) -> Iterator[Constraint]:
+    listed, theirs = [], found.tables.purpose.model
     if limit := torch_limit(found.question, found.tables.rows):
         reason = f"other releases on PyPI cannot run on {found.question.gpu}"
-        yield Constraint("torch", limit, Break("gpu", {}, [], None, reason))
-
-
-def _for_the_model(found: Assessment) -> Iterator[Constraint]:
-    theirs = found.tables.purpose.model
+        listed.append(Constraint("torch", limit, Break("gpu", {}, [], None, reason)))
     if theirs and (limit := transformers_limit(theirs)):
         reason = shipped().requirement(theirs.model_type)
-        yield Constraint("transformers", limit, Break("model-type", {}, [], None, reason))
+        listed.append(Constraint("transformers", limit, Break("model-type", {}, [], None, reason)))
+    return listed + [each for name in in_order(names) for each in _constraints_on(name, found)]
 
 
 def _constraints_on(package: str, found: Assessment) -> Iterator[Constraint]:
-    """What the packages declare is left out, since installers know that already."""
+    """Yield a constraint for each known break. What packages declare is left out, since installers know it."""
     model, question = found.model, found.question
     theirs = {n: v for n, v in found.stack.items() if n != package and (n in question.pins or v == ABSENT)}
     present = {package, *(name for name, version in found.stack.items() if version != ABSENT)}

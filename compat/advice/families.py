@@ -8,7 +8,7 @@ from compat.model.errors import SILENT
 from compat.model.predict import Model, Stack
 from compat.model_types import shipped
 from compat.ordering import ABSENT
-from compat.rows.facts import is_about_a_family
+from compat.rows.facts import check_of, is_about_a_family
 from compat.rows.wording import joined
 
 _LLAMA = "models/llama"
@@ -48,33 +48,26 @@ def transformers_limit(theirs: model_types.Model | None) -> str:
 
 def assumed_family(stack: Stack, model: Model) -> tuple[str, ...]:
     """Give Llama's part to someone who named no model, where it raises in what no other check does."""
-    objections = model.objections(stack, {_LLAMA}.intersection(model.parts))
-    known = (
-        each.region.known
-        for each in objections
-        if each.kind == "break" and each.region and each.part == _LLAMA
-    )
-    return (_LLAMA,) if any(each and each["cause"] != SILENT for each in known) else ()
+    for each in model.objections(stack, {_LLAMA}.intersection(model.parts)):
+        known = each.region and each.region.known
+        if (each.kind, each.part) == ("break", _LLAMA) and known and known["cause"] != SILENT:
+            return (_LLAMA,)
+    return ()
 
 
 def about_llama(stack: Stack, model: Model, parts: Collection[str]) -> Iterator[str]:
     """Qualify a good answer to someone who named no model."""
-    if not any(part.partition("/")[0] in _ON_LLAMA for part in parts):
-        return
-    names = failing(stack, model)
-    yield "This is about Llama; --model asks about yours." + (
-        f" Known to fail here: {names}." if names else ""
-    )
+    if any(check_of(part) in _ON_LLAMA for part in parts):
+        known = f" Known to fail here: {names}." if (names := failing(stack, model)) else ""
+        yield f"This is about Llama; --model asks about yours.{known}"
 
 
 def failing(stack: Stack, model: Model) -> str:
     """Name the families of which some use lies in a known break."""
-    ranges = (each for known in model.breaks for each in (known, *known.get("also", ())))
+    ranges = (each for known in model.breaks for each in (known, *known["also"]))
     parts = {part for each in ranges for part in each["checks"] if is_about_a_family(part)}
-    broken = {
-        each.part for each in model.objections(stack, parts.intersection(model.parts)) if each.kind == "break"
-    }
-    return joined(sorted(part.partition("/")[2] for part in broken & parts), 8) if broken & parts else ""
+    broken = parts & {each.part for each in model.objections(stack, parts) if each.kind == "break"}
+    return joined(sorted(part.partition("/")[2] for part in broken), 8)
 
 
 def advice_on_type(model_type: str) -> str:

@@ -1,10 +1,15 @@
 """Reads a table's files from where they lie: in a folder or on the web, as plain files or as a compact folder."""
 
+import gzip
+import io
+import json
 import re
+import zlib
 from abc import ABC, abstractmethod
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 from urllib.parse import quote, unquote, urlsplit
 
 from compat.errors import CompatError, InputError, MachineError
@@ -29,7 +34,11 @@ class TableSource(ABC):
     def _text(self, path: str) -> str:
         data = self._start_of(path, LIMIT + 1)
         if is_zipped := path.endswith(".gz"):
-            data = compact.unzipped(data, self.name(path), LIMIT + 1)
+            try:
+                data = gzip.GzipFile(fileobj=io.BytesIO(data)).read(LIMIT + 1)
+            except (OSError, EOFError, zlib.error) as error:
+                advice = "Restore it, or install compat again."
+                raise InputError(f"{self.name(path)}: cannot be read ({error}). {advice}") from None
         if len(data) > LIMIT:
             raise InputError(
                 f"{self.name(path)}: larger than the limit of {LIMIT / 1e6:.0f} MB. Split the table."
@@ -40,11 +49,11 @@ class TableSource(ABC):
         return self._text(self.table)
 
     @cached_property
-    def _locks(self) -> compact.Locks:
-        return compact.Locks(self._text(compact.LOCKS))
+    def _locks(self) -> Any:
+        return json.loads(self._text(compact.LOCKS))
 
     def read_lock(self, path: str) -> str:
-        return self._locks.text(path) if self.table == compact.TABLE else self._text(path)
+        return compact.lock_in(self._locks, path) if self.table == compact.TABLE else self._text(path)
 
     def locate(self, path: str) -> str | None:
         """Return what to give to pip or a browser, if anything. A compact folder's lock is written to the cache."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cache
 from typing import NamedTuple
 
 from compat.advice.question import Question
@@ -24,9 +25,7 @@ class Match:
 
     row: Row
     differences: Mapping[str, VersionDifference]  # in the other packages
-    differing: Collection[
-        str
-    ]  # those of them that its checks loaded, so that it is no run of the user's stack
+    differing: Collection[str]  # those that its checks loaded, which make it a run of another stack
 
 
 def matches(question: Question, tables: Tables, deciding: Collection[str]) -> Iterator[Match]:
@@ -38,10 +37,7 @@ def matches(question: Question, tables: Tables, deciding: Collection[str]) -> It
         if any(name in versions and not satisfied(question, name, versions[name]) for name in strict):
             continue
         if row["lock"] is None:
-            asked = {
-                name: version for name in facts.named(row) if (version := facts.named_version(row, name))
-            }
-            if all(satisfied(question, *release) for release in asked.items()):
+            if all(satisfied(question, *release) for release in facts.named_versions(row).items()):
                 yield Match(row, {}, ())
             continue
         is_about = any(map(question.has, {*question.explicit, *versions} - {*PSEUDO}))
@@ -54,9 +50,7 @@ def matches(question: Question, tables: Tables, deciding: Collection[str]) -> It
         differences = {
             n: VersionDifference(given[n], v) for n, v in found.items() if not satisfied(question, n, v)
         }
-        if any(name in differences for name in (*question.explicit, *PSEUDO)) or not has_build(
-            row, question.build, tables
-        ):
+        if differences.keys() & {*question.explicit, *PSEUDO} or not has_build(row, question.build, tables):
             continue
         is_untraced = "used" in row and row["used"] is None
         loaded = {*facts.used_packages(row), *deciding, *(() if "used" in row else tables.named)}
@@ -76,11 +70,12 @@ def satisfied(question: Question, package: str, tested: str) -> bool:
 
 
 def tested(row: Row, package: str, tables: Tables) -> str:
+    """Return the row's version of a package, or `ABSENT`."""
     return facts.named_version(row, package) or tables.pins(row).get(package, ABSENT)
 
 
 def has_build(row: Row, build: str | None, tables: Tables) -> bool:
-    """CUDA builds are told apart by `cuda`."""
+    """Say whether the row has this build of torch. Any has a CUDA build, since `cuda` tells those apart."""
     if not build or cuda_of_build(build):
         return True
     if build == "cpu":
@@ -89,37 +84,28 @@ def has_build(row: Row, build: str | None, tables: Tables) -> bool:
 
 
 def distances(question: Question, tables: Tables) -> Callable[[Row], tuple[int, int, bool]]:
-    """For a row: how many named packages differ from the question's, then how far apart their versions are."""
+    """Return a key for rows: how many named packages differ from the question's, then by how much."""
     given = [name for name in (*question.pins, *question.ranges) if name in tables.named]
-    gaps: dict[tuple[str, str], tuple[int, int]] = {}
 
+    @cache
     def gap(name: str, version: str) -> tuple[int, int]:
         if satisfied(question, name, version):
             return 0, 0
-        releases = [
-            (*version_key(v)[0].release, 0, 0)[:3] for v in (question.pins.get(name, version), version)
-        ]
+        both = question.pins.get(name, version), version
+        releases = [(*version_key(each)[0].release, 0, 0)[:3] for each in both]
         steps = sum(abs(a - b) * scale for a, b, scale in zip(*releases, (1000, 20, 1), strict=True))
         return 3 if name in tables.chosen and name not in PSEUDO else 1, min(steps, 2000)
 
     def distance(row: Row) -> tuple[int, int, bool]:
-        weight = steps = 0
-        for name in given:
-            key = name, row["versions"].get(name, ABSENT)
-            more, further = gaps.get(key) or gaps.setdefault(key, gap(*key))
-            weight, steps = weight + more, steps + further
-        return weight, steps, row["status"] != "good"
+        gaps = [gap(name, row["versions"].get(name, ABSENT)) for name in given]
+        return sum(weight for weight, _ in gaps), sum(steps for _, steps in gaps), row["status"] != "good"
 
     return distance
 
 
 def named_differences(row: Row, question: Question, tables: Tables) -> dict[str, str]:
-    """What a row has in place of the question's named packages."""
-    names = [
-        name
-        for name in (*question.pins, *question.ranges)
-        if name in question.explicit or name in tables.named
-    ]
+    """Return what a row has in place of the question's named packages."""
+    names = {*question.pins, *question.ranges} & (tables.named | question.explicit)
     found = {name: tested(row, name, tables) for name in in_order(names)}
     found = {name: version for name, version in found.items() if not satisfied(question, name, version)}
     if not has_build(row, question.build, tables):

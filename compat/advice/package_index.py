@@ -72,16 +72,13 @@ def resolve(question: Question, packages: Collection[str], held: Collection[str]
     while True:
         found = _compile(lines, pins, question, unbuilt)
         # uv also goes back to an old release for want of a wheel. Holding the pin makes it say so.
-        older = [
-            name
-            for name in found.versions.keys() & pins
-            if version_key(found.versions[name]) < version_key(pins[name])
-        ]
-        holding = (
-            _compile([*lines, *(f"{name}=={pins[name]}" for name in older)], pins, question, unbuilt)
-            if older
-            else found
-        )
+        both = found.versions.keys() & pins
+        older = [name for name in both if version_key(found.versions[name]) < version_key(pins[name])]
+        holding = found
+        if older:
+            holding = _compile(
+                [*lines, *(f"{name}=={pins[name]}" for name in older)], pins, question, unbuilt
+            )
         more = set(_NO_WHEEL.findall(holding.complaint)) - unbuilt
         if not more:
             return found
@@ -94,9 +91,7 @@ def _compile(
     from compat.locking.uv import Uv, complaint, system_certificates
 
     files = {
-        "--output-file": [
-            f"{name}=={version}" for name, version in pins.items()
-        ],  # uv prefers the pins in it
+        "--output-file": [f"{name}=={pins[name]}" for name in pins],  # uv prefers the pins in it
         "--overrides": [f"{name}=={pins[name]}" for name in question.overridden & pins.keys()],
         "--excludes": list(excluded),
     }
@@ -115,9 +110,8 @@ def _compile(
             return Resolution({}, str(error))
     if done.returncode:
         return Resolution({}, complaint(done.stderr))
-    return Resolution(
-        {name: version.partition("+")[0] for name, version in Lock(done.stdout).versions.items()}, ""
-    )
+    versions = Lock(done.stdout).versions
+    return Resolution({name: version.partition("+")[0] for name, version in versions.items()}, "")
 
 
 def _settings() -> "IndexSettings":

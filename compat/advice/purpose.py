@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from compat.checks.catalog import selectors
 from compat.errors import InputError
 from compat.model_types import Model, find_model
-from compat.rows.facts import Cell, is_about_a_family
+from compat.rows.facts import Cell, is_about_a_family, parts_with
 from compat.rows.schema import Row
 
 
@@ -31,6 +31,7 @@ class Purpose:
         return (*self.names, *self.family)
 
     def confirm(self, own_checks: Collection[str]) -> None:
+        """Raise InputError for a name that is neither a built-in check nor one of a table's own."""
         known = [*selectors(), *(name.lower() for name in own_checks)]
         for name in self.names:
             if name not in known:
@@ -48,7 +49,7 @@ class Purpose:
         return all(any(_overlap(name, part) for part in parts) for name in self.listed)
 
     def narrowed(self, row: Row) -> Row:
-        """The row as if only these checks had been asked for."""
+        """Return the row as if only these checks had been asked for."""
         has_families = self.model and any(is_about_a_family(each["check"]) for each in row["results"])
         if not (self.names or has_families) or not row["results"]:
             return row
@@ -60,9 +61,7 @@ class Purpose:
             narrowed["status"] = "broken"
         elif "flaky" in outcomes:
             narrowed["status"] = "flaky"
-        elif "error" not in outcomes and self.is_met_by(
-            [Cell.of(r).name for r in results if r["outcome"] == "pass"]
-        ):
+        elif "error" not in outcomes and self.is_met_by(parts_with(narrowed, "pass")):
             narrowed["status"] = "good"
         else:
             why = [f": {r['reason']}" for r in results if r["outcome"] == "skipped" and r.get("reason")]
@@ -71,6 +70,6 @@ class Purpose:
 
 
 def _overlap(one: str, other: str) -> bool:
-    """A check holds its parts. A result from before a check had parts is for all of them."""
+    """Say whether two names are equal, or one is a part of the other. A whole check's result is for all parts."""
     one, other = f"{one}/", f"{other.lower()}/"
     return one.startswith(other) or other.startswith(one)

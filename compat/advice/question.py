@@ -49,7 +49,7 @@ class Question:
         return package in self.ranges or self.pins.get(package, ABSENT) != ABSENT
 
     def lacks(self, package: str) -> bool:
-        """No listing of packages has to show python, cuda, nccl or the installers."""
+        """Say whether the package is known to be absent. No listing has to show python, cuda, nccl or installers."""
         if self.complete and package not in ("python", "cuda", "nccl", *INSTALLERS):
             return not self.has(package)
         return self.pins.get(package) == ABSENT
@@ -57,15 +57,14 @@ class Question:
     def runs_on(self, row: Row | Evidence | Incompatibility) -> bool:
         if self.on in (None, row["device"]):
             return True
-        return (
-            row["device"] == "cuda" and self.on != "cpu" and _names_gpu(self.on or "", row.get("gpu") or "")
-        )
+        is_gpu = row["device"] == "cuda" and self.on != "cpu"
+        return is_gpu and _names_gpu(self.on or "", row.get("gpu") or "")
 
 
 def ask(
     specs: Sequence[str], listing: Listing | None = None, on: str | None = None, driver: str | None = None
 ) -> Question:
-    """Specs replace what the listing says of the same packages."""
+    """Make a question of specs and a listing. Specs replace what the listing says of the same packages."""
     given, absent = _parse(specs)
     listing = listing or Listing({})
     explicit = frozenset({*given.versions, *given.ranges, *absent})
@@ -78,17 +77,20 @@ def ask(
     on = on.strip().lower() if on else "cuda" if driver else None
     if on != "cpu":
         gpu |= Gpu(listing.gpu, capability_of(listing.gpu or ""), listing.driver)
+
+    def kept(listed: Mapping[str, str]) -> dict[str, str]:
+        return {name: value for name, value in listed.items() if name not in replaced}
+
     return Question(
-        pins={n: v for n, v in listing.versions.items() if n not in replaced} | {**given.versions, **absent},
-        ranges={n: r for n, r in listing.ranges.items() if n not in replaced} | dict(given.ranges),
+        pins={**kept(listing.versions), **given.versions, **absent},
+        ranges={**kept(listing.ranges), **given.ranges},
         explicit=explicit,
         complete=listing.complete,
         build=listing.build if keeps_build else given.build,
         on="cuda" if on == "gpu" else on,
         gpu=gpu,
-        labels={n: label for n, label in listing.labels.items() if n not in replaced} | {**given.labels},
-        unreleased={n: kind for n, kind in listing.unreleased.items() if n not in replaced}
-        | {**given.unreleased},
+        labels={**kept(listing.labels), **given.labels},
+        unreleased={**kept(listing.unreleased), **given.unreleased},
         extras={**listing.extras, **given.extras},
         overridden=listing.overridden,
         unread=listing.unread,
@@ -97,7 +99,7 @@ def ask(
 
 @cache
 def _names_gpu(asked: str, model: str) -> bool:
-    """By whole words, since an A10 is not an A100."""
+    """Say whether a card's name has all the asked words. They must be whole, since an A10 is not an A100."""
     words = set(re.findall(r"[a-z0-9]+", asked))
     return bool(words) and words <= set(re.findall(r"[a-z0-9]+", model.lower()))
 

@@ -3,7 +3,6 @@
 import json
 import re
 import shlex
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -17,16 +16,7 @@ from compat.errors import CompatError, InputError
 from compat.locking.lockfile import Lock, install_command
 from compat.records import migrate
 from compat.rows import compact, facts, wording
-from compat.rows.schema import (
-    FORMAT,
-    Declared,
-    Evidence,
-    Incompatibility,
-    Range,
-    Result,
-    Row,
-    Table,
-)
+from compat.rows.schema import FORMAT, Declared, Evidence, Incompatibility, Range, Result, Row, Table
 from compat.versions import derived
 
 _INSIDE = re.compile(r"(?![/-])(?!(.*/)?\.\.(/|$))[^\\:\x00-\x1f]+")
@@ -93,22 +83,14 @@ class Tables:
     @cached_property
     def main(self) -> set[str]:
         """Return the named packages that no stack gets unasked."""
-        checked = {name for spec in specs().values() for name in spec.needs}
-        return self.named & (checked - {"torch", "transformers"})
+        return self.named & facts.checked_packages() - {"torch", "transformers"}
 
     @cached_property
     def by_lock(self) -> dict[str | None, list[Row]]:
-        found = defaultdict(list)
-        for row in self.rows:
-            found[row["lock"]].append(row)
-        return found
-
-    @cached_property
-    def failing(self) -> facts.FailingLocks:
-        return facts.FailingLocks(self.rows)
+        return facts.by_lock(self.rows)
 
     def is_offered(self, row: Row) -> bool:
-        return row["status"] == "good" and not self.failing.against(row)
+        return facts.is_offered(row, self.by_lock)
 
     def caveats(self, row: Row) -> list[str]:
         """Return a row's caveats. A table from another release is first told which checks have changed since."""
@@ -158,11 +140,12 @@ class Tables:
 
 
 def _with_todays_mark(result: Result) -> Result:
+    """Mark a result as from an earlier version of its check, if that check has changed since."""
     from compat.checks.versions import version_of  # here, since it parses the checks
 
-    codes = (
-        {result.get("part") or "": result["version"]} if "version" in result else result.get("versions", {})
-    )
+    codes = result.get("versions", {})
+    if "version" in result:
+        codes = {result.get("part") or "": result["version"]}
     if result["check"] not in specs() or not codes or result.get("earlier_version"):
         return result
     is_earlier = any(code != version_of(result["check"], part or None) for part, code in codes.items())
@@ -172,7 +155,7 @@ def _with_todays_mark(result: Result) -> Result:
 def _pins_of(lock: Lock) -> dict[str, str]:
     if not (versions := lock.versions):
         return {}
-    pins = {name: v.partition("+")[0] if "+" in v else v for name, v in versions.items()}
+    pins = {name: version.partition("+")[0] for name, version in versions.items()}
     if build := versions.get("torch", "").partition("+")[2]:
         pins[BUILD] = build
     if lock.python:
@@ -208,21 +191,14 @@ def _validate(table: Table) -> None:
     import msgspec  # here, since the table that ships needs none of it
 
     msgspec.convert(table, Table)
-    ranges: list[Range] = [
-        each for known in table.get("incompatibilities", ()) for each in (known, *known["also"])
-    ]
+    breaks = table["incompatibilities"] if "evidence" in table else []
+    ranges: list[Range] = [each for known in breaks for each in (known, *known["also"])]
     for each in table.get("evidence", ()):
         ranges += each["skips"]
-        sets = [
-            int(stacks, 16) for by in (each["passed"], *each["releases"].values()) for stacks in by.values()
-        ]
-        if (
-            min(sets, default=0) < 0
-            or not each["loads"].keys() == each["ignores"].keys() == each["passed"].keys()
-        ):
+        sets = (stacks for by in (each["passed"], *each["releases"].values()) for stacks in by.values())
+        has_each_part = each["loads"].keys() == each["ignores"].keys() == each["passed"].keys()
+        if not has_each_part or any(int(stacks, 16) < 0 for stacks in sets):
             raise ValueError("a wrong value under 'evidence'")
     if any({len(ends) for ends in each["when"].values()} != {2} for each in ranges):
         raise ValueError("a wrong value under 'when'")
-    if "evidence" in table and "incompatibilities" not in table:
-        raise KeyError("incompatibilities")
     facts.with_earlier_locks(table["rows"])  # raises KeyError if a history lacks the keys of an earlier lock

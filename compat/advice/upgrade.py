@@ -5,13 +5,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from compat.advice import evidence
-from compat.advice.answer import Answer
+from compat.advice import sentences
+from compat.advice.answer import Answer, answer
 from compat.advice.assessment import Assessment, breaks_of, model_for
 from compat.advice.families import transformers_limit
+from compat.advice.matching import satisfied
 from compat.advice.question import Question
 from compat.advice.tables import Tables
-from compat.advice.verdict import judge
 from compat.advice.wheels import torch_limit
 from compat.gpu_fit import fit, raised_needs
 from compat.model.fixes import FixSearch
@@ -68,8 +68,8 @@ class Upgrade:
             yield f"Only some parts were checked: it passed {wording.passed(row)}."
         if row["device"] == "cpu":
             yield "It passed on CPU, which says nothing of a GPU."
-        yield from dict.fromkeys([*evidence.gpu_warnings(row, tables), *tables.caveats(row)])
-        yield from filter(None, [evidence.age(row, today)])
+        yield from dict.fromkeys([*sentences.gpu_warnings(row, tables), *tables.caveats(row)])
+        yield from sentences.age_warning(row, today)
 
 
 class Planner:
@@ -128,13 +128,10 @@ class Planner:
         if not self._model.packages.issuperset(wanted.ranges):
             return None
         changed = {name for name in wanted.explicit if start.stack.get(name) != self.before.stack.get(name)}
+        with_torch = {"cuda", "nccl"} - changed
         search = FixSearch(
             self._model,
-            {
-                name: version
-                for name, version in start.stack.items()
-                if name not in ("cuda", "nccl") or name in changed
-            },
+            {name: version for name, version in start.stack.items() if name not in with_torch},
             start.parts,
             allowed=self._allowed(caps),
             fixed={*wanted.pins, *PSEUDO},
@@ -147,79 +144,77 @@ class Planner:
         )
         for fix in search.best()[:1]:
             after = {name: start.stack[name] for name in changed} | start.to_do(fix.moves)
-            return {
-                name: v
-                for name, v in after.items()
-                if not same(v, self.before.stack.get(name, ABSENT)) or name in changed
-            }
+            stays = {name for name in after if same(after[name], self.before.stack.get(name, ABSENT))}
+            return {name: after[name] for name in after if name in changed or name not in stays}
         return None
 
     def _allowed(self, caps: Mapping[str, str]) -> dict[str, str]:
+        """Return the specifiers that new releases must meet: the user's caps and wishes, and `_limits`."""
         allowed = {**caps, **self._wanted.ranges}
-        now = replace(self._now, build=None) if "torch" in self._wanted.explicit else self._now
-        if "torch" not in self._wanted.pins and (limit := torch_limit(now, self._tables.rows)):
-            allowed["torch"] = ",".join(filter(None, [allowed.get("torch"), limit]))
-        if "transformers" not in self._wanted.pins and (
-            limit := transformers_limit(self._tables.purpose.model)
-        ):
-            allowed["transformers"] = ",".join(filter(None, [allowed.get("transformers"), limit]))
+        for name, limit in self._limits.items():
+            allowed[name] = ",".join(filter(None, [allowed.get(name), limit]))
         return allowed
+
+    @cached_property
+    def _limits(self) -> dict[str, str]:
+        """Return the releases of torch that their GPU can run, and those of transformers that have their model."""
+        now = replace(self._now, build=None) if "torch" in self._wanted.explicit else self._now
+        limits = {
+            "torch": torch_limit(now, self._tables.rows),
+            "transformers": transformers_limit(self._tables.purpose.model),
+        }
+        return {name: limit for name, limit in limits.items() if limit and name not in self._wanted.pins}
 
     def recommended(self) -> Row | None:
         """Return the newest recommended stack that has what they ask for, and that their card and driver can run."""
         wanted, builds = self._wanted, builds_of(self._tables.rows)
+        asked = {*wanted.pins, *wanted.ranges}
         for row in recommended(self._tables.published):
             versions = row["versions"]
-            if (
-                all(same(versions.get(name, ABSENT), pin) for name, pin in wanted.pins.items())
-                and all(
-                    name in versions and admits(each, versions[name]) for name, each in wanted.ranges.items()
-                )
-                and (row["device"] == "cpu" or self._now.runs_on(row))
-                and fit({**versions, "torch": row["build"]["torch"]}, self._now.gpu, builds).can_run
-            ):
+            meets = all(satisfied(wanted, name, versions.get(name, ABSENT)) for name in asked)
+            is_for_them = row["device"] == "cpu" or self._now.runs_on(row)
+            can_run = fit({**versions, "torch": row["build"]["torch"]}, self._now.gpu, builds).can_run
+            if meets and is_for_them and can_run:
                 return row
         return None
 
     def moving(self, moves: Stack, why: Mapping[str, str] | None = None) -> Upgrade:
+        """Return the upgrade that makes these moves. `why` has the reasons that are known already."""
         now, before, wanted = self._now, self.before, self._wanted
         pins = _moved({**now.pins, **before.assumed}, moves)
         pins |= {name: before.stack[name] for name in wanted.explicit - pins.keys()}
         build = wanted.build or (None if "torch" in moves else now.build)
         question = replace(now, pins=pins, ranges=self._open_ranges, explicit=wanted.explicit, build=build)
         question = replace(question, unreleased=self._commits)
-        after = Assessment(question, self._tables, model_for(question, self._tables, self._model.declared))
+        after = answer(question, self._tables, model_for(question, self._tables, self._model.declared))
         given = {**now.ranges, **now.versions}
         changes = [
             PinChange(
                 name,
                 given.get(name) or None,
                 None if moves[name] == ABSENT else moves[name],
-                (why or {}).get(name) or self._why(name, after),
+                (why or {}).get(name) or self._why(name, after.assessment),
             )
             for name in sorted(in_order(moves), key=lambda name: name not in wanted.explicit)
         ]
-        return Upgrade(before, Answer(after, judge(after)), changes)
+        return Upgrade(before, after, changes)
 
     def _why(self, package: str, after: Assessment) -> str:
         """Return what would fail if this one package stayed."""
         if package in self._wanted.explicit:
             return "you asked for it"
-        if package == "torch" and not admits(self._allowed({}).get("torch", ""), self._start.stack["torch"]):
+        if package == "torch" and not admits(self._limits.get("torch", ""), self._start.stack["torch"]):
             return f"torch {self._start.stack['torch']} on PyPI cannot run on {self._now.gpu}"
         for fact in self._start.wheels:
             if package == "transformers" and fact.about == "model":
                 return fact.text
-        stayed = {
-            name: v
-            for name, v in after.stack.items()
-            if name in self._start.stack and name not in after.implied
-        }
+        theirs = self._start.stack.keys() - after.implied
+        stayed = {name: v for name, v in after.stack.items() if name in theirs}
         stayed[package] = self._start.stack[package]
         objections = self._model.objections(stayed, after.parts)
         breaks = [each for each in breaks_of(objections, stayed, self._model) if package in each.when]
         for each in sorted(breaks, key=lambda each: self._wanted.explicit.isdisjoint(each.when))[:1]:
-            return evidence.told(each, stayed)
+            return sentences.what_fails_and_why(each, stayed)
         return f"{stayed[package]} may work too, but no run shows that it does with the others"
 
     def obstacles(self) -> Iterator[str]:
@@ -232,12 +227,7 @@ class Planner:
             if fact.holds is False:
                 yield from (f"{fact.text}.", *fact.advice)
                 return
-        if (
-            limit := self._allowed({})
-            .get("torch", "")
-            .removeprefix(wanted.ranges.get("torch", ""))
-            .strip(",")
-        ):
+        if limit := self._limits.get("torch"):
             yield f"Of torch's builds on PyPI, only torch{limit} can run on {self._now.gpu}."
         yield from (f"{fact.text}." for fact in self.before.wheels if fact.holds is False)
         if self._caps and (moves := self._search({})) is not None:
@@ -256,15 +246,18 @@ class Planner:
             fitting = [version for version in model.releases(name) if admits(specifier, version)]
             if not any(admits(f">={first},<={last}", version) for version in fitting):
                 yield f"No run covers {name}{specifier}; the table has {wording.span_text(first, last)}."
-            nearest |= {name: fitting[0]} if fitting and nearest.get(name) not in fitting else {}
+            if fitting and nearest.get(name) not in fitting:
+                nearest[name] = fitting[0]
         breaks = breaks_of(model.objections(nearest, self._start.parts), nearest, model)
         yield from (
-            f"{evidence.told(each, nearest)}." for each in breaks if not wanted.explicit.isdisjoint(each.when)
+            f"{sentences.what_fails_and_why(each, nearest)}."
+            for each in breaks
+            if not wanted.explicit.isdisjoint(each.when)
         )
 
 
 def _moved(pins: Stack, moves: Stack) -> dict[str, str]:
-    """Another torch brings its own CUDA libraries along."""
+    """Return the pins after the moves. Another torch brings its own CUDA libraries along."""
     is_new_torch = not same(moves.get("torch", pins.get("torch", ABSENT)), pins.get("torch", ABSENT))
     gone = [
         name for name in pins if is_new_torch and (name in ("cuda", "nccl") or name.startswith("nvidia-"))

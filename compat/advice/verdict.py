@@ -10,7 +10,7 @@ from compat.advice.wheels import WheelFact
 from compat.model.errors import RESOLVING, Failure, failures
 from compat.model.observations import packages_behind
 from compat.rows import facts
-from compat.rows.facts import IMPORTS, Cell
+from compat.rows.facts import IMPORTS, check_of
 from compat.rows.schema import Row
 
 
@@ -64,8 +64,8 @@ def _by_runs(found: Assessment) -> Verdict:
     if bad:
         return Verdict("unknown", [*good, *(match for match, _ in bad)], is_mixed=True)
     for match in good:
-        passed = {Cell.of(result).name for result in facts.with_outcome(match.row, "pass")}
-        passed |= {part.partition("/")[0] for part in passed}  # an earlier table names whole checks
+        passed = facts.parts_with(match.row, "pass")
+        passed |= {check_of(part) for part in passed}  # an earlier table names whole checks
         # A run of these very releases overrules a known break, as one from another table, for the parts that it passed.
         is_clear = all(each.known and passed.issuperset(each.checks) for each in found.breaks)
         if is_clear and not found.limits and not found.lacking:
@@ -74,9 +74,12 @@ def _by_runs(found: Assessment) -> Verdict:
 
 
 def _is_of_use(row: Row, found: Assessment) -> bool:
-    """A run of trl's check alone shows nothing to someone without trl, nor a forced NCCL of torch's own."""
-    passed = {Cell.of(result).name for result in facts.with_outcome(row, "pass")} - {IMPORTS}
-    is_forced = row.get("axes", {}).get("nccl", "default") != "default" and not found.question.has("nccl")
+    """Say whether a good row shows this user anything.
+
+    A run of trl's check alone shows nothing to someone without trl, nor a forced NCCL to someone with torch's own.
+    """
+    passed = facts.parts_with(row, "pass") - {IMPORTS}
+    is_forced = facts.forces_nccl(row) and not found.question.has("nccl")
     if not passed.issuperset(found.tables.purpose.family):  # a Llama pass is not a Gemma pass
         return False
     passed &= {*found.model.parts}  # of a part that only an earlier lock ran, it is not known whom it serves

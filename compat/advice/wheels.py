@@ -52,13 +52,10 @@ def torch_limit(question: Question, rows: Sequence[Row]) -> str:
     if not question.gpu:
         return ""
     builds = builds_of(rows)
-    if (
-        question.build
-        and "torch" in question.versions
-        and fit(_torch_of(question), question.gpu, builds).can_run
-    ):
+    torch = _torch_of(question) if "torch" in question.versions else None
+    if question.build and torch and fit(torch, question.gpu, builds).can_run:
         default = find_build(question.versions["torch"], None, builds)
-        if not default or default.cuda != cuda_of(_torch_of(question), builds):
+        if not default or default.cuda != cuda_of(torch, builds):
             return ""
     return default_releases(question.gpu, builds) or ""
 

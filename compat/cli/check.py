@@ -5,12 +5,11 @@ import datetime
 import sys
 from dataclasses import asdict
 
-from compat.advice import evidence
+from compat.advice import sentences
 from compat.advice.answer import Answer, answer
-from compat.advice.brief import MORE, brief, details
+from compat.advice.brief import MORE, brief
 from compat.advice.commands import run_command, verify_command
-from compat.advice.question import ask
-from compat.cli.consulting import add_options, read_listing, read_tables
+from compat.cli.consulting import add_options, read_question, read_tables
 from compat.cli.output import emit_json
 from compat.cli.screen import show
 from compat.errors import Exit
@@ -29,8 +28,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> Exit:
-    listing = read_listing(args) if args.file or args.python or not args.specs else None
-    question = ask(args.specs, listing, args.on, args.driver)
+    question, notes = read_question(args)
     tables, today = read_tables(args), datetime.date.today()
     found = answer(question, tables)
 
@@ -39,15 +37,15 @@ def execute(args: argparse.Namespace) -> Exit:
         command = verify_command(question, args.python or sys.executable)
     elif is_open:
         command = run_command(question, tables, [name for each in found.breaks for name in each.when])
-    lines = [*brief(found, today), *(listing.notes if listing else ())]
+    lines = [*brief(found, today), *notes]
     closing = command and f"To test it: {command}"
     more = []
     if args.json or args.verbose:
-        lines, more = [line for line in lines if not line.startswith(MORE)], list(details(found, today))
+        lines = [line for line in lines if not line.startswith(MORE)]
+        more = list(sentences.details(found, today))
     if args.json:
-        emit_json(
-            _document(found) | {"command": command, "reasons": [*lines, *filter(None, [closing]), *more]}
-        )
+        reasons = [*lines, *filter(None, [closing]), *more]
+        emit_json(_document(found) | {"command": command, "reasons": reasons})
     else:
         show(lines, closing, more, verbose=args.verbose)
     return _EXITS[found.verdict.answer]
@@ -56,7 +54,7 @@ def execute(args: argparse.Namespace) -> Exit:
 def _document(found: Answer) -> dict[str, object]:
     question, tables, verdict = found.question, found.tables, found.verdict
     differences = verdict.evidence[0].differences if verdict.evidence else {}
-    fix = " or ".join(" ".join(evidence.specs_of(each.moves)) for each in found.fixes[:2]) or None
+    fix = " or ".join(" ".join(sentences.specs_of(each.moves)) for each in found.fixes[:2]) or None
     return {
         "versions": question.versions,
         "verdict": verdict.answer,
@@ -73,9 +71,9 @@ def _document(found: Answer) -> dict[str, object]:
         "ranges": dict(question.ranges),
         "works": found.works,
         "predicted_from": found.predicted_from,
-        "evidence": [evidence.summary(match.row, tables) for match in verdict.evidence[:10]],
+        "evidence": [sentences.row_document(match.row, tables) for match in verdict.evidence[:10]],
         "differences": [{"package": name, **d._asdict()} for name, d in differences.items()],
-        "nearest": [evidence.summary(row, tables) for row in found.nearest],
-        "repairs": [evidence.summary(row, tables) for row in found.repairs],
-        "warnings": evidence.warnings_for(question, verdict, tables),
+        "nearest": [sentences.row_document(row, tables) for row in found.nearest],
+        "repairs": [sentences.row_document(row, tables) for row in found.repairs],
+        "warnings": sentences.warnings_for(found),
     }

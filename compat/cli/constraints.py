@@ -4,9 +4,8 @@ import argparse
 
 from compat.advice.assessment import Assessment
 from compat.advice.constraints import Constraint, constraints
-from compat.advice.evidence import specs_of
-from compat.advice.question import ask
-from compat.cli.consulting import add_options, read_listing, read_tables
+from compat.advice.sentences import specs_of
+from compat.cli.consulting import add_options, read_question, read_tables
 from compat.cli.output import emit_json, say
 from compat.errors import Exit
 from compat.ordering import admits
@@ -27,8 +26,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> Exit:
-    listing = read_listing(args) if args.file or args.python or not args.specs else None
-    question = ask(args.specs, listing, args.on, args.driver)
+    question, _ = read_question(args)
     tables = read_tables(args)
     found = constraints(Assessment(question, tables))
     pins = {name: question.pins[name] for name in in_order(question.versions.keys() & tables.named)}
@@ -43,10 +41,8 @@ def execute(args: argparse.Namespace) -> Exit:
         for each in found:
             print(_line(each))
     for name, version in pins.items():
-        if any(
-            each.package == name and not (each.specifier and admits(each.specifier, version))
-            for each in found
-        ):
+        limits = [each.specifier for each in found if each.package == name]
+        if not all(limit and admits(limit, version) for limit in limits):
             say(plain(f"compat: this rules out your own {name} {version}. `compat check` says why."))
     return Exit.YES
 

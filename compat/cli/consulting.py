@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from compat.advice.purpose import Purpose
+from compat.advice.question import Question, ask
 from compat.advice.tables import Tables
 from compat.checks.catalog import selectors
 from compat.envfiles.listing import Listing
@@ -20,7 +21,7 @@ def days(text: str) -> int:
 
 
 def complete_with(option: argparse.Action, words: Sequence[str]) -> None:
-    """What Tab offers for an option that takes other values too."""
+    """Have Tab offer these words for an option that takes other values too."""
     option.completer = lambda **_: words  # type: ignore[attr-defined]
 
 
@@ -74,3 +75,9 @@ def read_tables(args: argparse.Namespace) -> Tables:
 
 def read_listing(args: argparse.Namespace) -> Listing:
     return read_environment(args.file) if args.file else current_environment(args.python)
+
+
+def read_question(args: argparse.Namespace) -> tuple[Question, Sequence[str]]:
+    """Return the question, and the notes on reading its file. With no spec or file, it is about this environment."""
+    listing = read_listing(args) if args.file or args.python or not args.specs else Listing({})
+    return ask(args.specs, listing, args.on, args.driver), listing.notes

@@ -30,7 +30,7 @@ class _Version(argparse.Action):
 
 
 def _import_command(name: str) -> ModuleType:
-    """An interrupt waits until it is imported: inside an extension's start-up it would become some other error."""
+    """Import a command. An interrupt waits, since inside an extension's start-up it would become another error."""
     received: list[int] = []
     stops = (signal.SIGINT, signal.SIGTERM)
     handlers = {number: signal.signal(number, lambda number, _: received.append(number)) for number in stops}
@@ -44,7 +44,7 @@ def _import_command(name: str) -> ModuleType:
 
 
 def _parser(words: Sequence[str]) -> argparse.ArgumentParser:
-    """Only the command that is asked for is imported, so that the consulting commands start fast."""
+    """Build the parser. Only the command that is asked for is imported, so that the consulting ones start fast."""
     chosen = next((word for word in words if word[:1] != "-"), None)
     parser = argparse.ArgumentParser(
         prog="compat",

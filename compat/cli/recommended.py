@@ -66,12 +66,9 @@ def execute(args: argparse.Namespace) -> Exit:
 
 
 def _show(stacks: list[Row], tables: list[str]) -> None:
-    lines = [dict(zip(shown.HEADERS, map(plain, shown.cells(row)), strict=True)) for row in stacks]
-    if len(lines) > 1:
-        print(
-            tabulate([[line[key] for key in _OVERVIEW] for line in lines], _OVERVIEW, disable_numparse=True)
-        )
-        print()
+    if len(stacks) > 1:
+        lines = [[plain(shown.cells(row)[heading]) for heading in _OVERVIEW] for row in stacks]
+        print(tabulate(lines, _OVERVIEW, disable_numparse=True), end="\n\n")
     print(fill(plain(" ".join(shown.describe(stacks[0]))), WIDTH, break_on_hyphens=False))
     print(fill(shown.basis(stacks), WIDTH))
     # An address may hold a password.
@@ -98,12 +95,8 @@ def _write(row: Row, tables: Tables, folder: Path) -> None:
         raise InputError(
             f"The table gives no Python for {name_of(row)}. Publish it again with `compat table`."
         )
-    files = {
-        folder / "lock.txt": tables.lock_text(row),
-        folder / "Dockerfile": re.sub(
-            r"(?m)^ARG PYTHON=.*", f"ARG PYTHON={python[0]}", dockerfile().decode()
-        ),
-    }
+    recipe = re.sub(r"(?m)^ARG PYTHON=.*", f"ARG PYTHON={python[0]}", dockerfile().decode())
+    files = {folder / "lock.txt": tables.lock_text(row), folder / "Dockerfile": recipe}
     for path, text in files.items():
         if path.exists() and path.read_bytes() != text.encode():
             raise InputError(f"{path} exists, and is another file. Remove it, or give --to another folder.")

@@ -1,8 +1,9 @@
 """compat table"""
 
 import argparse
-from collections.abc import Sequence
-from dataclasses import asdict
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from compat import clock
@@ -10,7 +11,7 @@ from compat.advice.tables import Tables
 from compat.cli.consulting import days
 from compat.cli.output import emit_json, say
 from compat.errors import CompatError, Exit, InputError
-from compat.planning.frozen import read_plan
+from compat.planning.frozen import FrozenPlan, read_plan
 from compat.records.archive import mend_packs
 from compat.records.ownership import refuse_if_foreign
 from compat.records.store import Store
@@ -20,10 +21,12 @@ from compat.report.folder import publish_folder
 from compat.report.text import escaped
 from compat.rows.changes import changes
 from compat.rows.compiling import compile_rows, pins_in
-from compat.rows.reached import REPORT, Unreached, unreached
-from compat.rows.schema import FORMAT, Table
+from compat.rows.schema import FORMAT, Row, Table
 
 _MOST_LISTED = 200
+# What `compat run --json` printed. A stack whose lock did not move leaves no new record, so only this tells
+# that it was looked at.
+_REPORT = "run.json"
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -45,7 +48,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--plan",
         type=Path,
         metavar="FILE",
-        help=f"list the stacks of this plan that were not tested, going by each DIR's {REPORT}",
+        help=f"list the stacks of this plan that were not tested, going by each DIR's {_REPORT}",
     )
     parser.add_argument(
         "--summary", type=Path, metavar="FILE", help="append what changed to FILE, in Markdown"
@@ -89,7 +92,7 @@ def execute(args: argparse.Namespace) -> Exit:
         write_compact(store, table, args.compact)
     old_pins, new_pins = pins_in(earlier), pins_in(store)
     changed = changes(before, table, lambda row: new_pins(row) or old_pins(row))
-    missed = unreached(plan, args.folders, store, table["rows"]) if plan else []
+    missed = list(_unreached(plan, args.folders, store, table["rows"])) if plan else []
 
     text = summary.as_markdown(changed) + _not_tested(missed)
     if args.summary:
@@ -97,7 +100,7 @@ def execute(args: argparse.Namespace) -> Exit:
         with args.summary.open("a", encoding="utf-8") as file:
             file.write(text)
     if args.json:
-        emit_json({**table, "changes": summary.as_document(changed), "not_tested": list(map(asdict, missed))})
+        emit_json({**table, "changes": summary.as_document(changed), "not_tested": missed})
     else:
         print(terminal.as_text(table["rows"], store.folder, verbose=args.verbose))
         print(f"\nThe table is in {store.folder}: open index.html or table.md.")
@@ -130,14 +133,34 @@ def _published(store: Store) -> Table:
     return {"format": FORMAT, "rows": rows}
 
 
-def _not_tested(missed: Sequence[Unreached]) -> str:
+def _unreached(
+    plan: FrozenPlan, folders: Sequence[Path], store: Store, rows: Sequence[Row]
+) -> Iterator[dict[str, str | None]]:
+    """Yield the plan's stacks that the shards did not reach, with the status and date that an earlier night gave."""
+    reported: dict[str, str] = {}
+    for folder in folders:
+        with suppress(OSError, ValueError, KeyError, TypeError):
+            printed = json.loads((folder / _REPORT).read_bytes())
+            reported |= {row["id"]: row["status"] for row in printed["rows"]}
+    newest = {row["id"]: row for row in sorted(rows, key=lambda row: row.get("date", ""))}
+    for stack in plan.stacks:
+        row = newest.get(stack.id)
+        if row is None or row["status"] == "untested":
+            yield {"id": stack.id, "status": "untested", "date": None}
+        elif reported.get(stack.id, "untested") == "untested":
+            # A shard that was cut off printed nothing, but what it had finished counts.
+            states = {each.state for each in store.stacks[stack.id] if each.time >= plan.planned_at}
+            if states.isdisjoint(("locked", "unresolvable")):
+                yield {"id": stack.id, "status": row["status"], "date": row.get("date")}
+
+
+def _not_tested(missed: Sequence[dict[str, str | None]]) -> str:
     if not missed:
         return ""
-    lines = [
-        f"- {escaped(each.id)}: "
-        + (f"its row is from {each.date}, when it was {each.status}" if each.date else "untested")
-        for each in missed[:_MOST_LISTED]
-    ]
+    lines = []
+    for each in missed[:_MOST_LISTED]:
+        said = f"its row is from {each['date']}, when it was {each['status']}" if each["date"] else "untested"
+        lines.append(f"- {escaped(str(each['id']))}: {said}")
     if len(missed) > _MOST_LISTED:
         lines.append(f"- and {len(missed) - _MOST_LISTED:,} more")
     return f"\n### Not tested this time ({len(missed):,})\n\n" + "\n".join(lines) + "\n"

@@ -6,8 +6,8 @@ import os
 import shlex
 from collections.abc import Collection, Iterable, Iterator
 
-from compat.advice import evidence, package_index
-from compat.advice.brief import basis, doubt, uncovered_clause
+from compat.advice import package_index, sentences
+from compat.advice.brief import prediction_basis, uncovered_clause, why_in_doubt
 from compat.advice.commands import run_command
 from compat.advice.question import ask
 from compat.advice.tables import Tables
@@ -15,6 +15,7 @@ from compat.advice.upgrade import Planner, Upgrade
 from compat.cli.consulting import add_options, read_listing, read_tables
 from compat.cli.output import emit_json
 from compat.cli.screen import show
+from compat.envfiles.listing import Listing
 from compat.errors import Exit
 from compat.ordering import same
 from compat.planning.stack import in_order
@@ -49,21 +50,16 @@ def execute(args: argparse.Namespace) -> Exit:
     wanted, listing = ask(args.specs, on=args.on), read_listing(args)
     now, tables = ask([], listing, args.on, args.driver), read_tables(args)
 
-    def refuse(reasons: Iterable[str]) -> Exit:
-        return _refuse(
-            args, list(reasons), run_command(ask(args.specs, listing, args.on, args.driver), tables)
-        )
-
     planner = Planner(wanted, now, tables)
     stack = planner.recommended()
     if stack and not any(map(now.has, FULL_STACK)):  # they have no stack yet, so nothing has to stay
         return _recommend(args, stack, tables)
-    offer = (
-        [f"Or start afresh from a recommended stack: compat recommended {name_of(stack)}"] if stack else []
-    )
+    offer = []
+    if stack:
+        offer.append(f"Or start afresh from a recommended stack: compat recommended {name_of(stack)}")
     upgrade = planner.plan()
     if upgrade is None:
-        return refuse([*planner.obstacles(), *offer])
+        return _refuse(args, listing, tables, [*planner.obstacles(), *offer])
     unread, warnings = set(package_index.other_packages(planner.before)), []
     if upgrade.moves and args.offline:
         warnings.append(
@@ -78,13 +74,14 @@ def execute(args: argparse.Namespace) -> Exit:
         planner, upgrade = (careful, plan) if plan else (planner, upgrade)
         resolved, complaint = _as_resolved(upgrade, planner, {*declared, *tables.declared})
         if not resolved and not plan:
-            return refuse([*careful.obstacles(), f"uv says: {complaint}"])
+            return _refuse(args, listing, tables, [*careful.obstacles(), f"uv says: {complaint}"])
         if not resolved and _resolves_now(upgrade, {*declared, *tables.declared}):
-            return refuse([f"The table's plan is {' '.join(upgrade.specs)}, but: {complaint}"])
+            return _refuse(
+                args, listing, tables, [f"The table's plan is {' '.join(upgrade.specs)}, but: {complaint}"]
+            )
+        if not resolved:
+            warnings.append(f"uv could not confirm this plan, nor your present pins: {complaint}")
         upgrade = resolved or upgrade
-        warnings += (
-            [] if resolved else [f"uv could not confirm this plan, nor your present pins: {complaint}"]
-        )
     notes = [*listing.notes, *(offer if len(upgrade.moves) > _MANY_MOVES else ())]
     _report(args, upgrade, unread, [*upgrade.warnings(datetime.date.today()), *warnings], notes)
     return Exit.YES
@@ -98,23 +95,17 @@ def _recommend(args: argparse.Namespace, row: Row, tables: Tables) -> Exit:
         show(lines, f"In a new environment of Python {versions['python']}: {install}", verbose=args.verbose)
         return Exit.YES
     packages = [name for name in in_order(versions) if name not in PSEUDO]
-    emit_json(
-        {
-            "target": evidence.summary(row, tables) | {"recommended": True},
-            "predicted": None,
-            "parts": {},
-            "changes": [
-                {"package": n, "from": None, "to": versions[n], "why": "recommended"} for n in packages
-            ],
-            "added": {},
-            "install": install,
-            "untested": [],
-            "not_considered": [],
-            "warnings": lines[2:],
-            "command": None,
-            "reasons": lines,
-        }
-    )
+    document = {
+        "target": sentences.row_document(row, tables) | {"recommended": True},
+        "predicted": None,
+        "parts": {},
+        "changes": [{"package": n, "from": None, "to": versions[n], "why": "recommended"} for n in packages],
+        "added": {},
+        "install": install,
+        "untested": [],
+        "not_considered": [],
+    }
+    emit_json(document | {"warnings": lines[2:], "command": None, "reasons": lines})
     return Exit.YES
 
 
@@ -126,24 +117,19 @@ def _as_resolved(upgrade: Upgrade, planner: Planner, readable: Collection[str]) 
     found = package_index.resolve(question, [name for name in packages if name not in PSEUDO], held)
     if not found.versions:
         return None, found.complaint
-    theirs = upgrade.before.question.versions
-    more = {
-        n: v
-        for n, v in found.versions.items()
-        if n in theirs and not same(v, upgrade.moves.get(n, theirs[n]))
-    }
-    why = dict.fromkeys(more, "uv moves it to fit the others") | {
-        each.package: each.why for each in upgrade.changes
-    }
+    planned = upgrade.before.question.versions | upgrade.moves
+    theirs = [name for name in found.versions if name in upgrade.before.question.versions]
+    more = {name: found.versions[name] for name in theirs if not same(found.versions[name], planned[name])}
+    why = dict.fromkeys(more, "uv moves it to fit the others")
+    why |= {each.package: each.why for each in upgrade.changes}
     return planner.moving(upgrade.moves | more, why), ""
 
 
 def _resolves_now(upgrade: Upgrade, readable: Collection[str]) -> bool:
+    """Say whether uv resolves the user's packages as they are before the move."""
     question = upgrade.before.question
-    packages = [
-        name for name in {*question.versions, *question.ranges} - {*question.unreleased} if name in readable
-    ]
-    return bool(package_index.resolve(question, packages, ()).versions)
+    released = {*question.versions, *question.ranges} - {*question.unreleased}
+    return bool(package_index.resolve(question, released.intersection(readable), ()).versions)
 
 
 def _report(
@@ -159,44 +145,38 @@ def _report(
     source = ["--from", str(args.file)] if args.file and str(args.file) != "-" else []
     command = shlex.join(["compat", "try", *source, *upgrade.specs]) if upgrade.specs else None
     closing = command and f"To prove it on your own lock: {command}"
-    details = list(evidence.describe(row, tables)) if row else []
+    details = list(sentences.describe_run(row, tables)) if row else []
     if row and (args.json or args.verbose):
-        details += evidence.files(row, tables)
+        details += sentences.files_of(row, tables)
     if args.json:
         reasons = [*lines, *details, *filter(None, [closing])]
-        more = {
-            "not_considered": sorted(unread),
-            "warnings": warnings,
-            "command": command,
-            "reasons": reasons,
-        }
-        emit_json(_document(upgrade) | more)
+        document = _document(upgrade) | {"not_considered": sorted(unread), "warnings": warnings}
+        emit_json(document | {"command": command, "reasons": reasons})
     else:
         show(lines, closing, details, verbose=args.verbose)
 
 
 def _lines(upgrade: Upgrade, unread: Collection[str], bare: Collection[str]) -> Iterator[str]:
     after, row = upgrade.after.assessment, upgrade.row
-    size = (
-        f"Move {wording.count(len(upgrade.changes), 'package')}" if upgrade.changes else "Nothing has to move"
-    )
+    count = len(upgrade.changes)
+    size = f"Move {wording.count(count, 'package')}" if count else "Nothing has to move"
     if ruled_out := [fact.text for fact in after.wheels if fact.holds is False]:
         outlook = f"Even then, {ruled_out[0]}"
     elif breaks := upgrade.after.breaks:
-        outlook = f"Even then, {evidence.failure(breaks[0], after.stack)}"
+        outlook = f"Even then, {sentences.what_fails(breaks[0], after.stack)}"
     elif row:
-        outlook = f"A stack with these was {evidence.standing(row)}"
+        outlook = f"A stack with these was {wording.outcome(row)}"
     elif doubted := after.with_outcome("unknown"):
-        outlook = f"No break is known there, but {doubt(after, doubted, is_all=False)}"
+        outlook = f"No break is known there, but {why_in_doubt(after, doubted, is_all=False)}"
     else:
         outlook = "That is likely to work"
         if upgrade.after.is_other_hardware:
             outlook += " on CPU; no GPU has run it"
     yield f"{size}. {'; '.join([outlook, *uncovered_clause(after)])}."
-    told = upgrade.changes if len(upgrade.changes) <= 6 else upgrade.changes[:5]
-    for change in told:
+    shown = upgrade.changes if count <= 6 else upgrade.changes[:5]
+    for change in shown:
         yield f"{change.package} {change.before or 'none'} -> {change.after or 'none'}: {change.why}"
-    if others := upgrade.changes[len(told) :]:
+    if others := upgrade.changes[len(shown) :]:
         yield f"With them: {', '.join(f'{each.package} {each.after}' for each in others)}."
     for name in sorted(after.model.chosen.intersection(bare)):
         newest = after.model.releases(name)[-1]
@@ -207,17 +187,17 @@ def _lines(upgrade: Upgrade, unread: Collection[str], bare: Collection[str]) -> 
     if unread:
         yield f"Not considered, for want of their metadata: what {listed(sorted(unread), 4)} may require."
     if not row:
-        yield from basis(after)
+        yield from prediction_basis(after)
 
 
 def _document(upgrade: Upgrade) -> dict[str, object]:
-    """A prediction has no row, so its `target` has no id or lock."""
+    """Return the plan for `--json`. A prediction has no row, so its `target` has no id or lock."""
     tables, question, row = upgrade.after.tables, upgrade.after.question, upgrade.row
     install = shlex.join(["pip", "install", *upgrade.specs])
     versions = {name: version for name, version in question.versions.items() if name in tables.named}
     adds_nothing = row and not any(map(question.lacks, row["versions"]))
     return {
-        "target": evidence.summary(row, tables) if row else evidence.predicted_summary(versions),
+        "target": sentences.row_document(row, tables) if row else sentences.unrun_document(versions),
         "predicted": upgrade.after.predicted,
         "parts": upgrade.after.parts,
         "changes": [
@@ -230,7 +210,8 @@ def _document(upgrade: Upgrade) -> dict[str, object]:
     }
 
 
-def _refuse(args: argparse.Namespace, reasons: list[str], command: str | None) -> Exit:
+def _refuse(args: argparse.Namespace, listing: Listing, tables: Tables, reasons: list[str]) -> Exit:
+    command = run_command(ask(args.specs, listing, args.on, args.driver), tables)
     where = f" on {args.on}" if args.on else ""
     lines = [f"No stack that is known or likely to work meets {' '.join(args.specs)}{where}", *reasons]
     closing = command and f"To test it: {command}"

@@ -14,7 +14,7 @@ from compat.ordering import ABSENT, between
 from compat.planning.stack import in_order
 from compat.records.scopes import Scope
 from compat.rows import facts, wording
-from compat.rows.facts import IMPORTS, PinReader
+from compat.rows.facts import IMPORTS, PinReader, check_of
 from compat.rows.schema import Evidence, Incompatibility, Range, Row
 from compat.versions import PSEUDO
 
@@ -130,7 +130,7 @@ class Fitter:
                 )
             outcomes[part] = Outcomes(failed, cleared)
         checks = []
-        for of_check in _grouped(alike, lambda seen: seen.failure.part.partition("/")[0]):
+        for of_check in _grouped(alike, lambda seen: check_of(seen.failure.part)):
             parts = dict.fromkeys(outcomes[seen.failure.part] for seen in of_check)
             checks.append(Failing(list(parts), self._prices(of_check, blamed)))
         ranges = self._finder.find(checks, blamed, lacking=alike[0].failure.blamed[1:])
@@ -149,7 +149,7 @@ class Fitter:
         """Return the price of each package that the error names, or that all of the failed stacks have."""
         observed, failed = self._observed, {seen.stack for seen in alike}
         chosen = set.intersection(*(chosen_in(observed.rows[number]) for number in failed))
-        spec = specs().get(alike[0].failure.part.partition("/")[0])
+        spec = specs().get(check_of(alike[0].failure.part))
         surcharge = _AGAINST_DIAGNOSIS if len(blamed) > 1 else 0
         prices = {}
         for name in in_order(observed.stacks[0]):

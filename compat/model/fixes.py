@@ -115,7 +115,7 @@ class FixSearch:
                 yield Obstacle.of(each)
 
     def _may_rival(self, cost: Cost, best: Cost) -> bool:
-        """A plan only gets dearer as it goes on, but for its doubts."""
+        """Say whether a plan could still beat the best. It only gets dearer as it goes on, but for its doubts."""
         if best.doubts:
             return cost.moves < best.moves + _MOVES_FOR_DOUBTS
         return (cost.moves_down, cost.moves) <= (best.moves_down, best.moves)
@@ -186,7 +186,7 @@ class FixSearch:
         return [each for each in plan.obstacles if not each.doubted_part or each.doubted_part in self._vital]
 
     def _movable(self, obstacle: Obstacle, moved: Collection[str]) -> list[str]:
-        """A package that is absent stays so, unless it was asked for."""
+        """Return the obstacle's packages that may still move. An absent one stays so, unless it was asked for."""
         return [
             name
             for name in obstacle.packages

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from compat.model.predict import Model, Objection
 from compat.model.runs import union
-from compat.rows.facts import IMPORTS
+from compat.rows.facts import IMPORTS, check_of
 from compat.rows.schema import Evidence, Layer, Map, Row
 from compat.versions import PSEUDO
 
@@ -31,9 +31,7 @@ def map_of(model: Model, evidence: Evidence, rows: Sequence[Row], *, is_surveyed
             ]
             for name in names
         },
-        "needs": {
-            part.partition("/")[0]: model.needs.get(part.partition("/")[0], []) for part in model.parts
-        },
+        "needs": {check_of(part): model.needs.get(check_of(part), []) for part in model.parts},
         "used": evidence["used"],
         "pairs": [{"packages": list(pair), "layers": layers(model, pair[0], pair[1])} for pair in pairs],
     }
@@ -42,7 +40,7 @@ def map_of(model: Model, evidence: Evidence, rows: Sequence[Row], *, is_surveyed
 def parts_of_pair(model: Model, first: str, second: str) -> list[str]:
     """Return the parts that a survey ran for the pair, or else those that load both packages."""
     if checks := model.pairs.get((min(first, second), max(first, second))):
-        return [part for part in model.parts if part.partition("/")[0] in checks]
+        return [part for part in model.parts if check_of(part) in checks]
     return [
         part for part in model.parts_for({first, second}) if model.loads[part] >= {first, second} - {*PSEUDO}
     ]

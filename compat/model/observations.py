@@ -13,7 +13,7 @@ from compat.model.runs import Runs, columns_of, members
 from compat.ordering import ABSENT
 from compat.records.scopes import Scope
 from compat.rows import facts
-from compat.rows.facts import Cell, PinReader
+from compat.rows.facts import Cell, PinReader, check_of
 from compat.rows.schema import Evidence, Range, Result, Row
 from compat.versions import INSTALLERS, PSEUDO
 
@@ -45,7 +45,7 @@ class Observations:
     def _note_passes(self, row: Row, stack: int) -> None:
         if row["lock"]:
             self.passed[RESOLVING] |= stack
-        failed = {Cell.of(result).name for result in facts.with_outcome(row, *facts.FAILED)}
+        failed = facts.parts_with(row, *facts.FAILED)
         for cell in map(Cell.of, facts.with_outcome(row, "pass")):
             if cell.name not in failed:
                 self.passed[cell.name] |= stack
@@ -88,14 +88,14 @@ class Observations:
                 for name in row["versions"].keys() - PSEUDO:
                     found[part][name].add(_has_loaded(result, name))
         for part, loadings in found.items():
-            spec = specs().get(part.partition("/")[0])
+            spec = specs().get(check_of(part))
             loadings.update({name: {True} for name in (spec.needs if spec else ())})
         return dict(found)
 
     def skips(self) -> Iterator[Seen]:
         """Return each part that a check skipped for the releases that it found, as if that were a failure."""
         for number, row in enumerate(self.rows):
-            judged = {Cell.of(result).name for result in facts.with_outcome(row, *facts.VERDICTS)}
+            judged = facts.parts_with(row, *facts.VERDICTS)
             for result in facts.with_outcome(row, "skipped"):
                 part, reason = Cell.of(result).name, result.get("reason") or "it was skipped"
                 if result["log"] and "rehearsal" not in result and part in self.loadings.keys() - judged:
@@ -165,7 +165,7 @@ def packages_behind(failure: Failure, row: Row) -> set[str]:
 
 
 def _has_loaded(result: Result, package: str) -> bool:
-    """A trace also counts a package whose metadata was only looked at, so the check's own report comes first."""
+    """Say whether a check loaded a package. Its own report comes first, as a trace also counts a look at metadata."""
     if package in WATCHED and "loaded" in result:
         return package in result["loaded"]
     return package in result.get("used", [package])

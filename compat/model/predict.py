@@ -19,7 +19,7 @@ from compat.model.requirements import Requirements
 from compat.model.runs import Box, Point, Runs, span, union
 from compat.ordering import ABSENT, series_of, version_key
 from compat.rows import facts
-from compat.rows.facts import IMPORTS
+from compat.rows.facts import IMPORTS, check_of
 from compat.rows.schema import Declared, Evidence, Incompatibility, Range
 from compat.versions import INSTALLERS, PSEUDO
 
@@ -171,7 +171,7 @@ class Model:
         """Return the parts that apply to someone with these packages. Some apply only if they are `listed`."""
         found = []
         for part in self.parts:
-            check = part.partition("/")[0]
+            check = check_of(part)
             spec = specs().get(check)
             is_optional = spec and (spec.only_when_listed or spec.compares)
             is_wanted = not is_optional or check in listed or part in listed
@@ -247,7 +247,7 @@ class Model:
 
         For the rest, a pass of any part will do: DeepSpeed's check need not show that datasets suits pyarrow.
         """
-        check, installed = part.partition("/")[0], span(1, self.runs.last(package))
+        check, installed = check_of(part), span(1, self.runs.last(package))
         if package != "nccl":
             judge = part if package in self.needs.get(check, ()) else None
             yield Objection("gap", part, (package,)), installed & ~self._series(judge, package)
@@ -320,8 +320,8 @@ class Model:
             loads_them = self._ignores[part].isdisjoint(region.box)
         else:
             # What fails in DeepSpeed's own check with certain releases of DeepSpeed says nothing of plain training.
-            own = {name for each in stopped for name in self.needs.get(each.partition("/")[0], ())}
-            own -= {"torch", "transformers", *self.needs.get(part.partition("/")[0], ())}
+            own = {name for each in stopped for name in self.needs.get(check_of(each), ())}
+            own -= {"torch", "transformers", *self.needs.get(check_of(part), ())}
             loads_them = all(self._is_loaded(name, part) and name not in own for name in region.box)
         return loads_them and not self.runs.inside(region.box, self._passes(part))
 

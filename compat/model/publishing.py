@@ -15,7 +15,7 @@ from compat.ordering import ABSENT, series_of
 from compat.planning.stack import in_order
 from compat.records.scopes import Scope
 from compat.rows import facts, wording
-from compat.rows.facts import PinReader
+from compat.rows.facts import PinReader, check_of
 from compat.rows.schema import Declared, Evidence, Range, Row, Table, WorksWith
 
 
@@ -54,7 +54,7 @@ def _declared(scopes: Collection[Scope], evidence: Sequence[Evidence]) -> Declar
 
 def _is_built_in(row: Row, found: Range) -> bool:
     """Return whether the example can be run without the matrix that it came from."""
-    is_ours = all(part.partition("/")[0] in specs() for part in found["checks"])
+    is_ours = all(check_of(part) in specs() for part in found["checks"])
     return (
         is_ours and not row.get("extra") and ("suite" not in row or row["suite"]["workload"] == "tiny-llama")
     )

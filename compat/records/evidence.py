@@ -169,6 +169,6 @@ class Evidence:
         return reused[-1:] or [record for record in records if not record.reused_from][-1:]
 
     def _still_holds(self, reused: CheckRecord) -> bool:
-        """The run behind it may have been repeated since, and must then have ended the same way."""
+        """Say whether the run behind a reused result is not in doubt, and ended the same way if it was repeated."""
         runs = self.behind(reused)
         return self.carry_over(runs) and runs[-1].outcome == reused.outcome

@@ -140,9 +140,7 @@ class CheckRecord:
     notes: tuple[str, ...] = ()
     seconds: float = 0.0
     log: str | None = None  # relative to the output folder
-    loaded: dict[str, str] = field(
-        default_factory=dict
-    )  # the versions that libraries reported, nccl and cuda too
+    loaded: dict[str, str] = field(default_factory=dict)  # the versions that libraries reported
     measurements: Measurements = field(default_factory=Measurements)
     signalled_by: str | None = None  # "compat: time limit", "the kernel: out of memory", ...
     image: str | None = None  # the image id

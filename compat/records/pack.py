@@ -145,11 +145,7 @@ def _stacks_in(index: Mapping[str, Any]) -> Iterator[StackRecord]:
 @lru_cache(maxsize=4096)
 def _shared_fields(shape: str, about: str) -> dict[str, Any]:
     stack, axes, versions = json.loads(about)
-    fields = vars(_parse_shape(shape, "a pack's index")) | {
-        "stack": stack,
-        "axes": axes,
-        "versions": versions,
-    }
+    fields = vars(_parse_shape(shape, "a pack")) | {"stack": stack, "axes": axes, "versions": versions}
     migrate.stack_ids(fields)
     return fields
 

@@ -15,9 +15,7 @@ from compat.records.store import Store
 FEWEST_RECORDS = 1000  # that are worth a pack
 _FULL_RECORDS = 2000  # reading one record decompresses its whole pack
 _FULL_BYTES = 16_000_000
-_COMPACT_SCALE = (
-    4  # the packs of a compact folder are this many times as large, since fewer files matter there
-)
+_COMPACT_SCALE = 4  # how many times as large the packs of a compact folder are, to give few files
 _PACKABLE = re.compile(r"(locks|logs|traces|records)/\w[\w.-]*")  # a record could name any path
 
 
@@ -94,11 +92,7 @@ def unpack(store: Store, paths: Iterable[str]) -> set[str]:
 def remove_packed(store: Store, linked: Collection[str]) -> None:
     """Remove the loose files that a sound pack holds, but for those that the table or an unpacked record needs."""
     list_packs(store.folder)
-    needed = {
-        *linked,
-        *store.unpacked,
-        *(path for each in store.unpacked.values() for path in _files_of(each)),
-    }
+    needed = {*linked, *store.unpacked}.union(*map(_files_of, store.unpacked.values()))
     copies = defaultdict(list)
     for path in set(store.loose).union(*map(store.files, ("locks", "logs", "traces"))) - needed:
         if pack := store.archive.find(path):

@@ -28,7 +28,7 @@ def pair_charts(maps: Sequence[Map], model: Model) -> Iterator[dict[str, object]
                 down, across, grid = across, down, list(map("".join, zip(*grid, strict=True)))
             yield {
                 "key": " ".join(pair["packages"]),
-                "where": "CPU" if found["device"] == "cpu" else found["gpu"] or "GPU",
+                "where": wording.card(found),
                 "across": _axis(across, releases[across], _MOST_LABELS_ACROSS),
                 "down": _axis(down, releases[down], _MOST_LABELS_DOWN),
                 "grid": grid,
@@ -37,10 +37,9 @@ def pair_charts(maps: Sequence[Map], model: Model) -> Iterator[dict[str, object]
 
 
 def family_chart(model: Model) -> dict[str, object] | None:
-    families = sorted(
-        (part.removeprefix("models/") for part in model.parts if part.startswith("models/")), reverse=True
-    )
-    run = union(model.passed[f"models/{family}"] for family in families)
+    parts = sorted((part for part in model.parts if part.startswith("models/")), reverse=True)
+    families = [part.removeprefix("models/") for part in parts]
+    run = union(model.passed[part] for part in parts)
     every = model.releases("transformers")
     first = model.runs.next_used(run, "transformers", 1)
     if not run or not every[first - 1 :]:
@@ -64,9 +63,8 @@ def _family_line(model: Model, family: str) -> str:
         elif broken >> at & 1:
             letters.append("f")
         elif good >> at & 1:
-            letters.append(
-                "W" if model.passed[f"models/{family}"] & model.runs.within("transformers", at, at) else "w"
-            )
+            has_run = model.passed[f"models/{family}"] & model.runs.within("transformers", at, at)
+            letters.append("W" if has_run else "w")
         else:
             letters.append(".")
     return "".join(letters)

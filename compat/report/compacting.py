@@ -102,5 +102,6 @@ def _write_plain_locks(folder: Path, texts: Mapping[str, str]) -> None:
 
 
 def _thin(result: Result) -> None:
-    for key in (*_DETAILS, *(("runs", "passes") if result["outcome"] != "flaky" else ())):
+    counts = () if result["outcome"] == "flaky" else ("runs", "passes")
+    for key in (*_DETAILS, *counts):
         result.pop(key, None)  # type: ignore[misc]

@@ -5,20 +5,26 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from compat.files import write_atomic
 from compat.model.publishing import add_model
 from compat.records.ownership import refuse_if_foreign
 from compat.records.packing import drop_logs, pack_old_records, remove_packed, unpack
 from compat.records.scopes import add_scopes, read_scopes
 from compat.records.store import Store
-from compat.report.publish import publish
+from compat.report.badge import as_badge
+from compat.report.document import as_json
+from compat.report.junit import as_junit
+from compat.report.markdown import as_markdown
+from compat.report.page import as_page
+from compat.report.spreadsheet import as_csv
 from compat.rows.compiling import compile_rows, pins_in
-from compat.rows.facts import checks_digest
+from compat.rows.facts import PinReader, checks_digest
 from compat.rows.links import linked_files, without_logs
 from compat.rows.schema import FORMAT, Table
 
 
 def publish_folder(store: Store, drop_logs_before: str | None = None) -> Table:
-    """Also packs old records. Wherever it is killed, the files that the published table links to exist."""
+    """Pack old records and publish the table. Wherever this is killed, the files that the table links to exist."""
     refuse_if_foreign(store.folder)
     with _one_publisher(store.folder):
         store.refresh()
@@ -38,7 +44,7 @@ def publish_folder(store: Store, drop_logs_before: str | None = None) -> Table:
 
 @contextmanager
 def _one_publisher(folder: Path) -> Iterator[None]:
-    """Or a run that read the records earlier could publish later. The folder itself is the lock."""
+    """Lock the folder itself, or else a run that read the records earlier could publish later."""
     folder.mkdir(parents=True, exist_ok=True)
     if os.name != "posix":
         yield
@@ -52,3 +58,14 @@ def _one_publisher(folder: Path) -> Iterator[None]:
         yield
     finally:
         os.close(descriptor)
+
+
+def publish(table: Table, out: Path, pins: PinReader = lambda row: {}) -> None:
+    """Write a table in all of its forms. The same table always gives the same bytes."""
+    rows = table["rows"]
+    write_atomic(out / "table.json", as_json(table))
+    write_atomic(out / "table.md", as_markdown(table))
+    write_atomic(out / "index.html", as_page(table, pins))
+    write_atomic(out / "table.csv", as_csv(rows))
+    write_atomic(out / "junit.xml", as_junit(rows))
+    write_atomic(out / "badge.svg", as_badge(rows))

@@ -1,17 +1,19 @@
 """table.md: the answer first, then what is good, what is broken and what was not tested."""
 
 import shlex
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
 from tabulate import tabulate
 
+from compat.model.errors import SILENT
+from compat.model.maps import letters_of
+from compat.ordering import ABSENT, version_key
 from compat.planning.stack import in_order
-from compat.report.known_breaks import break_blocks, coverage_blocks
 from compat.report.recommended import markdown_blocks
 from compat.report.text import escaped, fenced, link, shorten
 from compat.rows import facts, layout, wording
-from compat.rows.schema import Result, Row, Table
+from compat.rows.schema import Incompatibility, Map, MappedPair, Result, Row, Table
 from compat.rows.wording import count
 
 LOCK_ARCHIVE = "locks.tar.xz"  # has every lock of a compact folder, for those without compat
@@ -30,9 +32,11 @@ _LEGEND = (
 )
 _LINKS = " Checks link to their logs. [index.html](index.html) has search and charts."
 
+_LONGEST_ERROR = 200  # of a known break
+
 
 def as_markdown(table: Table, *, has_files: bool = True) -> str:
-    """Without `has_files`, the locks are not beside it to be linked to."""
+    """Return the file. Without `has_files`, the locks and logs are not beside it to be linked to."""
     return "\n\n".join(_blocks(table, has_files)) + "\n"
 
 
@@ -53,8 +57,8 @@ def _blocks(table: Table, has_files: bool) -> Iterator[str]:
     yield from markdown_blocks(rows)
     yield from _headlines(rows, has_files)
     surveys = [each for each in table.get("maps", ()) if each["surveyed"]]
-    yield from break_blocks(table.get("incompatibilities", []))
-    yield from coverage_blocks(surveys)
+    yield from _known_breaks(table.get("incompatibilities", []))
+    yield from _surveys(surveys)
     if surveys and len(rows) > _MOST_ROWS:
         yield "The stacks are too many to list here. `compat check` and index.html answer for any of them."
         return
@@ -65,9 +69,8 @@ def _blocks(table: Table, has_files: bool) -> Iterator[str]:
         for family in families:
             if (row := family[0])["status"] in statuses:
                 suite = wording.suite(row)
-                groups[suite == "imports only", row["device"] == "cpu", wording.hardware(row), suite] += (
-                    family
-                )
+                order = suite == "imports only", row["device"] == "cpu", wording.hardware(row), suite
+                groups[order] += family
         if groups:
             yield f"## {title}"
         for (*_, hardware, suite), members in sorted(groups.items()):
@@ -119,16 +122,14 @@ def _group(rows: list[Row], has_files: bool) -> Iterator[str]:
         ]
         for row in rows
     ]
-    yield _pipe_table(
-        ["Status", *map(escaped, packages), "Hardware", "Ranks", "Date", *["Lock"] * has_files, "Details"],
-        cells,
-    )
+    last = ["Lock", "Details"] if has_files else ["Details"]
+    yield _pipe_table(["Status", *map(escaped, packages), "Hardware", "Ranks", "Date", *last], cells)
     if footnotes:
         yield "\n".join(f"- Skip {number}: {escaped(reason)}" for reason, number in footnotes.items())
 
 
 def _details(row: Row, others: list[str], footnotes: dict[str, int], has_files: bool) -> Iterator[str]:
-    """The lines of the last cell. Reasons for skips repeat on most rows, so they become footnotes."""
+    """Yield the lines of the last cell. Reasons for skips repeat on most rows, so they become footnotes."""
     for problem in wording.problems(row):
         where = f"**{escaped(problem.where)}**: " if problem.where else ""
         log = f" ({link('log', problem.log)})" if problem.log else ""
@@ -156,14 +157,70 @@ def _details(row: Row, others: list[str], footnotes: dict[str, int], has_files: 
 
 
 def _results(parts: Sequence[Result]) -> str:
-    """Parts share a process, and so a log."""
+    """Name the parts of one check, with a link to the log that they share."""
     text = link(escaped(wording.places(parts)), parts[0]["log"])
-    return text + " ↺" * any(result["evidence"] == "reused" for result in parts)
+    return f"{text} ↺" if any(result["evidence"] == "reused" for result in parts) else text
 
 
 def _pipe_table(headers: list[str], cells: list[list[str]]) -> str:
-    """The last column is left ragged: padding it would rewrite every line whenever one reason changes."""
+    """Align all columns but the last: padding that would rewrite every line whenever one reason changes."""
     # Without disable_numparse, torch 2.10 becomes 2.1.
     aligned = tabulate([row[:-1] for row in cells], headers[:-1], tablefmt="github", disable_numparse=True)
     last = [headers[-1], "---", *(row[-1] for row in cells)]
     return "\n".join(f"{line} {cell} |" for line, cell in zip(aligned.split("\n"), last, strict=True))
+
+
+def _known_breaks(breaks: Sequence[Incompatibility]) -> Iterator[str]:
+    if not breaks:
+        return
+    yield "## Known breaks"
+    yield (
+        "Each is one error. Its ranges hold every run that gave that error, and no run that passed. Between those runs "
+        'it is a prediction, and so is "Works with". What a package declares that it requires is left out.'
+    )
+    groups = defaultdict(list)
+    for known in sorted(
+        breaks, key=lambda each: [version_key(ends[1]) for ends in each["when"].values()], reverse=True
+    ):
+        present = tuple(in_order(name for name, (first, _) in known["when"].items() if first != ABSENT))
+        groups[() if known["cause"] == SILENT else present or ("any stack",)].append(known)
+    order = in_order({name for names in groups for name in names})
+    for names in sorted(groups, key=lambda names: list(map(order.index, names))):
+        yield f"### {escaped(' and '.join(names)) if names else 'Wrong results, with no error'}"
+        yield "\n".join(line for known in groups[names] for line in _known_break(known))
+
+
+def _known_break(known: Incompatibility) -> Iterator[str]:
+    runs = f"{count(len(known['stacks']), 'stack')} on {wording.card(known)}"
+    doubt = ", so the packages are a guess" if known["is_guess"] else ""
+    name, reason = escaped(known["id"]), escaped(shorten(known["reason"], _LONGEST_ERROR))
+    yield f'- <a id="{name}"></a>**{reason}** ({name}; {escaped(runs)}{doubt})'
+    for each in (known, *known["also"]):
+        text = f"{wording.releases_text(each['when'])}: {wording.fails(each['checks'], known['cause'])}."
+        if works := wording.works_with(each):
+            text += f" Works with {works}."
+        yield f"  - {escaped(text)}"
+    if "reproduce" in known and "`" not in known["reproduce"] and known["reproduce"].isprintable():
+        yield f"  - `{known['reproduce']}`"
+
+
+def _surveys(surveys: Sequence[Map]) -> Iterator[str]:
+    for found in surveys:
+        yield f"## How much is mapped on {escaped(wording.card(found))}"
+        yield f"From {count(found['stacks'], 'stack')}. The figures count pairs of releases."
+        lines = [_coverage(found, pair) for pair in found["pairs"] if pair["layers"]]
+        yield tabulate(
+            lines, ["Releases", "With", "Run", "Work", "Fail", "Unknown"], "github", disable_numparse=True
+        )
+
+
+def _coverage(found: Map, pair: MappedPair) -> list[str]:
+    counts = Counter("".join(letters_of(pair["layers"])))
+    pairs = zip(*("".join(layer["grid"]) for layer in pair["layers"]), strict=True)
+    counts["run"] = sum("G" in letters or "B" in letters for letters in pairs)
+    releases = [found["releases"][name] for name in pair["packages"]]
+    spans = (
+        f"{name} {wording.span_text(each[0], each[-1])}"
+        for name, each in zip(pair["packages"], releases, strict=True)
+    )
+    return [*map(escaped, spans), *(f"{counts[key]:,}" for key in ("run", "g", "b", "."))]

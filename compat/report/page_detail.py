@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import TypeGuard
 
 from compat.planning.stack import in_order
-from compat.rows import wording
+from compat.rows import facts, wording
 from compat.rows.facts import Cell
 from compat.rows.schema import Past, Result, Row
 
@@ -13,24 +13,20 @@ from compat.rows.schema import Past, Result, Row
 def detail(row: Row) -> dict[str, object]:
     platform = f"Linux {row.get('arch', 'x86_64').replace('_', '-')}"
     python = f"Python {row['versions']['python']} on " if "python" in row["versions"] else ""
-    loaded = {
-        name: version for result in row["results"] for name, version in result.get("loaded", {}).items()
-    }
+    loaded = {name: version for each in row["results"] for name, version in each.get("loaded", {}).items()}
+    capability = f", capability {row['capability']}" if row.get("capability") else ""
+    as_of = "two weeks after its newest release" if row.get("as_of") == "release" else row.get("as_of")
     about = {
-        "Hardware": wording.hardware(row)
-        + (f", capability {row['capability']}" if row.get("capability") else ""),
+        "Hardware": wording.hardware(row) + capability,
         "Platform": platform,
         "Checks": wording.suite(row),
         "Run": ", ".join(filter(None, [row.get("date"), row.get("runner"), row.get("executor")])),
-        "Resolved as of": "two weeks after its newest release"
-        if row.get("as_of") == "release"
-        else row.get("as_of"),
+        "Resolved as of": as_of,
         "Extra": ", ".join(row.get("extra", ())),
         "Required": row.get("required") and "yes",
         "Loaded": ", ".join(map(" ".join, loaded.items())),
     }
-    is_forced = row.get("axes", {}).get("nccl", "default") != "default"
-    own = {"cuda"} if is_forced else {"cuda", "nccl"}  # these come with torch
+    own = {"cuda"} if facts.forces_nccl(row) else {"cuda", "nccl"}  # these come with torch
     pins = [f"{name}=={version}" for name, version in row["versions"].items() if name not in own]
     names = in_order({*row["versions"], *row.get("axes", ())})
     return {
@@ -83,9 +79,8 @@ def _past(row: Row, past: Past) -> str:
     words = [
         past.get("date"),
         f"good on {wording.device(row)}" if past["status"] == "good" else past["status"],
-        "retested since"
-        if past.get("retested")
-        else past.get("stands") and "tested further than the newest lock",
+        past.get("retested") and "retested since",
+        past.get("stands") and "tested further than the newest lock",
         past.get("reason"),
         past.get("omitted") and f"(and {past['omitted']} more before it with this status)",
     ]
@@ -134,17 +129,12 @@ def _curves(
     "lora-resumed" goes on from a checkpoint of "lora", so it lies over the end of that.
     """
     siblings = (each for each in row["results"] if Cell.of(each).whole == Cell.of(result).whole)
-    every = {
-        name: curve
-        for each in siblings
-        for name, curve in each.get("measurements", {}).get("losses", {}).items()
-    }
+    every: dict[str, list[float | None]] = {}
+    for each in siblings:
+        every |= each.get("measurements", {}).get("losses", {})
     unbroken = {name: "train" if name == "resumed" else name.removesuffix("-resumed") for name in losses}
-    shown = {
-        name: curve
-        for name in (*unbroken.values(), *losses)
-        if (curve := losses.get(name) or every.get(name))
-    }
+    every |= losses
+    shown = {name: every[name] for name in (*unbroken.values(), *losses) if every.get(name)}
     finite = [loss for curve in shown.values() for loss in curve if _is_finite(loss)] or [0.0]
     high, height, steps = max(finite), max(finite) - min(finite) or 1, max([2, *map(len, shown.values())])
     for name, curve in shown.items():

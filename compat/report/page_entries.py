@@ -12,6 +12,7 @@ from compat.rows import facts, layout, wording
 from compat.rows.schema import Row
 
 _MOST_COLUMNS = 8
+_AS_THEY_ARE = ("id", "status", "device", "gpu", "date", "versions", "is_earlier_lock")
 
 
 def entries(
@@ -45,9 +46,7 @@ def _locked(
     row: Row, pins: facts.PinReader, deciding: Collection[str], named: Collection[str]
 ) -> Iterator[tuple[str, str, bool]]:
     """Yield each package, its version, and whether it was loaded. A row without a lock has what it asked for."""
-    asked = {
-        name: version for name in sorted(facts.named(row)) if (version := facts.named_version(row, name))
-    }
+    asked = facts.named_versions(row)
     is_untraced = "used" in row and row["used"] is None
     loaded = {*facts.used_packages(row), *deciding, *(() if "used" in row else named)}
     for name, version in ({**pins(row), **row["versions"]} if row["lock"] else asked).items():
@@ -62,13 +61,10 @@ def _key(row: Row, stack_id: str | None = None) -> str:
 
 def _summary(row: Row, columns: Sequence[str]) -> dict[str, object]:
     passes, kind = facts.with_outcome(row, "pass"), wording.kind(row)
-    is_forced = row.get("axes", {}).get("nccl", "default") != "default"  # a CPU can only load another NCCL
+    is_forced = facts.forces_nccl(row)  # a CPU can only load another NCCL
     shown = [wording.version(row, name) for name in columns]
     return {
-        **{
-            key: row.get(key)
-            for key in ("id", "status", "device", "gpu", "date", "versions", "is_earlier_lock")
-        },
+        **{key: row.get(key) for key in _AS_THEY_ARE},
         "key": _key(row),
         "kind": kind,
         "label": "loads on CPU" if is_forced and kind.startswith("cpu") else wording.KINDS[kind],

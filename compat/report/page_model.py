@@ -6,6 +6,7 @@ from typing import Any
 from compat.model.errors import SILENT, error_of, failures, message_of
 from compat.model.predict import Model
 from compat.rows import facts, wording
+from compat.rows.facts import check_of
 from compat.rows.schema import Evidence, Range, Table
 
 _AS_THEY_ARE = ("id", "cause", "device", "gpu", "stacks", "is_guess")
@@ -113,7 +114,7 @@ def _of_part(model: Model, part: str, unasked: Collection[str]) -> dict[str, obj
     return {
         "passed": hex(model.passed.get(part, 0)),
         "loads": sorted(model.loads.get(part, ())),
-        "check_needs": model.needs.get(part.partition("/")[0], ()),
+        "check_needs": model.needs.get(check_of(part), ()),
         "needs": facts.needs_of_part(part),
         "is_optional": part not in unasked,
     }

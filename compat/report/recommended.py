@@ -11,8 +11,6 @@ from compat.rows import wording
 from compat.rows.recommended import ADDITIONS, FULL_STACK, left_for_a_gpu, name_of, recommended
 from compat.rows.schema import Row
 
-HEADERS = ("name", "Python", "CUDA", "cards", "oldest driver", "passed on", *FULL_STACK, "also")
-
 
 def basis(stacks: Sequence[Row]) -> str:
     """Say what the recommendation rests on."""
@@ -24,21 +22,25 @@ def basis(stacks: Sequence[Row]) -> str:
     )
 
 
-def cells(row: Row) -> list[str]:
-    """Give a stack's line of the table, in the order of `HEADERS`."""
+def cells(row: Row) -> dict[str, str]:
+    """Give a stack's line of the table, by heading."""
     versions, build = row["versions"], Build.from_json(row["build"])
-    also = wording.stack(row, [name for name in (*ADDITIONS, "torchao") if name in versions])
-    driver = driver_floor(build.cuda) or "unknown"
-    return [
-        *(name_of(row), versions["python"], build.cuda, card_range(build), driver, passed_on(row)),
-        *(versions[name] for name in FULL_STACK),
-        also,
-    ]
+    left = wording.places(left_for_a_gpu(row))
+    return {
+        "name": name_of(row),
+        "Python": versions["python"],
+        "CUDA": build.cuda,
+        "cards": _card_range(build),
+        "oldest driver": driver_floor(build.cuda) or "unknown",
+        "passed on": wording.hardware(row) + (f", without {left}" if left else ""),
+        **{name: versions[name] for name in FULL_STACK},
+        "also": wording.stack(row, [name for name in (*ADDITIONS, "torchao") if name in versions]),
+    }
 
 
 def describe(row: Row) -> tuple[str, str]:
     """Say what a stack has, and then what it needs and where it passed."""
-    line = dict(zip(HEADERS, cells(row), strict=True))
+    line = cells(row)
     names = [name for name in ("python", *FULL_STACK, *ADDITIONS, "torchao") if name in row["versions"]]
     return (
         f"{line['name']}: {wording.stack(row, names)}.",
@@ -47,12 +49,7 @@ def describe(row: Row) -> tuple[str, str]:
     )
 
 
-def passed_on(row: Row) -> str:
-    left = wording.places(left_for_a_gpu(row))
-    return wording.hardware(row) + (f", without {left}" if left else "")
-
-
-def card_range(build: Build) -> str:
+def _card_range(build: Build) -> str:
     """Name the oldest and the newest card that a wheel has code for: "T4 to RTX 5090"."""
     built = [code.partition("+")[0] for code in build.gpu_code]
     names = {capability: each.partition(",")[0] for capability, each in cards().items()}
@@ -72,8 +69,11 @@ def markdown_blocks(rows: Sequence[Row]) -> Iterator[str]:
         return
     yield "## Recommended stacks"
     yield basis(stacks)
-    lines = [[link(escaped(name_of(row)), row["lock"]), *map(escaped, cells(row)[1:])] for row in stacks]
-    yield tabulate(lines, HEADERS, tablefmt="github", disable_numparse=True)
+    lines = [{heading: escaped(cell) for heading, cell in cells(row).items()} for row in stacks]
+    linked = [
+        line | {"name": link(line["name"], row["lock"])} for line, row in zip(lines, stacks, strict=True)
+    ]
+    yield tabulate(linked, "keys", tablefmt="github", disable_numparse=True)
     yield "A name links to its lock. To install one from this folder, in a new virtual environment of that Python:"
     yield fenced(stacks[0].get("install") or "")
     yield "To build its image, with compat:"

@@ -49,6 +49,6 @@ def _facts(row: Row) -> dict[str, str]:
 
 
 def _inert(cell: str) -> str:
-    """A spreadsheet runs a cell that starts like a formula, unless an apostrophe stands before it."""
+    """Put an apostrophe before a cell that starts like a formula, or a spreadsheet would run it."""
     cell = plain(cell)
     return f"'{cell}" if cell.lstrip().startswith(("=", "+", "-", "@")) else cell

@@ -28,7 +28,7 @@ def as_markdown(changes: Changes) -> str:
 
 
 def as_document(changes: Changes) -> dict[str, list[dict[str, object]]]:
-    """For `--json`. Nothing is cut short here."""
+    """Return the changes for `--json`, with nothing cut short."""
     kinds = ("newly_good", "newly_broken", "regressions", "recommended", "lost")
     return {kind: [_entry(change) for change in getattr(changes, kind)] for kind in kinds}
 
@@ -65,11 +65,8 @@ def _lines(change: RowChange) -> Iterator[str]:
     if (baseline := change.baseline) is None:
         return
     if change.moved:
-        since = (
-            ""
-            if facts.identity(baseline) == facts.identity(row)
-            else f" from the nearest good stack, {baseline['id']}"
-        )
+        is_its_own = facts.identity(baseline) == facts.identity(row)
+        since = "" if is_its_own else f" from the nearest good stack, {baseline['id']}"
         yield f"Pins that moved{since}: {_moves(change.moved)}"
     elif row["lock"] and baseline["lock"] == row["lock"]:
         yield "No pin moved: the lock is the same."
@@ -82,7 +79,7 @@ def _moves(moves: Sequence[Move]) -> str:
 
 
 def _entry(change: RowChange) -> dict[str, object]:
-    row = change.row
+    row, repair = change.row, change.repair
     return {
         "id": row["id"],
         "versions": row["versions"],
@@ -96,9 +93,7 @@ def _entry(change: RowChange) -> dict[str, object]:
         "compared_with": change.baseline["id"] if change.baseline else None,
         "moved": [_move(move) for move in change.moved],
         "culprits": [_move(move) for move in change.culprits],
-        "repair": {"id": change.repair["id"], "pins": change.repair["repair"]["pins"]}
-        if change.repair
-        else None,
+        "repair": repair and {"id": repair["id"], "pins": repair["repair"]["pins"]},
     }
 
 

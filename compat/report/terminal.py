@@ -22,7 +22,7 @@ _LONGEST_REASON = 400
 
 
 def as_text(rows: Sequence[Row], folder: Path | None = None, *, verbose: bool = False) -> str:
-    """`folder` is the output folder as the user named it; with it, commands run from where the user is."""
+    """Return the text. Given the output `folder` as the user named it, its commands run from where the user is."""
     if not rows:
         return "No stacks."
     ordered = [row for family in layout.arranged(rows) for row in family]
@@ -47,7 +47,7 @@ def _commonest(rows: Sequence[Row]) -> str:
 
 
 def _overview(rows: list[Row]) -> str:
-    """As many of the packages that tell the rows apart as fit the width."""
+    """Tabulate the rows, with as many of the packages that tell them apart as fit the width."""
     for limit in range(_MOST_COLUMNS, -1, -1):
         shared, packages, others = layout.split_columns(rows, limit)
         columns = _columns(rows, packages)
@@ -63,7 +63,7 @@ def _overview(rows: list[Row]) -> str:
 
 
 def _columns(rows: list[Row], packages: list[str]) -> list[list[str]]:
-    """Each column is its heading, then its cells."""
+    """Return each column as its heading and then its cells."""
     columns = [
         ["#", *map(str, range(1, len(rows) + 1))],
         ["status", *("good (imports only)" if facts.imports_only(row) else row["status"] for row in rows)],
@@ -78,7 +78,7 @@ def _columns(rows: list[Row], packages: list[str]) -> list[list[str]]:
 
 
 def _explanations(rows: list[Row], verbose: bool) -> str:
-    """Rows that share a line share it here too, so that one fault in twenty stacks is read once."""
+    """List each remark once with the numbers of its rows, so that one fault in twenty stacks is read once."""
     numbers: dict[str, list[str]] = {}
     extras = {tuple(row.get("extra", ())) for row in rows if "repair" not in row}
     remarks = [_remarks(row, differ_in_extra=len(extras) > 1) for row in rows]
@@ -117,7 +117,7 @@ def _notes(row: Row) -> Iterator[str]:
 
 def _headline(row: Row, folder: Path | None) -> str:
     stack = wording.stack(row, in_order(facts.named(row)))
-    lines = [_wrapped(f"Newest {wording.verdict(row)} on {wording.hardware(row)}: {stack}")]
+    lines = [_wrapped(f"Newest {wording.outcome(row)}: {stack}")]
     if row.get("is_earlier_lock"):  # it has no line in the table above
         lines += [f"  {shorten(plain(caveat), _LONGEST_REASON)}" for caveat in wording.caveats(row)]
     install, lock = row.get("install"), row["lock"]

@@ -22,7 +22,7 @@ def shorten(text: str, limit: int) -> str:
 
 
 def escaped(text: str) -> str:
-    """Markdown that renders as `text`, in a paragraph or a table's cell."""
+    """Return Markdown that renders as `text`, in a paragraph or a table's cell."""
     return _MARKDOWN.sub(r"\\\g<0>", plain(text))
 
 
@@ -32,7 +32,7 @@ def fenced(command: str) -> str:
 
 
 def link(label: str, path: str | None) -> str:
-    """A Markdown link to a file in the output folder; only the label if `path` leads anywhere else."""
+    """Return a Markdown link to a file in the output folder, or only the label if `path` leads anywhere else."""
     if not path or _NOT_RELATIVE.search(path):
         return label
     return f"[{label}]({quote(path, errors='replace')})"

@@ -108,9 +108,8 @@ def changes(before: Table, after: Table, pins: PinReader) -> Changes:
         olds = earlier.get(identity(row), [])
         if row["status"] == "untested":
             if olds and olds[-1]["status"] == "good":
-                lost.append(
-                    RowChange(row, "good", olds[-1], _moves(olds[-1], row, pins) if row["lock"] else ())
-                )
+                moved = _moves(olds[-1], row, pins) if row["lock"] else ()
+                lost.append(RowChange(row, "good", olds[-1], moved))
             continue
         old = _last_tested(olds[-1]) if olds else None
         was = old["status"] if old else None

@@ -6,10 +6,8 @@ numbers. `check` then has less than half as much to parse.
 """
 
 import gzip
-import io
 import json
 import re
-import zlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -23,14 +21,6 @@ _SHARED = ("suite", "used")
 
 def _write(path: Path, document: object) -> None:
     write_atomic(path, gzip.compress(json.dumps(document, separators=(",", ":")).encode(), mtime=0))
-
-
-def unzipped(data: bytes, name: str, size: int) -> bytes:
-    """Return at most this much of what a gzip file holds."""
-    try:
-        return gzip.GzipFile(fileobj=io.BytesIO(data)).read(size)
-    except (OSError, EOFError, zlib.error) as error:
-        raise InputError(f"{name}: cannot be read ({error}). Restore it, or install compat again.") from None
 
 
 def write_table(folder: Path, table: Mapping[str, Any]) -> None:
@@ -59,19 +49,14 @@ def fill_in(table: dict[str, Any]) -> None:
 def write_locks(folder: Path, texts: Mapping[str, str]) -> None:
     """Write the locks, which are given by path."""
     pieces = {path: re.split(r"(?<=\n)(?=\w)", text) for path, text in sorted(texts.items())}
-    numbers = {
-        piece: n for n, piece in enumerate(sorted({piece for each in pieces.values() for piece in each}))
-    }
+    distinct = sorted({piece for each in pieces.values() for piece in each})
+    numbers = {piece: number for number, piece in enumerate(distinct)}
     locks = {path: " ".join(str(numbers[piece]) for piece in each) for path, each in pieces.items()}
-    _write(folder / LOCKS, {"pieces": list(numbers), "locks": locks})
+    _write(folder / LOCKS, {"pieces": distinct, "locks": locks})
 
 
-class Locks:
-    def __init__(self, text: str) -> None:
-        document = json.loads(text)
-        self._pieces, self._locks = document["pieces"], document["locks"]
-
-    def text(self, path: str) -> str:
-        if path not in self._locks:
-            raise InputError(f"{LOCKS} holds no {path}.")
-        return "".join(self._pieces[int(number)] for number in self._locks[path].split())
+def lock_in(document: Mapping[str, Any], path: str) -> str:
+    """Return one lock from what `write_locks` wrote."""
+    if path not in document["locks"]:
+        raise InputError(f"{LOCKS} holds no {path}.")
+    return "".join(document["pieces"][int(number)] for number in document["locks"][path].split())

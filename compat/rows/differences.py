@@ -40,10 +40,8 @@ def slower(ours: Sequence[Rate], theirs: Sequence[Rate]) -> MeasuredDifference |
     ratio = their_best.mean / our_best.mean
     step_noise = math.hypot(our_best.sem_percent, their_best.sem_percent) / 100
     is_short = (our_best.seconds or math.inf) < _SHORT_SECONDS
-    if (
-        ratio < (_SHORT_RATIO if is_short else _SLOWER_RATIO)
-        or math.log(ratio) < _STANDARD_ERRORS * step_noise
-    ):
+    least = _SHORT_RATIO if is_short else _SLOWER_RATIO
+    if ratio < least or math.log(ratio) < _STANDARD_ERRORS * step_noise:
         return None
     if not _repeats([rate.mean for rate in ours], [rate.mean for rate in theirs]):
         return None

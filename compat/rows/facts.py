@@ -48,6 +48,11 @@ class Cell(NamedTuple):
         return Cell(self.check, None, self.ranks, self.nodes)
 
 
+def check_of(part: str) -> str:
+    """Return "finetune" for "finetune/resume", and for "finetune" itself."""
+    return part.partition("/")[0]
+
+
 def parts_of(cell: Cell) -> set[str]:
     """Return the parts that a built-in check has at this size, but for those that only GPUs can judge."""
     spec, world = specs().get(cell.check), cell.ranks * cell.nodes
@@ -61,7 +66,7 @@ def parts_of(cell: Cell) -> set[str]:
 
 def is_about_a_family(part: str) -> bool:
     """Say whether a part tests one model family, whose faults are nothing to someone who trains another."""
-    return part.partition("/")[0] == "models"
+    return check_of(part) == "models"
 
 
 def needs_of_part(name: str) -> tuple[str, ...]:
@@ -88,6 +93,11 @@ def in_catalog_order(parts: Iterable[str]) -> list[str]:
 def checks_digest() -> str:
     """Digest the checks' files, which is quicker than their versions. A table with this digest knows them all."""
     return tree_digest(Path(checks.__file__).parent)
+
+
+def checked_packages() -> set[str]:
+    """Return the packages that some built-in check needs."""
+    return {name for spec in specs().values() for name in spec.needs}
 
 
 @cache
@@ -146,6 +156,15 @@ def named_version(row: Row, package: str) -> str | None:
     return None if version in ("", "default", ABSENT) else version
 
 
+def named_versions(row: Row) -> dict[str, str]:
+    return {name: version for name in sorted(named(row)) if (version := named_version(row, name))}
+
+
+def forces_nccl(row: Row) -> bool:
+    """Say whether the stack has an NCCL in place of the one that its torch brings."""
+    return row.get("axes", {}).get("nccl", "default") != "default"
+
+
 def versions_of(row: Row, packages: Iterable[str], pins: PinReader) -> dict[str, str]:
     """Return the row's version of each package, or `ABSENT`."""
     locked = pins(row)
@@ -160,6 +179,11 @@ def used_packages(row: Row) -> set[str]:
 
 def with_outcome(row: Row, *outcomes: str) -> list[Result]:
     return [result for result in row["results"] if result["outcome"] in outcomes]
+
+
+def parts_with(row: Row, *outcomes: str) -> set[str]:
+    """Name the checks and parts that had one of these outcomes at some size: {"eval", "finetune/resume"}."""
+    return {Cell.of(result).name for result in with_outcome(row, *outcomes)}
 
 
 def imports_only(row: Row) -> bool:
@@ -225,21 +249,22 @@ def with_earlier_locks(rows: Iterable[Row]) -> list[Row]:
     return [each for row in rows for each in (row, *earlier_locks(row))]
 
 
-class FailingLocks:
-    """Finds the failures of a lock on some hardware, whichever stack id or workload they were found under."""
+def by_lock(rows: Iterable[Row]) -> dict[str | None, list[Row]]:
+    found: dict[str | None, list[Row]] = defaultdict(list)
+    for row in rows:
+        if row["lock"]:
+            found[row["lock"]].append(row)
+    return found
 
-    def __init__(self, rows: Iterable[Row]) -> None:
-        self._rows = defaultdict(list)
-        for row in rows:
-            if row["lock"] and row["status"] in ("broken", "flaky"):
-                self._rows[row["lock"]].append(row)
 
-    def against(self, good: Row) -> list[Row]:
-        sharing = self._rows.get(good["lock"] or "", ())
-        return [r for r in sharing if _hardware(r) == _hardware(good) and not is_outdated_by(r, good)]
+def is_offered(row: Row, locks: Mapping[str | None, Sequence[Row]]) -> bool:
+    """Say whether a row is good, and its lock fails in no row on that hardware. `locks` is from `by_lock`."""
+    failing = (other for other in locks.get(row["lock"], ()) if other["status"] in ("broken", "flaky"))
+    return row["status"] == "good" and not any(
+        _hardware(other) == _hardware(row) and not is_outdated_by(other, row) for other in failing
+    )
 
 
 def offered(rows: Sequence[Row]) -> list[Row]:
-    """Return the good rows that may be recommended. `rows` are those of `with_earlier_locks`."""
-    failing = FailingLocks(rows)
-    return [row for row in rows if row["status"] == "good" and not failing.against(row)]
+    locks = by_lock(rows)
+    return [row for row in rows if is_offered(row, locks)]

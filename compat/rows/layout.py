@@ -48,8 +48,7 @@ def newest_first(rows: Sequence[Row]) -> list[Row]:
     ]
 
     def age(row: Row) -> tuple[object, ...]:
-        # torch's own NCCL is the better advice than a newer one forced in.
-        own_nccl = row.get("axes", {}).get("nccl", "default") == "default"
+        own_nccl = not facts.forces_nccl(row)  # which is better advice than a newer one forced in
         versions = [version_key(wording.version(row, name)) for name in compared]
         passed = sum(result["outcome"] == "pass" for result in row["results"])
         nccl = version_key(wording.version(row, "nccl"))

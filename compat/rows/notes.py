@@ -66,7 +66,7 @@ def notes(
             if difference.rerun_theirs:
                 reruns.add(_source(theirs, rows))
             if difference.confirmed:
-                against = rows[_source(theirs, rows)[0]]["id"]
+                against, text = rows[_source(theirs, rows)[0]]["id"], difference.text
                 for index, cell in ours.results:
                     note = Note(
                         kind=kind,
@@ -74,7 +74,7 @@ def notes(
                         part=cell.part,
                         ranks=cell.ranks,
                         against=against,
-                        text=difference.text,
+                        text=text,
                     )
                     found.setdefault(index, []).append(note)
     for listed in found.values():

@@ -34,11 +34,8 @@ def name_of(row: Row) -> str:
 
 def mark_recommended(rows: Sequence[Row]) -> None:
     """Mark the newest full stack of each name, on each kind of hardware. One that skipped less comes first."""
-    full = [row for row in rows if row["status"] == "good" and _is_full(row)]
-    if not full:
-        return
-    failing, newest = facts.FailingLocks(rows), dict[tuple[str, str], Row]()
-    candidates = layout.newest_first([row for row in full if not failing.against(row)])
+    candidates = layout.newest_first(list(filter(_is_full, facts.offered(rows))))
+    newest: dict[tuple[str, str], Row] = {}
     for row in sorted(candidates, key=lambda row: len(left_for_a_gpu(row))):
         newest.setdefault((wording.hardware(row), name_of(row)), row)["recommended"] = True
 
@@ -54,12 +51,8 @@ def recommended(rows: Iterable[Row]) -> list[Row]:
 
 def left_for_a_gpu(row: Row) -> list[Result]:
     """List the checks and parts that were skipped because these releases cannot run them on a CPU."""
-    skips = facts.with_outcome(row, "skipped")
-    return [
-        skip
-        for skip in skips
-        if "rehearsal" not in skip and (skip.get("reason") or "").startswith("needs a GPU")
-    ]
+    skips = (skip for skip in facts.with_outcome(row, "skipped") if "rehearsal" not in skip)
+    return [skip for skip in skips if (skip.get("reason") or "").startswith("needs a GPU")]
 
 
 def _is_full(row: Row) -> bool:

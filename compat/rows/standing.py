@@ -87,11 +87,8 @@ def asked_on_lock(
     for record in reversed(records):
         for slot in record.slots:
             is_of_another_base = slot.against and slot not in newest.slots
-            if (
-                cell_of(slot) in retested
-                or is_of_another_base
-                or (slot.is_own and (record.id, slot) in outdated)
-            ):
+            is_outdated = slot.is_own and (record.id, slot) in outdated
+            if cell_of(slot) in retested or is_of_another_base or is_outdated:
                 continue
             # Two matrices may each have a check of one name.
             place = cell_of(slot), slot.is_rehearsal, slot.is_own and slot.code

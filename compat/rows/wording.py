@@ -7,8 +7,8 @@ from typing import NamedTuple
 from compat.checks.catalog import specs
 from compat.ordering import ABSENT
 from compat.rows import facts
-from compat.rows.facts import FAILED, IMPORTS, VERDICTS, Cell, with_outcome
-from compat.rows.schema import Evidence, Failure, Note, Range, Result, Row
+from compat.rows.facts import FAILED, IMPORTS, VERDICTS, Cell, check_of, with_outcome
+from compat.rows.schema import Evidence, Failure, Incompatibility, Map, Note, Range, Result, Row
 
 # A status, with good split by what it is evidence for. In the order in which they are listed.
 KINDS = {
@@ -81,12 +81,16 @@ def predicted_from(evidence: Sequence[Evidence]) -> str:
     return f"{count(sum(each['stacks'] for each in evidence), 'other stack')} on {ran_on(evidence)}"
 
 
-def device(row: Row) -> str:
+def device(row: Row | Incompatibility) -> str:
     return "GPU" if row["device"] == "cuda" else "CPU"
 
 
+def card(row: Row | Evidence | Incompatibility | Map) -> str:
+    return "CPU" if row["device"] == "cpu" else row.get("gpu") or "GPU"
+
+
 def hardware(row: Row) -> str:
-    name = "CPU" if row["device"] == "cpu" else row.get("gpu") or "GPU"
+    name = card(row)
     if row["device"] == "cuda" and row.get("driver"):
         name += f", driver {row['driver']}"
     arch = row.get("arch", "x86_64")
@@ -95,7 +99,7 @@ def hardware(row: Row) -> str:
 
 def short_hardware(row: Row | Evidence) -> str:
     """Name the hardware, shortly enough for a column."""
-    return "CPU" if row["device"] == "cpu" else (row.get("gpu") or "GPU").removeprefix("NVIDIA ")
+    return card(row).removeprefix("NVIDIA ")
 
 
 def grouped(results: Iterable[Result], *, braces: bool = True) -> list[tuple[str, list[Result]]]:
@@ -125,13 +129,13 @@ def places(results: Iterable[Result], *, braces: bool = True) -> str:
 def passed_checks(row: Row) -> list[str]:
     """Name what passed at any size. A check that passed whole at one is not named for its parts at another."""
     names = dict.fromkeys(name for name, _ in grouped(with_outcome(row, "pass")))
-    return [name for name in names if "/" not in name or name.partition("/")[0] not in names]
+    return [name for name in names if "/" not in name or check_of(name) not in names]
 
 
 def suite(row: Row) -> str:
     """Name the row's checks and their workload: "finetune, eval on tiny-llama; imports, smoke"."""
     ran = list(dict.fromkeys(result["check"] for result in row["results"] if result["outcome"] != "skipped"))
-    info = row.get("suite") or {"checks": ran, "workload": "", "workload_digest": ""}
+    info = row.get("suite") or {"checks": ran, "workload": ""}
     if info["checks"] == [IMPORTS]:
         return "imports only"
     using = info.get("on_workload", [])
@@ -146,6 +150,11 @@ def verdict(row: Row) -> str:
     if "repair" in row and row["repair"]["pins"]:
         words += f" with {', '.join(row['repair']['pins'])}"
     return f"{words} (imports only)" if facts.imports_only(row) else words
+
+
+def outcome(row: Row) -> str:
+    """Give the verdict with its hardware: "good with torchao==0.15.0 on CPU"."""
+    return "unresolvable" if row["status"] == "unresolvable" else f"{verdict(row)} on {hardware(row)}"
 
 
 def headline(row: Row) -> str:
@@ -309,10 +318,10 @@ def stack(row: Row, packages: Iterable[str]) -> str:
 def activities(parts: Collection[str]) -> list[str]:
     """Name checks and parts as a user would call them: ["resuming a checkpoint", "lm-eval"]."""
     words: list[str] = []
-    checks = sorted({part.partition("/")[0] for part in parts}, key=facts.position)
+    checks = sorted({check_of(part) for part in parts}, key=facts.position)
     for check in [check for check in checks if check != IMPORTS] or checks:
         if not (spec := specs().get(check)):
-            words += dict.fromkeys(part for part in parts if part.partition("/")[0] == check)
+            words += dict.fromkeys(part for part in parts if check_of(part) == check)
         elif check in parts or all(f"{check}/{p.name}" in parts or p.rehearsed_on_cpu for p in spec.parts):
             words.append(spec.activity or check)
         elif sum(part.startswith(f"{check}/") for part in parts) > max(3, len(spec.parts) // 2):
@@ -334,10 +343,13 @@ def releases_text(when: Mapping[str, Sequence[str]]) -> str:
 def fails(parts: Collection[str], cause: str | None = None) -> str:
     """Say "SFT and DPO fail", or for a silent fault, "SFT gives wrong results"."""
     words = activities(parts) or ["installing"]
-    ending = "s" if len(words) == 1 else ""
-    return f"{joined(words, 4)} " + (
-        f"give{ending} wrong results" if cause == "wrong-result" else f"fail{ending}"
-    )
+    if cause == "wrong-result":
+        return with_verb(words, "gives wrong results", "give wrong results")
+    return with_verb(words, "fails", "fail")
+
+
+def with_verb(names: Sequence[str], one: str, many: str) -> str:
+    return f"{joined(names, 4)} {many if names[1:] else one}"
 
 
 def works_with(found: Range) -> str:
@@ -383,6 +395,5 @@ def _distinct(names: Iterable[str]) -> str:
 
 
 def _sizes(results: Iterable[Result]) -> str:
-    return _distinct(
-        map(_size, sorted(results, key=lambda result: (result.get("nodes", 1), result["ranks"])))
-    )
+    ordered = sorted(results, key=lambda result: (result.get("nodes", 1), result["ranks"]))
+    return _distinct(map(_size, ordered))

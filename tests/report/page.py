@@ -10,7 +10,7 @@ from selenium.webdriver.support.wait import WebDriverWait
 
 from benchmarks.screenshot import served, visit
 from compat.model.publishing import add_model
-from compat.report.publish import publish
+from compat.report.folder import publish
 
 
 class Page:

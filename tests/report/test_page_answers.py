@@ -20,8 +20,8 @@ from compat.advice.tables import BUILD, Tables
 from compat.cuda_facts import SHIPPED
 from compat.envfiles.reader import read_environment
 from compat.model.publishing import add_model
+from compat.report.folder import publish
 from compat.report.page import as_page
-from compat.report.publish import publish
 from compat.rows.wording import span_text
 from compat.versions import PSEUDO
 from tests.advice import world as worlds

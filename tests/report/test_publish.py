@@ -10,7 +10,7 @@ import pytest
 
 from compat.records.store import Store
 from compat.report.compacting import _texts
-from compat.report.publish import publish
+from compat.report.folder import publish
 from compat.report.terminal import as_text
 from tests.report.tables import H100, MARKUP, failed, result, row, survey, table
 
@@ -29,7 +29,7 @@ def published(tmp_path):
 
 def test_the_same_table_gives_the_same_bytes_in_any_process(tmp_path):
     script = (
-        "import sys, pathlib; from compat.report.publish import publish;"
+        "import sys, pathlib; from compat.report.folder import publish;"
         "from tests.report.tables import survey; publish(survey(40), pathlib.Path(sys.argv[1]))"
     )
     environment = os.environ | {"PYTHONHASHSEED": "7", "PYTHONPATH": os.pathsep.join(sys.path)}

@@ -18,8 +18,7 @@ from compat.records import packing
 from compat.records.archive import PACK_LIST
 from compat.records.model import CheckRecord, Slot, Suite, Superseded
 from compat.records.store import Store
-from compat.report.folder import publish_folder
-from compat.report.publish import publish
+from compat.report.folder import publish, publish_folder
 from compat.rows import history
 from compat.rows.compiling import compile_rows
 from compat.rows.links import linked_files

@@ -10,7 +10,7 @@ from compat.cuda_facts import Build
 from compat.locking.lockfile import Lock, Pin, install_command
 from compat.records.model import Slot, Suite
 from compat.records.store import Store
-from compat.report.recommended import HEADERS, cells
+from compat.report.recommended import cells
 from compat.rows.compiling import compile_rows
 from compat.rows.recommended import FULL_STACK, name_of, recommended
 from tests.support.records import check, stack
@@ -87,7 +87,7 @@ def test_a_newer_stack_that_has_not_passed_everything_does_not_displace_it(tmp_p
 def test_only_a_check_that_needs_a_gpu_may_be_skipped_and_the_table_says_so(tmp_path, why, shown):
     store = Store(tmp_path)
     run(store, "2.11.0", outcomes={"qlora": "skipped"}, why=why)
-    assert [cells(row)[HEADERS.index("passed on")] for row in recommended(compile_rows(store).rows)] == shown
+    assert [cells(row)["passed on"] for row in recommended(compile_rows(store).rows)] == shown
 
 
 def test_a_compact_folder_keeps_their_locks_as_files_and_the_summary_says_what_moved(project):

@@ -1,4 +1,4 @@
-// The table, as compat/report/page_index.py prepares it. A row's detail is parsed only when it is shown.
+// The table, as compat/report/page.py prepares it. A row's detail is parsed only when it is shown.
 
 async function unpacked(id) {
   const bytes = Uint8Array.from(atob(document.getElementById(id).textContent), (letter) => letter.charCodeAt(0));
