@@ -140,17 +140,13 @@ def _grids(
 
 
 def _stacks(matrix: Matrix, found: Sequence[Grid]) -> list[Stack]:
-    """List every allowed combination. Each partial one can be completed, so their count never passes the total."""
+    """List every allowed combination, unless there are more than the limit."""
     stacks: list[Stack] = []
     for grid in found:
-        space = Space(grid.axes, grid.rules)
-        fixed = {axis: values[0] for axis, values in grid.axes.items() if len(values) == 1}
-        choices = [fixed] if space.can_complete(fixed) else []
-        for axis in (axis for axis in grid.axes if axis not in fixed):
-            longer = (choice | {axis: value} for choice in choices for value in grid.axes[axis])
-            choices = list(islice(filter(space.can_complete, longer), STACK_LIMIT + 1))
-            if len(stacks) + len(choices) > STACK_LIMIT:
-                raise _too_many(matrix)
+        choices = list(islice(Space(grid.axes, grid.rules).choices(), STACK_LIMIT + 1))
+        if len(stacks) + len(choices) > STACK_LIMIT:
+            raise _too_many(matrix)
+        choices.sort(key=lambda choice: [values.index(choice[axis]) for axis, values in grid.axes.items()])
         stacks += map(grid.stack, choices)
     return stacks
 

@@ -1,12 +1,14 @@
 """The choices of one value on each axis that no rule excludes, and the pairs that can occur in them."""
 
 import itertools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 
 from compat.errors import InputError
 
 _STEP_LIMIT = 20_000  # of one search, which rules can make exponential
+_LISTING_LIMIT = 300_000  # steps, of listing every choice
+_ENTANGLED = "the [[exclude]] entries are too entangled to plan under. Write fewer of them."
 
 Choice = Mapping[str, str]
 Value = tuple[str, str]  # axis, version
@@ -53,12 +55,26 @@ class Space:
 
     def can_complete(self, partial: Choice) -> bool:
         fixed = frozenset(value for value in partial.items() if value[0] in self._bound)
-        if len(fixed) == len(self._bound) and all(self.axes.values()):  # nothing is left to search
-            return all(self.allows(partial, axis) for axis in self._bound)
         if fixed not in self._answers:
             domains = {axis: frozenset(versions) for axis, versions in self.axes.items()}
             self._answers[fixed] = _is_solvable(domains | dict(rule_against(fixed)), self.rules)
         return self._answers[fixed]
+
+    def choices(self) -> Iterator[Choice]:
+        """Return every allowed choice. The axes that rules name are decided first, so that dead ends come early."""
+        names = sorted(self.axes, key=lambda axis: (len(self.axes[axis]) > 1, axis not in self._bound))
+        pending: list[Choice] = [{}] if all(self.rules) else []
+        for _ in range(_LISTING_LIMIT):
+            if not pending:
+                return
+            choice = pending.pop()
+            if len(choice) == len(names):
+                yield choice
+                continue
+            axis = names[len(choice)]
+            longer = ({**choice, axis: value} for value in self.axes[axis])
+            pending += (each for each in longer if self.allows(each, axis))
+        raise InputError(_ENTANGLED)
 
     @cached_property
     def pairs(self) -> frozenset[Pair]:
@@ -84,4 +100,4 @@ def _is_solvable(domains: dict[str, frozenset[str]], rules: Sequence[Rule]) -> b
         for axis, versions in min(exits, key=len):
             pending.append((domains | {axis: domains[axis] - versions}, alive))
             domains = domains | {axis: domains[axis] & versions}
-    raise InputError("the [[exclude]] entries are too entangled to plan under. Write fewer of them.")
+    raise InputError(_ENTANGLED)
