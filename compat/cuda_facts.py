@@ -15,7 +15,7 @@ from typing import Any
 Numbers = tuple[int, ...]
 
 PYTORCH_INDEX = "https://download.pytorch.org/whl"
-ARM_HOST = re.compile(r"g[hb]\d00|gb10|dgx spark")
+ARM_HOST = re.compile(r"g[hb]\d00|gb10|dgx spark")  # cards that come joined to NVIDIA's Grace processor
 BUILDS = "builds.json"  # in a compact folder; small, since commands that need no table read it too
 
 _PACKAGE = Path(__file__).parent
@@ -144,11 +144,6 @@ def card_driver(capability: str) -> str | None:
     """Return the first branch of the driver that knows such a card, where that is newer than CUDA 11 needs."""
     branch: str | None = _facts()["cards"].get(capability, {}).get("driver")
     return branch
-
-
-def has_arm_host(card: str) -> bool:
-    """Say whether the card comes joined to NVIDIA's Grace processor, as a GH200 does."""
-    return bool(ARM_HOST.search(card.lower()))
 
 
 def card_patterns() -> dict[str, str]:

@@ -8,12 +8,12 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from compat.cuda_facts import (
+    ARM_HOST,
     Build,
     card_driver,
     cards,
     driver_floor,
     find_build,
-    has_arm_host,
     known_builds,
     numbers,
     oldest_capability,
@@ -114,9 +114,7 @@ def _fit(versions: Mapping[str, str], gpu: Gpu, builds: Sequence[Build]) -> Fit:
     has_code = _has_code(build, cuda, gpu.capability) if gpu.capability else None
     card = f"{gpu.card} (compute capability {gpu.capability})" if gpu.card else str(Gpu(None, gpu.capability))
     if has_code is False:  # said first, since a newer driver would not help
-        built = (
-            f"; it was built for {', '.join(c.partition('+')[0] for c in build.gpu_code)}" if build else ""
-        )
+        built = f"; it was built for {', '.join(build.gpu_code).replace('+PTX', '')}" if build else ""
         return Fit(False, f"{name} has no code for {card}{built}", "gpu-arch-unsupported")
     driver = numbers(gpu.driver or "")
     if floor and driver and driver < numbers(floor)[: len(driver)]:
@@ -137,7 +135,7 @@ def _fit(versions: Mapping[str, str], gpu: Gpu, builds: Sequence[Build]) -> Fit:
     first = card_driver(gpu.capability or "")
     if first and (driver or numbers(floor or "")) < numbers(first):
         said += f", but the card itself needs driver {first} or newer"
-    if has_arm_host(gpu.card or ""):
+    if ARM_HOST.search((gpu.card or "").lower()):
         said += "; that is the x86-64 wheel, and the one for this card's Arm host may differ or have no CUDA"
     return Fit(True, said)
 
@@ -182,8 +180,7 @@ def raised_needs(before: Mapping[str, str], after: Mapping[str, str]) -> list[st
     def runs(versions: Mapping[str, str], capability: str) -> bool | None:
         return _fit({"torch": "", **versions}, Gpu(None, capability), known_builds()).can_run
 
-    if dropped := [
-        names for each, names in cards().items() if runs(before, each) and runs(after, each) is False
-    ]:
+    dropped = [names for each, names in cards().items() if runs(before, each) and runs(after, each) is False]
+    if dropped:
         said.append(f"GPUs dropped: this torch has no code for {'; '.join(dropped)}.")
     return said

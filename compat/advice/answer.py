@@ -34,7 +34,7 @@ class Answer:
     def row(self) -> Row | None:
         """Return the run behind a good or broken verdict."""
         has_run = self.verdict.answer != "unknown" and not self.verdict.ruled_out
-        return self.verdict.evidence[0].row if has_run else None
+        return self.verdict.matches[0].row if has_run else None
 
     @cached_property
     def breaks(self) -> Sequence[Break]:
@@ -129,7 +129,7 @@ class Answer:
     @cached_property
     def repairs(self) -> list[Row]:
         """Return the good rows that mend a broken row of this stack."""
-        broken = {each.row["id"] for each in self.verdict.evidence if each.row["status"] == "broken"}
+        broken = {each.row["id"] for each in self.verdict.matches if each.row["status"] == "broken"}
         rows = (row for row in self.tables.rows if "repair" in row and row["repair"]["of"] in broken)
         mended = [row for row in rows if self.tables.is_offered(row) and self.tables.install(row)]
         return sorted(mended, key=lambda row: (not self.question.runs_on(row), facts.imports_only(row)))[:2]

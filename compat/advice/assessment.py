@@ -11,8 +11,7 @@ from compat.advice.question import Question
 from compat.advice.tables import Tables
 from compat.advice.wheels import WheelFact, wheel_facts
 from compat.model.errors import CONFLICT, RESOLVING, SILENT
-from compat.model.fixes import Fix, FixSearch
-from compat.model.installing import as_installed
+from compat.model.fixes import Fix, FixSearch, as_installed
 from compat.model.predict import Model, Objection, Outcome, Stack, outcomes
 from compat.model.runs import members, union
 from compat.ordering import ABSENT, admits, same

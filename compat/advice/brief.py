@@ -162,7 +162,7 @@ def _why_unknown(found: Answer) -> Iterator[str]:
 
 def _disagreement(found: Answer) -> str:
     """Say how runs of the same releases disagree."""
-    rows, tables = [match.row for match in found.verdict.evidence], found.tables
+    rows, tables = [match.row for match in found.verdict.matches], found.tables
     bad = next(row for row in rows if row["status"] != "good")
     good = next((row for row in rows if row["status"] == "good"), None)
     problem = next((problem.line for problem in wording.problems(bad)), "no reason was recorded")
@@ -346,7 +346,7 @@ def prediction_basis(assessment: Assessment) -> Iterator[str]:
 
 
 def _about_the_run(found: Answer, today: datetime.date) -> Iterator[str]:
-    row, question = found.verdict.evidence[0].row, found.question
+    row, question = found.verdict.matches[0].row, found.question
     unsaid = {n: v for n, v in row["versions"].items() if not question.has(n) and n not in ("cuda", "nccl")}
     if row["lock"]:
         when = f" on {row['date']}" if "date" in row else ""

@@ -6,9 +6,9 @@ The imports inside the functions take longer than a whole answer from the table.
 import re
 import tempfile
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from compat.advice.assessment import Assessment
 from compat.advice.question import Question
@@ -28,8 +28,7 @@ _PLATFORM = "--python-platform=x86_64-manylinux_2_35"
 _NO_WHEEL = re.compile(r"([\w.-]+)\S* ha(?:s|ve) no usable wheels")
 
 
-@dataclass(frozen=True)
-class Resolution:
+class Resolution(NamedTuple):
     versions: dict[str, str]  # empty if uv found none
     complaint: str
 

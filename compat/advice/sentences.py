@@ -72,7 +72,7 @@ def warnings_for(found: Answer) -> list[str]:
     if question.on == "cpu" or question.ranges:
         return []
     warned: dict[str, str] = {}
-    for match in found.verdict.evidence[:_MOST_WARNING_ROWS]:
+    for match in found.verdict.matches[:_MOST_WARNING_ROWS]:
         unasked = facts.named(match.row) - {*question.pins, *PSEUDO}
         others = {name: version for name, version in match.row["versions"].items() if name in unasked}
         whose = f"with {versions_text(others)}, " if others and found.verdict.answer == "unknown" else ""
@@ -92,8 +92,8 @@ def details(found: Answer, today: datetime.date) -> Iterator[str]:
         yield f"Known break {each.id}: {each.text} ({source})"
         if each.range and "reproduce" in each.range:
             yield f"To reproduce it: {each.range['reproduce']}"
-    if found.verdict.evidence:
-        best, *others = found.verdict.evidence
+    if found.verdict.matches:
+        best, *others = found.verdict.matches
         yield from describe_run(best.row, tables)
         yield from tables.caveats(best.row)
         if not found.row:

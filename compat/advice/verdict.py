@@ -17,7 +17,7 @@ from compat.rows.schema import Row
 @dataclass(frozen=True)
 class Verdict:
     answer: Literal["good", "broken", "unknown"]
-    evidence: Sequence[Match] = ()  # the best first
+    matches: Sequence[Match] = ()  # the rows that it rests on, the best first
     failed: Sequence[Failure] = ()  # the failures of the first row that the user would meet too
     is_mixed: bool = False  # these very releases have both passed and failed, so nothing is predicted either
     ruled_out: Sequence[WheelFact] = ()  # a "broken" that rests on these facts of the wheels, and on no run
@@ -27,35 +27,31 @@ def judge(found: Assessment) -> Verdict:
     if ruled_out := [fact for fact in found.wheels if fact.holds is False]:
         return Verdict("broken", ruled_out=ruled_out)
     verdict = _by_runs(found)
-    is_on_cpu = verdict.answer == "good" and verdict.evidence[0].row["device"] == "cpu"
+    is_on_cpu = verdict.answer == "good" and verdict.matches[0].row["device"] == "cpu"
     if is_on_cpu and any(fact.about == "nccl" for fact in found.wheels):  # a CPU only loads another NCCL
-        return Verdict("unknown", verdict.evidence)
+        return Verdict("unknown", verdict.matches)
     return verdict
 
 
 def _by_runs(found: Assessment) -> Verdict:
     question, tables = found.question, found.tables
     every = _best_first(list(matches(question, tables, found.model.deciding)))
-    is_pinned = not any(
-        name in question.explicit or name in tables.named for name in question.ranges.keys() - {"python"}
-    )
-    if not is_pinned or question.unread or "python" in question.explicit & question.ranges.keys():
+    must_be_pinned = question.explicit | (tables.named - {"python"})
+    if question.unread or not must_be_pinned.isdisjoint(question.ranges):
         return Verdict("unknown", every)
 
     runs = [match for match in every if not match.differing]
     here = [match for match in runs if question.runs_on(match.row) and match.row["status"] != "untested"]
     good = [match for match in here if tables.is_offered(match.row) and _is_of_use(match.row, found)]
-    bad = [
-        (match, met)
-        for match in runs
-        if (met := [each for each in failures(match.row) if _would_meet(each, match, found)])
+    bad = []
+    for match in runs:
+        met = [each for each in failures(match.row) if _would_meet(each, match, found)]
         # What cannot be installed or imported on a CPU cannot be run on a GPU. Nothing else carries over.
-        if question.runs_on(match.row)
-        or (not here and any(each.part in (IMPORTS, RESOLVING) for each in met))
-        if not any(facts.is_outdated_by(match.row, other.row) for other in good)
+        carries_over = not here and any(each.part in (IMPORTS, RESOLVING) for each in met)
         # The same pins may have been refused as of one date and resolved as of another.
-        if match.row["lock"] or not good
-    ]
+        is_overruled = any(not match.row["lock"] or facts.is_outdated_by(match.row, g.row) for g in good)
+        if met and (question.runs_on(match.row) or carries_over) and not is_overruled:
+            bad.append((match, met))
     if flaky := [match for match in here if match.row["status"] == "flaky"]:
         return Verdict("unknown", flaky, is_mixed=True)
     for match, met in bad:

@@ -53,7 +53,7 @@ def execute(args: argparse.Namespace) -> Exit:
 
 def _document(found: Answer) -> dict[str, object]:
     question, tables, verdict = found.question, found.tables, found.verdict
-    differences = verdict.evidence[0].differences if verdict.evidence else {}
+    differences = verdict.matches[0].differences if verdict.matches else {}
     fix = " or ".join(" ".join(sentences.specs_of(each.moves)) for each in found.fixes[:2]) or None
     return {
         "versions": question.versions,
@@ -71,7 +71,7 @@ def _document(found: Answer) -> dict[str, object]:
         "ranges": dict(question.ranges),
         "works": found.works,
         "predicted_from": found.predicted_from,
-        "evidence": [sentences.row_document(match.row, tables) for match in verdict.evidence[:10]],
+        "evidence": [sentences.row_document(match.row, tables) for match in verdict.matches[:10]],
         "differences": [{"package": name, **d._asdict()} for name, d in differences.items()],
         "nearest": [sentences.row_document(row, tables) for row in found.nearest],
         "repairs": [sentences.row_document(row, tables) for row in found.repairs],

@@ -4,11 +4,10 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
-from compat.checks.catalog import specs
 from compat.digest import digest
 from compat.model.errors import CONFLICT, RESOLVING, message_of
-from compat.model.observations import Observations, Seen, chosen_in
-from compat.model.ranges import Failing, Found, Outcomes, RangeFinder
+from compat.model.observations import Observations, StackFailure, chosen_in
+from compat.model.ranges import FailingCheck, FoundRange, PartRuns, RangeFinder
 from compat.model.runs import Box, members, union
 from compat.ordering import ABSENT, between
 from compat.planning.stack import in_order
@@ -32,8 +31,8 @@ _AGAINST_DIAGNOSIS = 3.5  # more, for each of these three, if the diagnosis name
 
 
 class Explained(NamedTuple):
-    found: Found
-    failures: list[Seen]  # that lie inside it
+    found: FoundRange
+    failures: list[StackFailure]  # that lie inside it
 
 
 def fit(
@@ -43,7 +42,9 @@ def fit(
     tested = [row for row in rows if row["results"] or row["status"] == "unresolvable"]
     breaks: list[Incompatibility] = []
     evidence = []
-    for alike in _grouped(sorted(tested, key=lambda row: (_setting(row), row["id"])), _setting):
+    for alike in _grouped(
+        sorted(tested, key=lambda row: (_hardware_and_workload(row), row["id"])), _hardware_and_workload
+    ):
         observed = Observations(alike, pins, scopes)
         fitter = Fitter(observed)
         breaks += fitter.known_breaks()
@@ -51,7 +52,7 @@ def fit(
     return sorted(breaks, key=lambda each: (-len(each["stacks"]), each["id"])), evidence
 
 
-def _setting(row: Row) -> tuple[str, str, str]:
+def _hardware_and_workload(row: Row) -> tuple[str, str, str]:
     return row["device"], row.get("gpu") or "", row["suite"]["workload"] if "suite" in row else ""
 
 
@@ -92,8 +93,8 @@ class Fitter:
             ranges = self._ranges_by_asker(alike)
             yield from map(self._known_break, _grouped(ranges, lambda each: frozenset(each.found.box)))
 
-    def _ranges_by_asker(self, alike: Sequence[Seen]) -> list[Explained]:
-        """One message can come from two packages, each for a reason of its own, so each asker gets its own ranges.
+    def _ranges_by_asker(self, alike: Sequence[StackFailure]) -> list[Explained]:
+        """Return separate ranges for each asking package, since one message can come from two, for two reasons.
 
         A failure inside the ranges of a more frequent asker belongs to that one: trl only passes on peft's error.
         """
@@ -114,7 +115,7 @@ class Fitter:
         for alike in _grouped(self._observed.skips(), lambda seen: seen.failure.error):
             yield from (self._range(each, ()) for each in self._describe(alike, ()))
 
-    def _describe(self, alike: Sequence[Seen], blamed: Collection[str]) -> list[Explained]:
+    def _describe(self, alike: Sequence[StackFailure], blamed: Collection[str]) -> list[Explained]:
         """Return the cheapest ranges for failures with one error."""
         outcomes = {}
         for of_part in _grouped(alike, lambda seen: seen.failure.part):
@@ -125,31 +126,26 @@ class Fitter:
             failed, cleared = union(1 << seen.stack for seen in of_part), passed[part]
             # A family reports all of its faults, so a run without this one clears it.
             if facts.is_about_a_family(part):
-                cleared |= (
-                    union(1 << n for n, other in self._observed.failures if other.part == part) & ~failed
-                )
-            outcomes[part] = Outcomes(failed, cleared)
+                others = (seen.stack for seen in self._observed.failures if seen.failure.part == part)
+                cleared |= union(1 << stack for stack in others) & ~failed
+            outcomes[part] = PartRuns(failed, cleared)
         checks = []
         for of_check in _grouped(alike, lambda seen: check_of(seen.failure.part)):
             parts = dict.fromkeys(outcomes[seen.failure.part] for seen in of_check)
-            checks.append(Failing(list(parts), self._prices(of_check, blamed)))
+            checks.append(FailingCheck(list(parts), self._prices(of_check, blamed)))
         ranges = self._finder.find(checks, blamed, lacking=alike[0].failure.blamed[1:])
         explained = []
         for found in ranges:
             inside = self._runs.inside(found.box)
-            held = [
-                seen
-                for seen in alike
-                if inside >> seen.stack & 1 and outcomes[seen.failure.part] in found.outcomes
-            ]
-            explained.append(Explained(found, held))
+            of_its_parts = (seen for seen in alike if outcomes[seen.failure.part] in found.outcomes)
+            explained.append(Explained(found, [seen for seen in of_its_parts if inside >> seen.stack & 1]))
         return explained
 
-    def _prices(self, alike: Sequence[Seen], blamed: Collection[str]) -> dict[str, float]:
+    def _prices(self, alike: Sequence[StackFailure], blamed: Collection[str]) -> dict[str, float]:
         """Return the price of each package that the error names, or that all of the failed stacks have."""
         observed, failed = self._observed, {seen.stack for seen in alike}
         chosen = set.intersection(*(chosen_in(observed.rows[number]) for number in failed))
-        spec = specs().get(check_of(alike[0].failure.part))
+        checked = facts.needs_of_check(alike[0].failure.part)
         surcharge = _AGAINST_DIAGNOSIS if len(blamed) > 1 else 0
         prices = {}
         for name in in_order(observed.stacks[0]):
@@ -157,9 +153,7 @@ class Fitter:
             if name in blamed:
                 prices[name] = _LEAVING_OUT_BLAMED if is_installed else _LEAVING_OUT_MISSING
             elif is_installed and name in chosen - {"python"}:
-                prices[name] = surcharge + (
-                    _NAMING_CHECKED if spec and name in spec.needs else _NAMING_CHOSEN
-                )
+                prices[name] = surcharge + (_NAMING_CHECKED if name in checked else _NAMING_CHOSEN)
             elif is_installed and (name in chosen or name not in PSEUDO):
                 prices[name] = surcharge + _NAMING_BROUGHT
         return prices
@@ -173,9 +167,7 @@ class Fitter:
         names, whole_stack = first["when"].keys(), row["versions"].keys() - PSEUDO
         stacks = sorted({self._observed.rows[seen.stack]["id"] for seen in failed})
         return {
-            "id": "-".join(
-                [*sorted(first["when"]), digest([failure.error, row["device"], row.get("gpu")], 6)]
-            ),
+            "id": "-".join([*sorted(names), digest([failure.error, row["device"], row.get("gpu")], 6)]),
             "text": f"{wording.releases_text(first['when'])}: {first['reason']}",
             "when": first["when"],
             "checks": first["checks"],
@@ -217,7 +209,7 @@ class Fitter:
             if is_importer and not is_spared and not self._runs.inside(box, self._observed.passed[part]):
                 yield part
 
-    def _coming_along(self, found: Found) -> list[str]:
+    def _coming_along(self, found: FoundRange) -> list[str]:
         """Return the missing packages that other stacks got unasked.
 
         trl 0.9 imports rich, and does not require it. For a year it came with tyro, so most users have it.

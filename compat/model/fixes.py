@@ -1,16 +1,22 @@
-"""The one search for fixes: the fewest packages that must move, and how little, for the model to have no objection."""
+"""The one search for fixes: the fewest packages that must move, and how little, for the model to have no objection.
+
+The same search finds the stack that an installer would make of some pins and ranges.
+"""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cache
+from itertools import filterfalse
 from typing import NamedTuple
 
 from compat.model.errors import RESOLVING
 from compat.model.predict import Model, Objection, Stack
 from compat.model.runs import members, span, union
-from compat.ordering import admits, series_of
+from compat.ordering import ABSENT, admits, series_of
+from compat.rows import facts
 from compat.rows.facts import IMPORTS
+from compat.versions import PSEUDO
 
 _MOST_MOVES = 12
 _MOVES_FOR_DOUBTS = 4  # how many more it is worth to end where every part is known to work
@@ -32,7 +38,7 @@ class Cost(NamedTuple):
     doubts: int  # the vital parts that are not known to work
     moves_down: int  # counted only where the search prefers to move up
     moves: int
-    ties: tuple[object, ...]
+    tie_breakers: tuple[object, ...]
 
 
 class Plan(NamedTuple):
@@ -73,9 +79,7 @@ class FixSearch:
         """Return a fix for each set of packages that gives one, the best first. None of them leaves a known break."""
         self._start = self.model.point(self.stack)
         self._allowed, self._distance = cache(self._allowed_positions), cache(self._distance_of)
-        objections = [
-            each for each in self.model.objections(self.stack, self.parts) if not self._is_ignored(each)
-        ]
+        objections = list(filterfalse(self._is_ignored, self.model.objections(self.stack, self.parts)))
         self._vital = self._vital_parts(objections)
         start = Plan({}, frozenset(self._first_obstacles(objections)))
         return self._ranked(next(filter(None, (self._search(start, width) for width in _WIDTHS)), []))
@@ -92,7 +96,7 @@ class FixSearch:
             following = {
                 frozenset(each.moves.items()): each for plan in plans for each in self._following(plan)
             }
-            plans = sorted(following.values(), key=self._promise)[:width]
+            plans = sorted(following.values(), key=self._estimated_cost)[:width]
         return finished
 
     def _vital_parts(self, objections: list[Objection]) -> set[str]:
@@ -139,7 +143,7 @@ class FixSearch:
         """Return the plans that move one more package, to remove the obstacle that leaves the least choice."""
         open_ones = [
             (bool(each.doubted_part), len(movable), movable)
-            for each in self._pressing(plan)
+            for each in self._counting_obstacles(plan)
             if (movable := sorted(self._movable(each, plan.moves)))
         ]
         for name in min(open_ones)[2] if open_ones else ():
@@ -152,19 +156,17 @@ class FixSearch:
             if not self._is_ignored(objection):
                 where[Obstacle.of(objection)] |= positions
         unproven = ~self.model.passed_series(package) if self.parts else 0  # an installer has no such doubts
-        for other, at in others.items():
-            where[Obstacle(frozenset([package]))] |= (
-                self.model.limits.predating_limit(package, other, at) & unproven
-            )
+        predating = (self.model.limits.predating_limit(package, *release) for release in others.items())
+        where[Obstacle(frozenset([package]))] |= union(predating) & unproven
         moved = {*plan.moves, package}
-        hopeless = union(
+        dead_ends = union(
             at for each, at in where.items() if not each.doubted_part and not self._movable(each, moved)
         )
         kept = frozenset(each for each in plan.obstacles if package not in each.packages)
         if any(not each.doubted_part and not self._movable(each, moved) for each in kept):
             return
         # Releases that meet the same obstacles are alike, so the nearest stands for them, and the farthest in case.
-        groups = [self._allowed(package) & ~hopeless]
+        groups = [self._allowed(package) & ~dead_ends]
         wanted = (
             self.model.limits.accepted_by_any(name, package) for name in others if name not in plan.moves
         )
@@ -178,22 +180,18 @@ class FixSearch:
                 yield Plan({**plan.moves, package: position}, kept | met)
 
     def _is_ignored(self, objection: Objection) -> bool:
+        """Say whether an objection is only to packages on trial, or only a doubt about an implied one."""
         if self.on_trial.issuperset(objection.packages):
             return True
         return not objection.is_certain and any(name in self.implied for name in objection.packages)
 
-    def _pressing(self, plan: Plan) -> list[Obstacle]:
+    def _counting_obstacles(self, plan: Plan) -> list[Obstacle]:
         return [each for each in plan.obstacles if not each.doubted_part or each.doubted_part in self._vital]
 
     def _movable(self, obstacle: Obstacle, moved: Collection[str]) -> list[str]:
         """Return the obstacle's packages that may still move. An absent one stays so, unless it was asked for."""
-        return [
-            name
-            for name in obstacle.packages
-            if name not in moved
-            and name not in self.fixed
-            and (self._start.get(name) or name in self.allowed)
-        ]
+        present = (name for name in obstacle.packages if self._start.get(name) or name in self.allowed)
+        return [name for name in present if name not in moved and name not in self.fixed]
 
     def _allowed_positions(self, package: str) -> int:
         releases = self.model.releases(package)
@@ -221,7 +219,7 @@ class FixSearch:
         unasked = sum(name not in self.newest for name in moved)
         doubted = {each.doubted_part for each in plan.obstacles} - {""}
         distances = [self._distance(*move) for move in sorted(plan.moves.items())]
-        ties = (
+        tie_breakers = (
             [self._distance(name, plan.moves.get(name, 1)) for name in self.newest],
             sum(name not in self.model.chosen for name in moved),  # no run says anything of its releases
             "torch" in moved,  # it takes drivers and kernels along
@@ -230,13 +228,15 @@ class FixSearch:
             distances,
             sorted(plan.moves),
         )
-        return Cost(len(doubted & self._vital), down if self.prefers_up else 0, unasked, ties)
+        return Cost(len(doubted & self._vital), down if self.prefers_up else 0, unasked, tie_breakers)
 
-    def _promise(self, plan: Plan) -> tuple[object, ...]:
+    def _estimated_cost(self, plan: Plan) -> tuple[object, ...]:
         """Order plans by how many more packages they must move at least, and then by what they have cost."""
         counted: set[str] = set()
         further = certain = 0
-        for each in sorted(self._pressing(plan), key=lambda each: (each.doubted_part, sorted(each.packages))):
+        for each in sorted(
+            self._counting_obstacles(plan), key=lambda each: (each.doubted_part, sorted(each.packages))
+        ):
             movable = self._movable(each, plan.moves)
             if not movable:
                 further += 1
@@ -245,4 +245,37 @@ class FixSearch:
                 further += not any(name in self.free for name in movable)
                 certain += not each.doubted_part
         cost = self._cost(plan)
-        return cost.moves_down + cost.moves + further, certain, cost.ties
+        return cost.moves_down + cost.moves + further, certain, cost.tie_breakers
+
+
+def as_installed(
+    model: Model, pins: Stack, ranges: Mapping[str, str], without: Collection[str] = ()
+) -> dict[str, str]:
+    """Return the pins, the newest releases in the ranges that fit them, and the packages that all of these require.
+
+    A range with no known release is left out, and so is a package in `without` that only another requires.
+    """
+    stack = dict(pins)
+    for name, wanted in ranges.items():
+        if version := next((each for each in reversed(model.releases(name)) if admits(wanted, each)), None):
+            stack[name] = version
+    stack = _resolved(model, stack, pins, ranges)
+
+    relevant = (model.chosen | model.deciding) - {*PSEUDO, *without}
+    waiting = [name for name, version in stack.items() if version != ABSENT]
+    for asker in waiting:
+        required = [*model.requirements(asker, stack[asker])]
+        required += sorted(name for each, name in facts.undeclared_needs() if each == asker)
+        for name in required:
+            if name in relevant and name not in stack and (releases := model.releases(name)):
+                fitting = model.line(name, model.point(stack), ()).good
+                stack[name] = releases[fitting.bit_length() - 2] if fitting else releases[-1]
+                waiting.append(name)
+    return _resolved(model, stack, pins, ranges)
+
+
+def _resolved(model: Model, stack: dict[str, str], pins: Stack, ranges: Mapping[str, str]) -> dict[str, str]:
+    """Move what is not pinned until nothing conflicts with it. If that cannot be done, the conflicts stay."""
+    free = stack.keys() - pins.keys()
+    fixes = FixSearch(model, stack, (), ranges, fixed=pins, free=free, only_about=free).best() if free else []
+    return stack | fixes[0].moves if fixes else stack

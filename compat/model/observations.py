@@ -13,12 +13,12 @@ from compat.model.runs import Runs, columns_of, members
 from compat.ordering import ABSENT
 from compat.records.scopes import Scope
 from compat.rows import facts
-from compat.rows.facts import Cell, PinReader, check_of
+from compat.rows.facts import Cell, PinReader
 from compat.rows.schema import Evidence, Range, Result, Row
 from compat.versions import INSTALLERS, PSEUDO
 
 
-class Seen(NamedTuple):
+class StackFailure(NamedTuple):
     stack: int  # its number among the rows
     failure: Failure
 
@@ -26,7 +26,9 @@ class Seen(NamedTuple):
 class Observations:
     def __init__(self, rows: Sequence[Row], pins: PinReader, scopes: Collection[Scope]) -> None:
         self.rows, self._pins, self._scopes = rows, pins, scopes
-        self.failures = [Seen(number, each) for number, row in enumerate(rows) for each in failures(row)]
+        self.failures = [
+            StackFailure(number, each) for number, row in enumerate(rows) for each in failures(row)
+        ]
         self.passed: dict[str, int] = defaultdict(int)  # for each part, a set of stacks
         self.passed_on_several_ranks: dict[str, int] = defaultdict(int)
         for number, row in enumerate(rows):
@@ -88,18 +90,17 @@ class Observations:
                 for name in row["versions"].keys() - PSEUDO:
                     found[part][name].add(_has_loaded(result, name))
         for part, loadings in found.items():
-            spec = specs().get(check_of(part))
-            loadings.update({name: {True} for name in (spec.needs if spec else ())})
+            loadings.update({name: {True} for name in facts.needs_of_check(part)})
         return dict(found)
 
-    def skips(self) -> Iterator[Seen]:
+    def skips(self) -> Iterator[StackFailure]:
         """Return each part that a check skipped for the releases that it found, as if that were a failure."""
         for number, row in enumerate(self.rows):
             judged = facts.parts_with(row, *facts.VERDICTS)
             for result in facts.with_outcome(row, "skipped"):
                 part, reason = Cell.of(result).name, result.get("reason") or "it was skipped"
                 if result["log"] and "rehearsal" not in result and part in self.loadings.keys() - judged:
-                    yield Seen(number, Failure(part, 1, None, reason, (), None, None))
+                    yield StackFailure(number, Failure(part, 1, None, reason, (), None, None))
 
     def evidence(self, skips: list[Range]) -> Evidence:
         ran = [row for row in self.rows if row["lock"]]

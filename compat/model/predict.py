@@ -218,6 +218,7 @@ class Model:
     def _around(
         self, region: Region, kind: Kind, part: str, package: str, others: Point
     ) -> Iterator[tuple[Objection, int]]:
+        """Yield the objection to a stack inside the region, and the one to a stack near it."""
         rest = tuple((name, others[name]) for name in region.box if name != package)
         if all(region.box[name][0] <= at <= region.box[name][1] for name, at in rest):
             yield Objection(kind, part, tuple(region.box), region), span(*region.box[package])
@@ -243,9 +244,10 @@ class Model:
         return span(runs.previous_used(passed, package, first) + 1, runs.next_used(passed, package, last) - 1)
 
     def _gaps(self, part: str, package: str, others: Point) -> Iterator[tuple[Objection, int]]:
-        """A part must have passed itself with its own packages, and on the pairs that it was surveyed for.
+        """Yield an objection for the releases that do not lie between passes.
 
-        For the rest, a pass of any part will do: DeepSpeed's check need not show that datasets suits pyarrow.
+        A part must have passed itself with its own packages, and on the pairs that it was surveyed for. For the
+        rest, a pass of any part will do: DeepSpeed's check need not show that datasets suits pyarrow.
         """
         check, installed = check_of(part), span(1, self.runs.last(package))
         if package != "nccl":
@@ -290,11 +292,7 @@ class Model:
     def _by_package(self) -> dict[str, list[Region]]:
         found = defaultdict(list)
         for each, known in (*self._ranges, *((skip, None) for skip in self._skips)):
-            when = each["when"].items()
-            box = {
-                name: (self.runs.position(name, ends[0]), self.runs.position(name, ends[1]))
-                for name, ends in when
-            }
+            box = self.runs.box(each["when"])
             region = Region(each, known, box)
             for name in box:
                 found[name].append(region)

@@ -1,7 +1,7 @@
 """What a table publishes of the model: its known breaks with what works instead, its evidence and its maps."""
 
 import shlex
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from functools import cache
 from itertools import groupby
 
@@ -10,7 +10,7 @@ from compat.model.errors import failures, message_of
 from compat.model.fit import fit
 from compat.model.maps import map_of
 from compat.model.predict import Model
-from compat.model.runs import members, span, union
+from compat.model.runs import Box, members, span, union
 from compat.ordering import ABSENT, series_of
 from compat.planning.stack import in_order
 from compat.records.scopes import Scope
@@ -55,9 +55,8 @@ def _declared(scopes: Collection[Scope], evidence: Sequence[Evidence]) -> Declar
 def _is_built_in(row: Row, found: Range) -> bool:
     """Return whether the example can be run without the matrix that it came from."""
     is_ours = all(check_of(part) in specs() for part in found["checks"])
-    return (
-        is_ours and not row.get("extra") and ("suite" not in row or row["suite"]["workload"] == "tiny-llama")
-    )
+    is_tiny = "suite" not in row or row["suite"]["workload"] == "tiny-llama"
+    return is_ours and is_tiny and not row.get("extra")
 
 
 def _reproduce(found: Range, row: Row, pins: PinReader) -> str:
@@ -100,14 +99,11 @@ class Alternatives:
         return span(1, model.runs.last(package)) & ~doubted & ~model.line(package, point, applying).broken
 
     def to(self, found: Range) -> list[WorksWith]:
-        runs = self._model.runs
-        box = {name: [runs.position(name, end) for end in ends] for name, ends in found["when"].items()}
+        box = self._model.runs.box(found["when"])
         movable = [name for name in box if box[name][0] and name in self._model.chosen - {"python"}]
         return [each for name in movable for each in self._moving(name, box, found["checks"])]
 
-    def _moving(
-        self, package: str, box: Mapping[str, list[int]], mended: Sequence[str]
-    ) -> Iterator[WorksWith]:
+    def _moving(self, package: str, box: Box, mended: Sequence[str]) -> Iterator[WorksWith]:
         """Return the nearest release that works with some of the partner's, and the one that works with most."""
         model, releases = self._model, self._model.runs.releases
         present = [name for name in box if box[name][0]]
@@ -142,7 +138,6 @@ class Alternatives:
             fitting = stretch(position)
             only_with = {name: [releases(name)[at]] * 2 for name, at in rest.items() if box[name][0] != at}
             if partner and len(fitting) < len(works):
-                only_with = {
-                    partner: [releases(partner)[fitting[0]], releases(partner)[fitting[-1]]]
-                } | only_with
+                ends = [releases(partner)[at] for at in (fitting[0], fitting[-1])]
+                only_with = {partner: ends} | only_with
             yield {"package": package, "version": releases(package)[position], "only_with": only_with}

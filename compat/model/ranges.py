@@ -14,7 +14,7 @@ _UNEXPLAINED = 6  # for a failure that has the same releases as a pass, so that 
 
 
 @dataclass(frozen=True)
-class Outcomes:
+class PartRuns:
     """The stacks in which one part gave the error, and those in which it passed."""
 
     failed: int
@@ -22,9 +22,9 @@ class Outcomes:
 
 
 @dataclass(frozen=True)
-class Found:
+class FoundRange:
     box: Box
-    outcomes: tuple[Outcomes, ...]  # of the parts that it stops
+    outcomes: tuple[PartRuns, ...]  # of the parts that it stops
 
     @property
     def failed(self) -> int:
@@ -35,10 +35,10 @@ class Found:
         return union(each.passed for each in self.outcomes)
 
 
-class Failing(NamedTuple):
+class FailingCheck(NamedTuple):
     """The parts of one check that gave the error."""
 
-    parts: Sequence[Outcomes]
+    parts: Sequence[PartRuns]
     # What it costs to name each package that may be at fault. For a blamed one, what it costs to leave it out.
     prices: Mapping[str, float]
 
@@ -49,14 +49,14 @@ class RangeFinder:
         self._points = points
 
     def find(
-        self, checks: Sequence[Failing], blamed: Collection[str], lacking: Collection[str]
-    ) -> list[Found]:
+        self, checks: Sequence[FailingCheck], blamed: Collection[str], lacking: Collection[str]
+    ) -> list[FoundRange]:
         """Return the cheapest ranges for one error. Each check gets its own packages, since it loads its own."""
-        found, needed = list[Found](), set(blamed)
+        found, needed = list[FoundRange](), set(blamed)
         for parts, prices in sorted(checks, key=lambda check: -check.parts[0].failed.bit_count()):
             # A range that a check with more failures has shown may well explain this one's too.
             if box := next((each.box for each in found if self._explains(each.box, parts)), None):
-                found += [Found(box, (part,)) for part in parts]
+                found += [FoundRange(box, (part,)) for part in parts]
                 continue
             cheapest = self._cheapest_packages(parts, prices, blamed)
             # Where the runs cannot tell two packages apart, naming both claims less.
@@ -65,18 +65,19 @@ class RangeFinder:
                 cheapest = [tied]
                 needed.update(tied)
             for names in cheapest[:1]:
-                found += [Found(box, (part,)) for part in parts for box in self._cover(names, part)[1]]
+                found += [FoundRange(box, (part,)) for part in parts for box in self._cover(names, part)[1]]
         narrow = self._merged(found)
         general = self._merged([self._generalised(each, needed) for each in narrow])
         return [self._continued(each, lacking) for each in self._sufficient(general)]
 
-    def _explains(self, box: Box, parts: Sequence[Outcomes]) -> bool:
+    def _explains(self, box: Box, parts: Sequence[PartRuns]) -> bool:
         inside = self._runs.inside(box)
         return not any(part.failed & ~inside or part.passed & inside for part in parts)
 
     def _cheapest_packages(
-        self, parts: Sequence[Outcomes], prices: Mapping[str, float], blamed: Collection[str]
+        self, parts: Sequence[PartRuns], prices: Mapping[str, float], blamed: Collection[str]
     ) -> list[tuple[str, ...]]:
+        """Return the sets of packages whose ranges describe the failures most cheaply."""
         lowest, best = float("inf"), list[tuple[str, ...]]()
         for names in _subsets(prices):
             cost = len(parts) * sum(
@@ -91,7 +92,7 @@ class RangeFinder:
                 best.append(names)
         return best
 
-    def _continued(self, found: Found, lacking: Collection[str]) -> Found:
+    def _continued(self, found: FoundRange, lacking: Collection[str]) -> FoundRange:
         """Let a range run to the newest release of a package that lacks something, unless a pass says otherwise.
 
         A name that transformers has removed does not come back.
@@ -101,7 +102,7 @@ class RangeFinder:
             if len(box) > 1 and box[name][0]:
                 newest = self._runs.last(name)
                 box = self._joined(box, {**box, name: (newest, newest)}, found.passed) or box
-        return Found(box, found.outcomes)
+        return FoundRange(box, found.outcomes)
 
     def _boxes(self, names: Sequence[str], stacks: int) -> list[Box]:
         distinct = {tuple(self._points[number][name] for name in names) for number in members(stacks)}
@@ -115,8 +116,9 @@ class RangeFinder:
         return None if self._runs.inside(wider, passed) else wider
 
     def _cover(
-        self, names: Sequence[str], part: Outcomes, budget: float = float("inf")
+        self, names: Sequence[str], part: PartRuns, budget: float = float("inf")
     ) -> tuple[int, list[Box]]:
+        """Return boxes in these packages that hold a part's failures and no pass, after what they cost."""
         cost, boxes = 0, list[Box]()
         for point in self._boxes(names, part.failed):
             for number, box in enumerate(boxes):
@@ -133,51 +135,48 @@ class RangeFinder:
                     break
         return cost, boxes
 
-    def _merged(self, found: Sequence[Found]) -> list[Found]:
+    def _merged(self, found: Sequence[FoundRange]) -> list[FoundRange]:
         """Join the ranges of different parts, and stretch each over every failure that it can hold."""
-        merged: list[Found] = []
+        merged: list[FoundRange] = []
         for each in sorted(found, key=lambda each: -self._runs.inside(each.box, each.failed).bit_count()):
             for number, other in enumerate(merged):
                 if wider := self._joined(other.box, each.box, other.passed | each.passed):
-                    merged[number] = Found(wider, tuple(dict.fromkeys((*other.outcomes, *each.outcomes))))
+                    merged[number] = FoundRange(
+                        wider, tuple(dict.fromkeys((*other.outcomes, *each.outcomes)))
+                    )
                     break
             else:
                 merged.append(each)
         return list(map(self._stretched, merged))
 
-    def _stretched(self, found: Found) -> Found:
+    def _stretched(self, found: FoundRange) -> FoundRange:
         box, passed = found.box, found.passed
         for point in self._boxes(list(box), found.failed):
             box = self._joined(box, point, passed) or box
-        return Found(box, found.outcomes)
+        return FoundRange(box, found.outcomes)
 
-    def _generalised(self, found: Found, needed: Collection[str]) -> Found:
+    def _generalised(self, found: FoundRange, needed: Collection[str]) -> FoundRange:
         """Drop each package that the failures span several releases of, and that the range can do without."""
         box = found.box
         for name, (first, last) in found.box.items():
             without = {other: ends for other, ends in box.items() if other != name}
-            if (
-                name not in needed
-                and first != last
-                and without
-                and not self._runs.inside(without, found.passed)
-            ):
+            is_droppable = name not in needed and first != last
+            if is_droppable and without and not self._runs.inside(without, found.passed):
                 box = without
-        return Found(box, found.outcomes)
+        return FoundRange(box, found.outcomes)
 
-    def _sufficient(self, found: Sequence[Found]) -> list[Found]:
+    def _sufficient(self, found: Sequence[FoundRange]) -> list[FoundRange]:
         """Drop each range whose failures the others hold too."""
         kept = list(found)
         for each in reversed(found):
             others = [other for other in kept if other is not each]
-            if not any(
-                self._runs.inside(each.box, part.failed) & ~self._held(others, part) for part in each.outcomes
-            ):
+            if all(self._is_held(each.box, part, others) for part in each.outcomes):
                 kept = others
         return kept
 
-    def _held(self, found: Sequence[Found], part: Outcomes) -> int:
-        return union(self._runs.inside(each.box) for each in found if part in each.outcomes)
+    def _is_held(self, box: Box, part: PartRuns, others: Sequence[FoundRange]) -> bool:
+        held = union(self._runs.inside(other.box) for other in others if part in other.outcomes)
+        return not self._runs.inside(box, part.failed) & ~held
 
 
 def _subsets(names: Iterable[str]) -> Iterator[tuple[str, ...]]:

@@ -83,6 +83,12 @@ class Runs:
         before = self._before(package)
         return before[last + 1] ^ before[first]
 
+    def box(self, when: Mapping[str, Sequence[str]]) -> Box:
+        """Return the positions of each package's lowest and highest version."""
+        return {
+            name: (self.position(name, low), self.position(name, high)) for name, (low, high) in when.items()
+        }
+
     def inside(self, box: Box, stacks: int = -1) -> int:
         for name, (first, last) in box.items():
             stacks &= self.within(name, first, last)

@@ -25,7 +25,7 @@ from compat.report.page_model import described_breaks
 from compat.rows import compact
 from compat.rows.builds import recorded_builds
 from compat.rows.compiling import pins_in
-from compat.rows.links import linked_files, without_logs
+from compat.rows.links import all_results, linked_files, without_logs
 from compat.rows.recommended import recommended
 from compat.rows.schema import Result, Table
 
@@ -48,14 +48,14 @@ def write_compact(store: Store, table: Table, folder: Path) -> None:
     add_scopes(folder, read_scopes(store.folder).values())
     table = copy.deepcopy(table)
     rows, linked = table["rows"], linked_files(table["rows"])
-    for row in rows:
-        for result in (each for past in (row, *row.get("history", ())) for each in past.get("results", ())):
-            _thin(result)
+    for result in all_results(rows):
+        _thin(result)
 
     locks = _texts(store, {path for path in linked if path.startswith("locks/")})
     compact.write_locks(folder, locks)
     write_atomic(folder / LOCK_ARCHIVE, _archive(locks))
-    _write_plain_locks(folder, {path: locks[path] for row in recommended(rows) if (path := row["lock"])})
+    plain = {row["lock"] for row in recommended(rows)}
+    _write_plain_locks(folder, {path: locks[path] for path in locks if path in plain})
 
     # The page holds the logs of the known breaks. The table links to none, since they are not files here.
     shown = {each["log"] for known in described_breaks(table) for each in known["ranges"]}

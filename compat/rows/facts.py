@@ -69,6 +69,12 @@ def is_about_a_family(part: str) -> bool:
     return check_of(part) == "models"
 
 
+def needs_of_check(part: str) -> tuple[str, ...]:
+    """Return the packages without which a built-in check, or the check of a part, does not apply."""
+    spec = specs().get(check_of(part))
+    return spec.needs if spec else ()
+
+
 def needs_of_part(name: str) -> tuple[str, ...]:
     """Return what a part such as "finetune/lora" needs beyond what its check does."""
     check, _, part = name.partition("/")

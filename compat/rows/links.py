@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Sequence
 from compat.rows.schema import Failure, Result, Row
 
 
-def _results(rows: Sequence[Row]) -> Iterator[Result]:
+def all_results(rows: Sequence[Row]) -> Iterator[Result]:
     for row in rows:
         yield from row["results"]
         for past in row.get("history", ()):
@@ -13,14 +13,14 @@ def _results(rows: Sequence[Row]) -> Iterator[Result]:
 
 
 def _with_logs(rows: Sequence[Row]) -> Iterator[Result | Failure]:
-    for result in _results(rows):
+    for result in all_results(rows):
         yield result
         yield from result.get("failures", ())
 
 
 def linked_files(rows: Sequence[Row]) -> set[str]:
     paths = [row["lock"] for row in rows] + [past["lock"] for row in rows for past in row.get("history", ())]
-    paths += [result.get("reused_from") for result in _results(rows)]
+    paths += [result.get("reused_from") for result in all_results(rows)]
     paths += [each["log"] for each in _with_logs(rows)]
     return set(filter(None, paths))
 

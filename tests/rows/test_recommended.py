@@ -101,6 +101,12 @@ def test_a_compact_folder_keeps_their_locks_as_files_and_the_summary_says_what_m
     assert "Newly recommended" in summary.read_text() and "trl 1.0.0 → 2.0.0" in summary.read_text()
 
 
+def test_a_compact_folder_is_written_though_a_recommended_lock_was_lost(project):
+    (project.out / run(Store(project.out), "2.11.0").path).unlink()
+    project.compat("table", "--compact", "kept")
+    assert (project.folder / "kept/index.html").exists()
+
+
 def test_the_command_chooses_by_card_and_driver_and_writes_the_files(project):
     store = Store(project.out)
     run(store, "2.11.0")
