@@ -14,7 +14,8 @@ from compat.advice.tables import Tables
 
 ROOT = Path(__file__).parent.parent
 SHIPPED = ROOT / "matrix" / "known-good"
-ROWS = Tables.load([str(SHIPPED)]).published
+TABLES = Tables.load([str(SHIPPED)])
+ROWS = TABLES.published
 
 
 def verdicts(rows):
@@ -62,10 +63,10 @@ def test_a_release_that_lacks_what_the_user_does_is_no_fix(project):
     assert "Fix: trl==0.17.0" in project.compat("check", *asked, expect=3).stdout  # 0.13 has no GRPO
 
 
-def test_moving_to_transformers_5_moves_lm_eval_too(project):
+def test_moving_to_transformers_5_moves_lm_eval_too(project, tmp_path):
     (april,) = [row for row in ROWS if row["as_of"] == "2025-04-15"]
-    project.compat("table", SHIPPED)
-    answer = project.json("upgrade", "transformers>=5", "--from", project.out / april["lock"])
+    (tmp_path / "lock.txt").write_text(TABLES.lock_text(april))
+    answer = project.json("upgrade", "transformers>=5", "--from", tmp_path / "lock.txt")
     moved = {change["package"] for change in answer["changes"]}
     assert moved >= {"transformers", "lm-eval", "huggingface-hub"}
     assert "torchtune" not in moved

@@ -37,6 +37,7 @@ def ask(tmp_path, monkeypatch, capsys):
     """Give a command's exit code, and its output on one line. FILE stands for a file with this text."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("COMPAT_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setenv("UV_OFFLINE", "1")
 
     def run(command, text="pip==25.0"):
         (tmp_path / "FILE").write_text(text)

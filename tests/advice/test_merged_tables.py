@@ -62,7 +62,9 @@ def test_merged_tables_always_answer_and_never_offer_a_failing_lock(tmp_path, ca
         assert answer["verdict"] == ask("check", *asked)[1]["verdict"], "the order of the tables decided"
         if answer["verdict"] != "unknown":
             assert (answer["evidence"][0]["status"] == "good") == (answer["verdict"] == "good")
-        code, answer = ask("upgrade", rng.choice(["torch>=2.9", "transformers>=5", "trl"]), *asked)
+        code, answer = ask(
+            "upgrade", rng.choice(["torch>=2.9", "transformers>=5", "trl"]), "--offline", *asked
+        )
         assert code == (0 if answer["target"] else 3)
         assert code or (answer["target"]["lock"], answer["target"]["device"]) not in failing
 
