@@ -158,3 +158,9 @@ def test_grpo_drives_vllm_up_to_its_first_request(python, tmp_path, sabotage, fa
     ending = launch(python, tmp_path, "vllm", "trl", before=f"import vllm\n{sabotage}")
     assert (list(ending.failures()), ending.of("skip")) == (failed, []), ending.log
     assert all("unexpected keyword argument" in failure for failure in ending.failures().values())
+
+
+def test_a_lazy_module_without_a_spec_as_in_transformers_4_46_is_no_failure(fork, tmp_path):
+    before = "import sys, transformers.models.llava\nsys.modules['transformers.models.llava'].__spec__ = None"
+    ending = fork(tmp_path, "vllm", "vision-models", before=before)
+    assert (ending.code, ending.failures()) == (0, {}), ending.log

@@ -55,10 +55,14 @@ def check_config(model: Path) -> None:
 
 def import_models(families: Mapping[str, str]) -> None:
     """Import vLLM's code for each family that both libraries have. vLLM's own registry only logs a failure."""
+    import transformers
+
+    # Looked up on disk, since find_spec raises for a lazy module that transformers 4.46 has loaded.
+    folder = Path(transformers.__file__).with_name("models")
     modules = [
         f"vllm.model_executor.models.{ours}"
         for ours, theirs in families.items()
-        if find_spec(f"vllm.model_executor.models.{ours}") and find_spec(f"transformers.models.{theirs}")
+        if find_spec(f"vllm.model_executor.models.{ours}") and (folder / theirs).is_dir()
     ]
     if not modules:
         raise events.CheckFailed("unsupported", "this vLLM keeps its models where the check does not look")
