@@ -107,7 +107,10 @@ class Answer:
             return "broken"
         found = self.assessment
         is_asked_for = self.tables.purpose.is_met_by(self.parts)
+        theirs = {*self.question.versions, *self.question.ranges} - {*PSEUDO}
         is_covered = is_asked_for and self.question.explicit.isdisjoint(found.uncovered)
+        if theirs and theirs <= {*found.uncovered}:  # only what their packages bring along would be good
+            return None
         return "good" if is_covered and not found.limits and {*self.parts.values()} == {"good"} else None
 
     @cached_property

@@ -138,7 +138,7 @@ def _why_unknown(found: Answer) -> Iterator[str]:
     elif found.open_ranges:
         ranges = joined(name + question.ranges[name] for name in found.open_ranges)
         yield f"no run shows that any release of {ranges} works with the rest"
-    elif assessment.limits:
+    elif assessment.limits and not assessment.with_outcome("unknown"):
         yield f"it depends on {joined(assessment.limits)}: {_limits(assessment)} should work, and the newest may not"
     elif doubted := assessment.with_outcome("unknown"):
         if likely:
@@ -305,7 +305,7 @@ def _limits(assessment: Assessment) -> str:
 def _open_ends(found: Answer) -> Iterator[str]:
     """Yield what the answer had to assume, and what it leaves unknown or unrun."""
     assessment, is_judged = found.assessment, found.row or found.predicted
-    if is_judged and assessment.limits:
+    if assessment.limits and (is_judged or assessment.with_outcome("unknown")):
         yield f"You did not give these, and their newest releases may fail. Keep {_limits(assessment)}."
     doubted = [part for part in found.with_outcome("unknown") if assessment.outcomes.get(part) == "unknown"]
     if is_judged and doubted and not assessment.unjudged:

@@ -37,7 +37,9 @@ def matches(question: Question, tables: Tables, deciding: Collection[str]) -> It
         if any(name in versions and not satisfied(question, name, versions[name]) for name in strict):
             continue
         if row["lock"] is None:
-            if all(satisfied(question, *release) for release in facts.named_versions(row).items()):
+            named = facts.named_versions(row)
+            is_about = any(map(question.has, named.keys() - {*PSEUDO}))
+            if is_about and all(satisfied(question, *release) for release in named.items()):
                 yield Match(row, {}, ())
             continue
         is_about = any(map(question.has, {*question.explicit, *versions} - {*PSEUDO}))

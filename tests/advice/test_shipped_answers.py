@@ -103,7 +103,7 @@ def test_a_commit_is_not_the_newest_release(compat, line):
 
 
 def test_an_old_trl_is_good_only_with_a_cap_on_transformers(compat):
-    answer = compat("check", have="torch==2.10.0 trl==0.18 vllm")
+    answer = compat("check", have="torch==2.10.0 trl==0.18")
     assert outcome(answer) == "unknown"
     assert "transformers<" in answer["first"]
 
@@ -269,3 +269,21 @@ def test_the_full_answer_does_not_ask_for_verbose(compat):
     answer = compat("check", "torch==2.2.2 transformers==5.3.0 peft==0.14.0 trl==0.12.2 lm-eval==0.4.8")
     assert len(answer["breaks"]) > 4
     assert not any("--verbose" in line for line in answer["reasons"])
+
+
+def test_a_file_with_no_covered_package_is_not_likely_good(compat):
+    answer = compat("check", have="liger-kernel==0.6.3")
+    assert (answer["predicted"], answer["evidence"]) == (None, [])
+    assert "liger-kernel is not covered" in answer["reasons"][0]
+
+
+def test_a_cap_is_not_said_to_work_while_a_part_is_unknown(compat):
+    answer = compat("check", "lm-eval==0.4.9.2", "vllm==0.22.1")
+    assert answer["parts"]["vllm/lm-eval"] != "good"
+    assert not answer["reasons"][0].startswith("unknown: it depends on")
+
+
+def test_an_old_trl_cannot_drive_the_vllm_that_a_new_torch_brings(compat):
+    answer = compat("check", have="torch==2.10.0 trl==0.18 vllm")
+    assert (answer["parts"]["vllm/trl"], answer["parts"]["finetune/full"]) == ("broken", "good")
+    assert "GuidedDecodingParams" in answer["text"] and "Keep transformers<" in answer["text"]
