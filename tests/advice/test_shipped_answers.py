@@ -286,4 +286,5 @@ def test_a_cap_is_not_said_to_work_while_a_part_is_unknown(compat):
 def test_an_old_trl_cannot_drive_the_vllm_that_a_new_torch_brings(compat):
     answer = compat("check", have="torch==2.10.0 trl==0.18 vllm")
     assert (answer["parts"]["vllm/trl"], answer["parts"]["finetune/full"]) == ("broken", "good")
-    assert "GuidedDecodingParams" in answer["text"] and "Keep transformers<" in answer["text"]
+    text = " ".join(answer["reasons"])
+    assert "GuidedDecodingParams" in text and "Keep transformers<" in text
