@@ -63,7 +63,7 @@ def lint(session: nox.Session) -> None:
 
 @nox.session(default=False)
 def bench(session: nox.Session) -> None:
-    """compat against hand-written nox matrices, on 36 real stacks."""
+    """compat against hand-written nox matrices, on 36 real stacks or on the matrix that is given."""
     session.install("--editable", ".")
     session.run("python", "benchmarks/grid.py", *session.posargs)
 

@@ -1,4 +1,4 @@
-"""Times 36 real stacks three ways, on the same cores and with downloads already cached. `nox -s bench` runs it."""
+"""Times a matrix of real stacks three ways, on the same cores and with downloads cached. `nox -s bench` runs it."""
 
 import argparse
 import json
@@ -8,7 +8,9 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
+from math import gcd
 from pathlib import Path
 from statistics import fmean
 
@@ -24,25 +26,50 @@ from compat.planning.selection import Selection
 from compat.running.backends import RUNNERS, Options
 from compat.running.packages import Packages
 from compat.running.progress import Progress
+from compat.versions import PSEUDO
 
 HERE = Path(__file__).parent
 GRID = HERE / "grid.toml"
-STACKS = 36
 NAMES = {"with_uv": "nox and uv", "with_pip": "nox and pip-tools"}
 
 
-def sample(count: int) -> list[int]:
-    """Spread over the grid. 19 shares no factor with 36, so the steps visit every stack and alternate torch."""
-    return [number * 19 % STACKS for number in range(count)]
+def sample(count: int, stacks: int) -> list[int]:
+    """Return the numbers of some stacks, spread over the matrix. A step that shares no factor visits them all."""
+    step = next(step for step in range(stacks // 2 + 1, stacks + 2) if gcd(step, stacks) == 1)
+    return [number * step % stacks for number in range(min(count, stacks))]
 
 
-def warm(scratch: Path, for_pip: list[int]) -> None:
-    """Downloads everything: into uv's cache, and for pip into a folder of wheels."""
-    packages = Packages(read_matrix(GRID))
+def by_hand(row: dict) -> dict:
+    """Return what a hand-written session installs and runs for a row: the jobs that compat has a result of."""
+    axes = {
+        name: version for name, version in row["axes"].items() if name not in PSEUDO and version != "none"
+    }
+    brought = row["versions"].keys() - axes.keys() - {*PSEUDO}
+    jobs = defaultdict(list)
+    for result in row["results"]:
+        if result["check"] != "imports" and (result["outcome"] != "skipped" or "rehearsal" in result):
+            jobs[result["check"], result["ranks"]] += filter(None, [result["part"]])
+    return {
+        "requirements": [
+            *(f"{name}=={version}" for name, version in axes.items()),
+            *sorted(brought),
+            *row.get("extra", ()),
+        ],
+        "imports": list(axes),
+        "as_of": row["as_of"],
+        "jobs": [[check, ranks, parts] for (check, ranks), parts in jobs.items()],
+        "may_fail": row["status"] != "good" or bool(row.get("warnings")),
+    }
+
+
+def warm(matrix: Path, scratch: Path, pip_sample: int) -> list[str]:
+    """Download everything: into uv's cache, and for pip into a folder of wheels. Return the stacks' ids."""
+    packages = Packages(read_matrix(matrix))
     runner = RUNNERS["venv"](packages, Options(), Manifests(Cache().area("manifests")), Progress())
     (scratch / "wheels").mkdir()
-    installed = set()
-    for number, stack in enumerate(expand(packages.matrix, as_written, Selection())):
+    installed, stacks = set(), expand(packages.matrix, as_written, Selection())
+    for_pip = sample(pip_sample, len(stacks))
+    for number, stack in enumerate(stacks):
         lock = packages.lock(stack)
         if not installed.issuperset(lock.pins.values()):
             with runner.environment(lock, stack):
@@ -50,6 +77,7 @@ def warm(scratch: Path, for_pip: list[int]) -> None:
         for wheel in packages.wheels.wheels(lock, lambda files, size: None) if number in for_pip else ():
             if not (link := scratch / "wheels" / wheel.path.name).exists():
                 link.symlink_to(wheel.path)
+    return [stack.id for stack in stacks]
 
 
 def time_baseline(session: str, numbers: list[int], scratch: Path, variables: dict[str, str]) -> list[float]:
@@ -78,7 +106,7 @@ def time_baseline(session: str, numbers: list[int], scratch: Path, variables: di
         return list(threads.map(one, numbers))
 
 
-def time_compat(out: Path, variables: dict[str, str], *flags: str, matrix: Path = GRID) -> tuple[float, dict]:
+def time_compat(matrix: Path, out: Path, variables: dict[str, str], *flags: str) -> tuple[float, dict]:
     started = time.monotonic()
     command = [
         sys.executable,
@@ -113,25 +141,29 @@ def verdicts(run: dict) -> dict:
     return {row["id"]: (row["status"], row["lock"], list(map(of, row["results"]))) for row in run["rows"]}
 
 
-def race(samples: dict[str, list[int]], rounds: int, scratch: Path, variables: dict[str, str]) -> dict:
+def race(args: argparse.Namespace, stacks: list[str], scratch: Path, variables: dict[str, str]) -> dict:
     """The three ways take turns, since a machine's speed drifts. Gives compat's last run."""
+    rounds, total = args.rounds, len(stacks)
+    samples = {"with_uv": sample(args.uv_sample, total), "with_pip": sample(args.pip_sample, total)}
     ours, theirs = [], {session: [] for session in samples}
     for number in range(rounds):
         for folder in ("cache", "out"):  # no lock, venv, bytecode or listing is left from before
             shutil.rmtree(scratch / folder, ignore_errors=True)
         os.sync()
-        seconds, run = time_compat(scratch / "out", variables)
+        seconds, run = time_compat(args.matrix, scratch / "out", variables)
         ours.append(seconds)
+        sessions = {row["id"]: by_hand(row) for row in run["rows"]}
+        Path(variables["BENCH_STACKS"]).write_text(json.dumps([sessions[stack] for stack in stacks]))
         for session, numbers in samples.items():
             share = numbers[len(numbers) * number // rounds : len(numbers) * (number + 1) // rounds]
             theirs[session] += time_baseline(session, share, scratch, variables)
-    rows = [("compat run", STACKS, fmean(ours))]
-    rows += [(NAMES[s], len(times), fmean(times) * STACKS / cores()) for s, times in theirs.items() if times]
+    rows = [("compat run", total, fmean(ours))]
+    rows += [(NAMES[s], len(times), fmean(times) * total / cores()) for s, times in theirs.items() if times]
     cells = [
         (name, count, f"{seconds:.0f} s", f"{seconds / fmean(ours):.1f}×") for name, count, seconds in rows
     ]
     print(
-        tabulate(cells, headers=["", "stacks timed", f"{STACKS} stacks on {cores()} cores", "against compat"])
+        tabulate(cells, headers=["", "stacks timed", f"{total} stacks on {cores()} cores", "against compat"])
     )
     print("\ncompat's rounds:", ", ".join(f"{seconds:.0f} s" for seconds in ours))
     return run
@@ -140,9 +172,12 @@ def race(samples: dict[str, list[int]], rounds: int, scratch: Path, variables: d
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
+        "matrix", nargs="?", type=Path, default=GRID, help="with exact versions and dates; default: grid.toml"
+    )
+    parser.add_argument(
         "--rounds", type=int, default=3, help="runs of compat, each followed by some baselines"
     )
-    parser.add_argument("--uv-sample", type=int, default=12, help="stacks timed with nox and uv; up to 36")
+    parser.add_argument("--uv-sample", type=int, default=12, help="stacks timed with nox and uv")
     parser.add_argument("--pip-sample", type=int, default=6, help="stacks timed with nox and pip-tools")
     parser.add_argument(
         "--audit", action="store_true", help="also run with --no-reuse, and compare the results"
@@ -151,7 +186,7 @@ def main() -> None:
     cache = Cache()
     with tempfile.TemporaryDirectory(dir=cache.area("work")) as folder:
         scratch = Path(folder)
-        warm(scratch, sample(args.pip_sample))
+        stacks = warm(args.matrix, scratch, args.pip_sample)
         variables = {k: v for k, v in os.environ.items() if not k.startswith(("PYTHON", "PIP_"))}
         variables |= {
             "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
@@ -159,10 +194,10 @@ def main() -> None:
             "UV_CACHE_DIR": str(cache.uv),
             "COMPAT_CACHE": str(scratch / "cache"),
             "BENCH_PROGRAMS": str(install_programs(cache.area("programs"))),
+            "BENCH_STACKS": str(scratch / "stacks.json"),
             "BENCH_WHEELS": str(scratch / "wheels"),
         }
-        samples = {"with_uv": sample(args.uv_sample), "with_pip": sample(args.pip_sample)}
-        run = race(samples, args.rounds, scratch, variables)
+        run = race(args, stacks, scratch, variables)
         good = sum(row["status"] == "good" for row in run["rows"])
         print(
             f"In the last, {good} stacks were good, {run['ran']} checks ran and {run['reused']} results were reused."
@@ -170,21 +205,11 @@ def main() -> None:
         print("Seconds of each kind of work, summed over what ran side by side:", run["seconds"])
 
         no_network = dict.fromkeys(("https_proxy", "HTTPS_PROXY"), "http://")  # any request would fail
-        seconds, rerun = time_compat(scratch / "out", variables | no_network)
+        seconds, rerun = time_compat(args.matrix, scratch / "out", variables | no_network)
         print(f"An unchanged rerun with no network: {seconds:.2f} s, {rerun['ran']} checks.")
 
-        newer = scratch / "newer.toml"
-        newer.write_text(GRID.read_text().replace('"0.4.9"]', '"0.4.9", "0.4.7"]'))
-        seconds, grown = time_compat(scratch / "out", variables, matrix=newer)
-        kinds = {
-            kind: spent for kind, spent in grown["seconds"].items() if kind not in ("locking", "building")
-        }
-        print(
-            f"One more lm-eval release, 18 more stacks: {seconds:.0f} s, {grown['ran']} checks, of {kinds}."
-        )
-
         if args.audit:
-            seconds, everything = time_compat(scratch / "audit", variables, "--no-reuse")
+            seconds, everything = time_compat(args.matrix, scratch / "audit", variables, "--no-reuse")
             if verdicts(everything) != verdicts(run):
                 sys.exit("Outcomes, causes, losses or scores differ between the runs with and without reuse.")
             print(f"With --no-reuse: {seconds:.0f} s, {everything['ran']} checks, and identical results.")
