@@ -211,16 +211,16 @@ class Assessment {
 function isRunOf(run, question) {
   if (!hasVersions(run, question) || run.status === "untested") return false;
   const lock = lockOf(run);
-  if (!run.lock) return Object.keys(lock).every((name) => question.satisfied(name, lock[name].version));
+  const isAbout = (names) => names.some((name) => !PSEUDO.includes(name) && question.has(name));
+  if (!run.lock) return isAbout(Object.keys(lock)) && Object.keys(lock).every((name) => question.satisfied(name, lock[name].version));
   const differs = (name) => {
     const isStrict = question.explicit.has(name) || (PSEUDO.includes(name) && name !== "python");
     if (index.asked_for.includes(name) && question.has(name) && !own(run.versions, name)) return true;
     if (question.satisfied(name, testedIn(run, name))) return false;
     return isStrict || (lock[name]?.isLoaded ?? (name !== "python" && namedPackages.has(name)));
   };
-  const isAbout = [...question.explicit, ...Object.keys(run.versions)].some((name) => !PSEUDO.includes(name) && question.has(name));
   const hasBuild = !question.build || (question.build === "cpu" && !run.versions.cuda);
-  return isAbout && hasBuild && !question.names.some(differs);
+  return isAbout([...question.explicit, ...Object.keys(run.versions)]) && hasBuild && !question.names.some(differs);
 }
 
 const hasVersions = (run, question) => Object.entries(run.versions).every((release) => question.satisfied(...release));
@@ -272,7 +272,8 @@ function answerTo(question) {
 
   const isStopped = (part) => breaks.some(({ checks }) => checks.includes(part) || (checks.length === 0 && found.outcomes.has(part)));
   const isOtherHardware = evidenceFor(question).length === 0;
-  const isUndecided = isOtherHardware || openRanges.length > 0 || question.unread.length > 0 || isMixed;
+  const isUnsure = asked.length > 0 && found.held.length > 0; // `compat check` judges the ranges after holding those back
+  const isUndecided = isUnsure || isOtherHardware || openRanges.length > 0 || question.unread.length > 0 || isMixed;
   const parts = new Map(found.outcomes);
   if (!run && found.wheels.facts.some(({ about }) => about === "nccl")) parts.set("distributed", "unknown");
   for (const [part, outcome] of parts) if (!isStopped(part) && (outcome === "broken" || isUndecided)) parts.set(part, "unknown");

@@ -44,7 +44,8 @@ function wheelFacts(question, stack) {
   if ((pins.torch ?? ABSENT) === ABSENT) return { facts };
   const build = !question.build && buildOf(pins);
   for (const { holds, text } of build ? fitOf(build, question) : []) facts.push({ about: "gpu", holds, text: `torch ${pins.torch}${text}` });
-  if (build?.nccl && pins.nccl && !same(pins.nccl, build.nccl)) facts.push({ about: "nccl", ...ncclFact(pins, build) });
+  const isFromPip = question.explicit.has("nccl") || question.names.some((name) => name.startsWith("nvidia-nccl-cu")); // conda's torch has its own
+  if (isFromPip && build?.nccl && pins.nccl && !same(pins.nccl, build.nccl)) facts.push({ about: "nccl", ...ncclFact(pins, build) });
   const linked = index.linked_cuda.filter(([name, version, cuda]) => cuda && seriesOf(pins[name] ?? ABSENT) === seriesOf(version));
   const isForOtherCuda = linked.some(([, , cuda]) => !(pins.cuda ?? build?.cuda)?.startsWith(cuda));
   const isForeign = isForOtherCuda || Object.values(labels).some((label) => label !== labels.torch);
