@@ -93,11 +93,11 @@ def test_twenty_kills_at_random_moments_end_in_the_table_of_an_unbroken_run(proj
                     time.sleep(0.005)
                 if kills < 20:
                     process.kill()
-                process.communicate()
+                _, complaints = process.communicate()
             if process.returncode != -signal.SIGKILL:
                 break
             kills += 1
-        assert process.returncode == 0
+        assert process.returncode == 0, complaints
         assert verdicts(project) == expected
     wait_until(lambda: not project.processes())
 
